@@ -1,0 +1,1 @@
+//! A serde deserializer for the protobuf encoding of built-in Kubernetes kinds.

@@ -1,0 +1,1 @@
+//! A real local Kubernetes control plane, with faults, for testing any controller.

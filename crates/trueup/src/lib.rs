@@ -1,0 +1,1 @@
+//! A Kubernetes controller runtime in which the obvious reconciler is the correct one.
