@@ -1,0 +1,223 @@
+//! Walks messages, lists and maps.
+
+use serde::de::value::BorrowedStrDeserializer;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use crate::Error;
+use crate::field::{Field, Presence, Type};
+use crate::node::Node;
+use crate::wire::{Payload, Records};
+
+/// A message, shown as the object that JSON has for it.
+pub struct Fields<'de> {
+    cursor: Cursor<'de>,
+    /// Where to go on after the inlined message that `cursor` is in. They nest two deep at most.
+    outer: [Option<Cursor<'de>>; 2],
+    /// The keys to show, or empty for all of them.
+    wanted: &'static [&'static str],
+    /// How many keys may still come. At zero the rest of the message is left unread.
+    missing: usize,
+    value: Option<(&'static Field, Payload<'de>)>,
+}
+
+impl<'de> Fields<'de> {
+    #[inline]
+    pub fn new(
+        fields: &'static [Field],
+        message: &'de [u8],
+        wanted: &'static [&'static str],
+    ) -> Self {
+        let missing = if wanted.is_empty() { usize::MAX } else { wanted.len() };
+        Self {
+            cursor: Cursor::new(fields, message),
+            outer: [None; 2],
+            wanted,
+            missing,
+            value: None,
+        }
+    }
+
+    /// Finds the next field to show and leaves it in `value`.
+    fn advance(&mut self) -> Result<Option<&'static Field>, Error> {
+        while self.missing > 0 {
+            let Some((field, payload)) = self.cursor.next()? else {
+                match self.outer.iter_mut().rev().find_map(Option::take) {
+                    Some(outer) => self.cursor = outer,
+                    None => break,
+                }
+                continue;
+            };
+            if let Type::Inline(fields) = field.ty {
+                let free = self.outer.iter_mut().find(|outer| outer.is_none());
+                *free.ok_or_else(|| Error::new("inlined messages nest too deep"))? =
+                    Some(self.cursor);
+                self.cursor = Cursor::new(fields, payload.bytes()?);
+            } else if self.wanted.is_empty() || self.wanted.contains(&field.name) {
+                self.missing -= 1;
+                self.value = Some((field, payload));
+                return Ok(Some(field));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<'de> MapAccess<'de> for Fields<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        self.advance()?.map(|field| seed.deserialize(Name(field.name))).transpose()
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        let (field, payload) = self.value.take().ok_or_else(|| Error::new("a value has no key"))?;
+        seed.deserialize(Node { ty: &field.ty, payload }).map_err(|error| error.within(field.name))
+    }
+}
+
+/// Steps through a message's records and its table together.
+///
+/// Kubernetes writes fields in rising order, so one pass finds those that are absent, and a list's
+/// records are adjacent. Any other order is an error, since it could pass for a shorter list.
+#[derive(Clone, Copy)]
+struct Cursor<'de> {
+    fields: &'static [Field],
+    records: Records<'de>,
+    previous: u32,
+}
+
+impl<'de> Cursor<'de> {
+    #[inline]
+    fn new(fields: &'static [Field], message: &'de [u8]) -> Self {
+        Self { fields, records: Records(message), previous: 0 }
+    }
+
+    /// The next field that JSON would have.
+    #[inline]
+    fn next(&mut self) -> Result<Option<(&'static Field, Payload<'de>)>, Error> {
+        loop {
+            let upcoming = self.records.peek().unwrap_or(u32::MAX);
+            while let [field, rest @ ..] = self.fields
+                && field.number < upcoming
+            {
+                self.fields = rest;
+                if field.presence == Presence::Nullable {
+                    return Ok(Some((field, Payload::Absent)));
+                }
+            }
+            let start = self.records.0;
+            let Some((number, mut payload)) = self.records.next()? else { return Ok(None) };
+            if number < std::mem::replace(&mut self.previous, number) {
+                return Err(Error::malformed("fields are out of order"));
+            }
+            let [field, rest @ ..] = self.fields else { continue };
+            if field.number != number {
+                continue;
+            }
+            self.fields = rest;
+            if let Type::List(_) | Type::Map(_) = field.ty {
+                while self.records.peek() == Some(number) {
+                    self.records.next()?;
+                }
+                payload = Payload::Bytes(&start[..start.len() - self.records.0.len()]);
+            }
+            if !(field.presence == Presence::OmitZero && payload.is_zero()) {
+                return Ok(Some((field, payload)));
+            }
+        }
+    }
+}
+
+/// A list.
+pub struct Items<'de> {
+    pub ty: &'static Type,
+    pub records: Records<'de>,
+}
+
+impl<'de> SeqAccess<'de> for Items<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, Error> {
+        let Some((_, payload)) = self.records.next()? else { return Ok(None) };
+        seed.deserialize(Node { ty: self.ty, payload }).map(Some)
+    }
+}
+
+/// A map.
+pub struct Entries<'de> {
+    records: Records<'de>,
+    value: Node<'de>,
+}
+
+impl<'de> Entries<'de> {
+    pub fn new(ty: &'static Type, run: &'de [u8]) -> Self {
+        Self { records: Records(run), value: Node { ty, payload: Payload::Absent } }
+    }
+}
+
+impl<'de> MapAccess<'de> for Entries<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        let Some((_, entry)) = self.records.next()? else { return Ok(None) };
+        let [key, value] = entry.fields()?;
+        self.value.payload = value;
+        seed.deserialize(Node { ty: &Type::Str, payload: Payload::Bytes(key.bytes()?) }).map(Some)
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        seed.deserialize(self.value)
+    }
+}
+
+/// A field's name. Unlike serde's string deserializers, it also fits a newtype or an `Option`.
+struct Name(&'static str);
+
+impl<'de> Deserializer<'de> for Name {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_borrowed_str(self.0)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        visitor.visit_enum(BorrowedStrDeserializer::new(self.0))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+    }
+}

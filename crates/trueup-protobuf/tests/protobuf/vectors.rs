@@ -1,0 +1,71 @@
+//! Every field of every kind, as Kubernetes' Go code encodes it. `generator/` writes the vectors.
+
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::{apps, batch, core, networking};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use trueup_protobuf::Schema;
+
+use crate::assert_same;
+
+pub struct Vector {
+    pub name: String,
+    pub schema: Schema,
+    pub protobuf: Vec<u8>,
+    pub json: Value,
+}
+
+pub static VECTORS: LazyLock<Vec<Vector>> = LazyLock::new(|| {
+    let lines = flate2::read::GzDecoder::new(&include_bytes!("../vectors.jsonl.gz")[..]);
+    let lines = std::io::read_to_string(lines).unwrap();
+    let vector = |line: &str| {
+        let mut line: Value = serde_json::from_str(line).unwrap();
+        let json = line["json"].take();
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        Vector {
+            name: format!("{} with {}", text(&json["kind"]), text(&line["name"])),
+            schema: Schema::of(&text(&json["apiVersion"]), &text(&json["kind"])).unwrap(),
+            protobuf: BASE64_STANDARD.decode(text(&line["protobuf"])).unwrap(),
+            json,
+        }
+    };
+    lines.lines().map(vector).collect()
+});
+
+#[test]
+fn every_field_decodes_to_its_json() {
+    assert!(!VECTORS.is_empty());
+    for vector in VECTORS.iter() {
+        assert_same(&vector.schema.decode(&vector.protobuf).unwrap(), &vector.json, &vector.name);
+    }
+}
+
+#[test]
+fn every_field_encodes_to_the_same_bytes() {
+    for vector in VECTORS.iter() {
+        assert!(vector.schema.encode(&vector.json).unwrap() == vector.protobuf, "{}", vector.name);
+    }
+}
+
+#[test]
+fn k8s_openapi_types_decode_as_from_json() {
+    fn check<K: k8s_openapi::Resource + DeserializeOwned + PartialEq>() {
+        let mut decoded = 0;
+        for vector in VECTORS.iter().filter(|vector| vector.json["kind"] == K::KIND) {
+            // These types refuse a null where they require a time, and must do so from both.
+            let expected = serde_json::from_str::<K>(&vector.json.to_string()).ok();
+            assert!(vector.schema.decode(&vector.protobuf).ok() == expected, "{}", vector.name);
+            decoded += usize::from(expected.is_some());
+        }
+        assert!(decoded >= 2, "{}", K::KIND);
+    }
+    check::<core::v1::Pod>();
+    check::<core::v1::Secret>();
+    check::<core::v1::Service>();
+    check::<apps::v1::ControllerRevision>();
+    check::<apps::v1::StatefulSet>();
+    check::<batch::v1::Job>();
+    check::<networking::v1::Ingress>();
+}
