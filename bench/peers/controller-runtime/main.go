@@ -1,0 +1,103 @@
+// Command controller-runtime runs trueup's PodSet or PodHealthySet, written with controller-runtime.
+//
+// It finds its cluster through KUBECONFIG, and listens on no port.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+)
+
+var (
+	controller     = flag.String("controller", "podset", "podset or podhealthyset")
+	index          = flag.Bool("index", false, "find pods and roots through field indexes")
+	readYourWrites = flag.Bool("read-your-writes", false, "make reads wait until the cache shows earlier writes")
+	trim           = flag.Bool("trim", false, "cache only the fields of a pod that the controllers read")
+	workers        = flag.Int("workers", 16, "concurrent reconciles")
+	leaderElect    = flag.Bool("leader-elect", false, "hold a Lease in the default namespace")
+)
+
+func main() {
+	flag.Parse()
+	ctrl.SetLogger(zap.New())
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	scheme := runtime.NewScheme()
+	addTypes(scheme)
+	if err := corev1.AddToScheme(scheme); err != nil {
+		return err
+	}
+	cluster, err := ctrl.GetConfig()
+	if err != nil {
+		return err
+	}
+	cluster.QPS = -1
+
+	caching := cache.Options{DefaultTransform: cache.TransformStripManagedFields()}
+	if *trim {
+		caching.ByObject = map[client.Object]cache.ByObject{&corev1.Pod{}: {Transform: trimPod}}
+	}
+	manager, err := ctrl.NewManager(cluster, ctrl.Options{
+		Scheme:                  scheme,
+		Cache:                   caching,
+		Client:                  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: readYourWrites}},
+		Controller:              config.Controller{MaxConcurrentReconciles: *workers},
+		Metrics:                 metrics.Options{BindAddress: "0"},
+		LeaderElection:          *leaderElect,
+		LeaderElectionID:        "controller-runtime-peer",
+		LeaderElectionNamespace: "default",
+	})
+	if err != nil {
+		return err
+	}
+
+	ctx := ctrl.SetupSignalHandler()
+	switch *controller {
+	case "podset":
+		err = setUpPodSet(ctx, manager, *index)
+	case "podhealthyset":
+		err = setUpPodHealthySet(ctx, manager, *index)
+	default:
+		err = fmt.Errorf("no controller is called %q", *controller)
+	}
+	if err != nil {
+		return err
+	}
+	return manager.Start(ctx)
+}
+
+// trimPod is as small as a cached pod gets: the struct itself stays.
+func trimPod(object any) (any, error) {
+	if pod, ok := object.(*corev1.Pod); ok {
+		status := corev1.PodStatus{Phase: pod.Status.Phase}
+		if isReady(pod) {
+			status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		}
+		pod.ManagedFields, pod.Annotations, pod.Spec, pod.Status = nil, nil, corev1.PodSpec{}, status
+	}
+	return object, nil
+}
+
+func isReady(pod *corev1.Pod) bool {
+	for i := range pod.Status.Conditions {
+		if condition := &pod.Status.Conditions[i]; condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
