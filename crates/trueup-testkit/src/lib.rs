@@ -1,1 +1,60 @@
 //! A real local Kubernetes control plane, with faults, for testing any controller.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | [`ControlPlane`] | etcd and kube-apiserver on loopback, and their companions on request |
+//! | [`FakeNodes`] | moves pods through their life without running containers |
+//! | [`Proxy`] | stands between a controller and the server, and injects faults |
+//! | [`Ledger`] | what the server really did, seen past the proxy |
+//! | [`Process`] | a controller in any language, as a child that can't outlive the test |
+//! | [`eventually`] | waits for a condition |
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube::Api;
+//! use trueup_testkit::{ControlPlane, Fault, Ledger, Match};
+//!
+//! # async fn test() -> Result<(), trueup_testkit::Error> {
+//! let plane = ControlPlane::start().await?;
+//! let namespace = plane.namespace().await?;
+//! let pods = Ledger::start(Api::<Pod>::namespaced(plane.client(), &namespace)).await?;
+//!
+//! let proxy = plane.proxy().await?;
+//! proxy.hold_events("pods");
+//! proxy.inject(Match::create("pods").nth(2), Fault::LoseReply);
+//! // Run the controller on `proxy.client()`, and ask it for five pods.
+//!
+//! pods.until(|counts| counts.live == 5).await?;
+//! assert_eq!(pods.sync().await?.created, 5);
+//! # Ok(())
+//! # }
+//! ```
+
+mod access;
+mod assets;
+#[cfg(feature = "download")]
+mod download;
+mod error;
+mod feed;
+mod ledger;
+mod nodes;
+mod plane;
+mod process;
+mod proxy;
+mod scratch;
+mod wait;
+
+pub use access::Access;
+pub use error::{Error, Result};
+pub use feed::Change;
+pub use ledger::{Counts, Entry, Ledger};
+pub use nodes::{FakeNodes, PodState};
+pub use plane::{Builder, ControlPlane, Revision, Snapshot};
+pub use process::Process;
+pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};
+pub use wait::{eventually, eventually_within};
+
+/// Locks past poisoning: a test that has panicked should show its own message, not ours.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,157 @@
+//! Choosing what a control plane runs.
+
+use std::{collections::BTreeSet, process::Command};
+
+use k8s_openapi::{
+    api::core::v1::ConfigMap,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+    core::{ApiResource, DynamicObject, GroupVersionKind},
+};
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use super::{ControlPlane, servers::Servers};
+use crate::{Process, Result, assets::Assets, error::During, eventually};
+
+const GARBAGE_COLLECTOR: &str = "garbage-collector-controller";
+
+/// Settings for a [`ControlPlane`]. With none, it is etcd and kube-apiserver alone.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    crds: Vec<CustomResourceDefinition>,
+    controllers: BTreeSet<&'static str>,
+    scheduler: bool,
+    flags: Vec<String>,
+}
+
+impl Builder {
+    /// Installs these before anything else starts. The garbage collector takes up to a minute to
+    /// notice a CRD that comes later.
+    pub fn crds(mut self, crds: impl IntoIterator<Item = CustomResourceDefinition>) -> Self {
+        self.crds.extend(crds);
+        self
+    }
+
+    /// Runs the garbage collector and the namespace controller. Without them, deleting an owner or a
+    /// namespace deletes nothing else.
+    pub fn garbage_collector(mut self) -> Self {
+        self.controllers.extend([GARBAGE_COLLECTOR, "namespace-controller"]);
+        self
+    }
+
+    /// Runs the ReplicaSet and Deployment controllers.
+    pub fn workload_controllers(mut self) -> Self {
+        self.controllers.extend(["replicaset-controller", "deployment-controller"]);
+        self
+    }
+
+    /// Runs the controller that fills in a ResourceQuota's status, without which it isn't enforced.
+    pub fn quota_controller(mut self) -> Self {
+        self.controllers.insert("resourcequota-controller");
+        self
+    }
+
+    /// Runs kube-scheduler. [`FakeNodes`](crate::FakeNodes) then leave binding to it.
+    pub fn scheduler(mut self) -> Self {
+        self.scheduler = true;
+        self
+    }
+
+    /// Serves MutatingAdmissionPolicy (`admissionregistration.k8s.io/v1beta1`), with which a test can
+    /// rewrite objects in admission without a webhook.
+    pub fn mutating_admission_policies(self) -> Self {
+        self.api_server_flag("--feature-gates=MutatingAdmissionPolicy=true")
+            .api_server_flag("--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+    }
+
+    /// Passes `flag` to kube-apiserver, after the kit's own.
+    pub fn api_server_flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// Starts everything, and returns once it serves.
+    pub async fn start(self) -> Result<ControlPlane> {
+        let assets = Assets::find().await?;
+        let kubectl = assets.program("kubectl")?;
+        let servers = Servers::start(&assets, &self.flags).await?;
+        let mut plane = ControlPlane {
+            companions: Vec::new(),
+            admin: servers.admin.clone(),
+            servers: Mutex::new(servers),
+            assets,
+            kubectl,
+            scheduler: self.scheduler,
+        };
+        install_crds(&plane.client(), &self.crds).await?;
+
+        if self.scheduler {
+            plane
+                .companions
+                .push(plane.spawn(&plane.companion("kube-scheduler", plane.kubeconfig())?)?);
+        }
+        if !self.controllers.is_empty() {
+            let controllers = Vec::from_iter(self.controllers.iter().copied());
+            let mut manager =
+                plane.spawn(&plane.controller_manager(plane.kubeconfig(), &controllers)?)?;
+            if self.controllers.contains(GARBAGE_COLLECTOR) {
+                await_collection(plane.client(), &mut manager).await?;
+            }
+            plane.companions.push(manager);
+        }
+        Ok(plane)
+    }
+}
+
+impl ControlPlane {
+    fn spawn(&self, command: &Command) -> Result<Process> {
+        Process::spawn_in(self.admin.scratch.clone(), command)
+    }
+}
+
+/// Returns once every served version is in discovery, and its watch cache has started: until then the
+/// server answers watches with 429.
+async fn install_crds(client: &Client, crds: &[CustomResourceDefinition]) -> Result<()> {
+    let api = Api::<CustomResourceDefinition>::all(client.clone());
+    for crd in crds {
+        api.create(&PostParams::default(), crd)
+            .await
+            .during(format_args!("install the CRD {}", crd.name_any()))?;
+    }
+    for spec in crds.iter().map(|crd| &crd.spec) {
+        for version in spec.versions.iter().filter(|version| version.served) {
+            let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
+            let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
+            let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
+            let served = || async {
+                objects.list(&ListParams::default().match_any()).await?;
+                let listed =
+                    client.list_api_group_resources(&resource.api_version).await?.resources;
+                kube::Result::<_>::Ok(listed.iter().any(|listed| listed.name == resource.plural))
+            };
+            eventually(served, |served| matches!(served, Ok(true)))
+                .await?
+                .during("discover a CRD")?;
+        }
+    }
+    Ok(())
+}
+
+/// The collector has no health check to ask, so give it an object whose owner doesn't exist.
+async fn await_collection(client: Client, manager: &mut Process) -> Result<()> {
+    let maps = Api::<ConfigMap>::default_namespaced(client);
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "nobody"});
+    let orphan = json!({"metadata": {"name": "trueup-garbage", "ownerReferences": [owner]}});
+    let orphan = serde_json::from_value(orphan).expect("a constant ConfigMap is valid");
+    maps.create(&PostParams::default(), &orphan).await.during("try the garbage collector")?;
+    manager
+        .until("to collect garbage", || async {
+            matches!(maps.get_opt("trueup-garbage").await, Ok(None))
+        })
+        .await
+}

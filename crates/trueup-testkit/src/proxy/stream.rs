@@ -1,0 +1,128 @@
+//! The events of one watch, on their way through the proxy.
+
+use std::{collections::VecDeque, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    reply::{self, Body, BoxError, Reply},
+    wire::Encoding,
+};
+
+/// How the watches of one resource are treated.
+#[derive(Debug, Default)]
+pub(super) struct Flow {
+    pub delay: Duration,
+    pub held: bool,
+    /// Only ever grows. A watch obeys those that came after it was requested.
+    pub interruptions: Vec<Interruption>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Interruption {
+    Silence,
+    End,
+    Cut,
+    Expire,
+}
+
+/// One watch's view of its resource's [`Flow`].
+pub(super) struct Valve {
+    flow: watch::Receiver<Flow>,
+    obeyed: usize,
+}
+
+impl Valve {
+    pub fn new(flow: watch::Receiver<Flow>) -> Self {
+        let obeyed = flow.borrow().interruptions.len();
+        Self { flow, obeyed }
+    }
+
+    /// Puts the valve on the server's reply to the watch.
+    pub fn fit(self, reply: Reply) -> Reply {
+        let encoding = Encoding::of(reply.headers());
+        reply.map(|body| {
+            let (buffer, queue) = Default::default();
+            let events =
+                Events { valve: self, encoding, upstream: Some(body), buffer, queue, over: false };
+            let frames = futures::stream::unfold(events, |mut events| async {
+                Some((events.next().await?.map(Frame::data), events))
+            });
+            StreamBody::new(frames).boxed_unsync()
+        })
+    }
+}
+
+/// What the client gets next: an event, a cut, or with `None` a clean end.
+type Item = Option<Result<Bytes, BoxError>>;
+
+struct Events {
+    valve: Valve,
+    encoding: Encoding,
+    upstream: Option<Body>,
+    buffer: BytesMut,
+    /// Each with the time of its arrival, so that the lag is constant. The end queues like an event.
+    queue: VecDeque<(Instant, Item)>,
+    over: bool,
+}
+
+impl Events {
+    async fn next(&mut self) -> Item {
+        while !self.over {
+            let (delay, held, interruption) = {
+                let flow = self.valve.flow.borrow_and_update();
+                (flow.delay, flow.held, flow.interruptions.get(self.valve.obeyed).copied())
+            };
+            if let Some(interruption) = interruption {
+                self.valve.obeyed += 1;
+                self.upstream = None;
+                self.queue.clear();
+                self.over = interruption != Interruption::Silence;
+                match interruption {
+                    Interruption::Silence | Interruption::End => continue,
+                    Interruption::Cut => return Some(Err(reply::cut())),
+                    Interruption::Expire => return self.encoding.expired().map(Ok),
+                }
+            }
+
+            let due = self
+                .queue
+                .front()
+                .filter(|_| !held)
+                .and_then(|(arrived, _)| arrived.checked_add(delay));
+            if due.is_some_and(|due| due <= Instant::now()) {
+                return self.queue.pop_front()?.1;
+            }
+            tokio::select! {
+                biased;
+                changed = self.valve.flow.changed() => changed.ok()?,
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                chunk = read(&mut self.upstream) => self.receive(chunk),
+            }
+        }
+        None
+    }
+
+    fn receive(&mut self, chunk: Item) {
+        let now = Instant::now();
+        let Some(Ok(chunk)) = chunk else {
+            self.upstream = None;
+            return self.queue.push_back((now, chunk));
+        };
+        self.buffer.extend_from_slice(&chunk);
+        while let Some(event) = self.encoding.next_event(&mut self.buffer) {
+            self.queue.push_back((now, Some(Ok(event))));
+        }
+    }
+}
+
+async fn read(upstream: &mut Option<Body>) -> Item {
+    let Some(body) = upstream else { return std::future::pending().await };
+    Some(body.frame().await?.map(|frame| frame.into_data().unwrap_or_default()))
+}
