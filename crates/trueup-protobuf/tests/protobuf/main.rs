@@ -1,6 +1,7 @@
 //! Protobuf must decode to what JSON decodes to, and bad input to an error.
 
 mod hostile;
+mod server;
 mod types;
 mod vectors;
 
