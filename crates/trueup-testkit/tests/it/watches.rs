@@ -81,10 +81,13 @@ async fn a_silenced_watch_stays_open_and_empty_while_a_new_one_works() {
 async fn a_watch_is_cut_or_expired_on_request() {
     let test = Test::new().await;
     // kube's own decoder passes a truncated body off as a clean end.
-    let request = http::Request::get(format!("{}?watch=true", test.proxied().resource_url()));
+    let request = http::Request::get(format!(
+        "{}?watch=true&resourceVersion=0",
+        test.proxied().resource_url()
+    ));
     let reply = test.proxy.client().send(request.body(vec![].into()).unwrap()).await.unwrap();
     test.proxy.cut_watches(MAPS);
-    assert!(reply.into_body().collect_bytes().await.is_err());
+    reply.into_body().collect_bytes().await.unwrap_err();
 
     let mut events = watch(&test).await;
     test.proxy.expire_watches(MAPS);
