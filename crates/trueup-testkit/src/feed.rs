@@ -5,11 +5,11 @@ use std::{collections::HashMap, fmt::Debug, pin::pin, sync::Arc, time::Duration}
 use futures::TryStreamExt;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{ListParams, VersionMatch, WatchEvent, WatchParams},
 };
 use serde::de::DeserializeOwned;
 
-use crate::{Result, error::During};
+use crate::{Result, Revision, error::During};
 
 /// What happened to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +40,17 @@ pub(crate) struct Feed<K> {
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug> Feed<K> {
-    /// Lists what exists.
-    pub async fn start(api: Api<K>, mut sink: impl FnMut(Update<K>)) -> Result<Self> {
+    /// Lists what exists, or what did at `revision`.
+    pub async fn start(
+        api: Api<K>,
+        revision: Option<Revision>,
+        mut sink: impl FnMut(Update<K>),
+    ) -> Result<Self> {
         let mut feed = Self { api, known: HashMap::new(), version: 0 };
-        let listed = feed.list(Change::Existed, &mut sink).await;
+        let exactly =
+            |Revision(at)| ListParams::default().at(&at.to_string()).matching(VersionMatch::Exact);
+        let listed =
+            feed.list(&revision.map(exactly).unwrap_or_default(), Change::Existed, &mut sink).await;
         listed.during(format_args!("list {}", feed.api.resource_url()))?;
         Ok(feed)
     }
@@ -53,7 +60,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug> Feed<K> {
         let mut lost = false;
         loop {
             let outcome = if lost {
-                self.list(Change::Created, &mut sink).await
+                self.list(&ListParams::default(), Change::Created, &mut sink).await
             } else {
                 self.watch(&mut sink).await
             };
@@ -70,8 +77,13 @@ impl<K: Resource + Clone + DeserializeOwned + Debug> Feed<K> {
         }
     }
 
-    async fn list(&mut self, new: Change, sink: &mut impl FnMut(Update<K>)) -> kube::Result<()> {
-        let list = self.api.list(&ListParams::default()).await?;
+    async fn list(
+        &mut self,
+        params: &ListParams,
+        new: Change,
+        sink: &mut impl FnMut(Update<K>),
+    ) -> kube::Result<()> {
+        let list = self.api.list(params).await?;
         let mut objects = list.items;
         objects.sort_by_key(version_of);
         let listed: Vec<_> =

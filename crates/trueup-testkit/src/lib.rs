@@ -8,6 +8,7 @@
 //! | [`Ledger`] | what the server really did, seen past the proxy |
 //! | [`Process`] | a controller in any language, as a child that can't outlive the test |
 //! | [`eventually`] | waits for a condition |
+//! | [`race`] | uses all of these to search an operator for races |
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::Pod;
@@ -41,7 +42,9 @@ mod nodes;
 mod plane;
 mod process;
 mod proxy;
+pub mod race;
 mod scratch;
+mod text;
 mod wait;
 
 pub use access::Access;

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::book::Book;
 pub use self::book::{Counts, Entry};
 use crate::{
-    Result,
+    Result, Revision,
     error::During,
     feed::{Feed, Update, uid, version, version_of},
     wait,
@@ -52,8 +52,13 @@ where
     /// Starts recording what `api` covers, on the calling runtime. Build `api` on the control plane's
     /// own client, not a proxy's.
     pub async fn start(api: Api<K>) -> Result<Self> {
+        Self::start_from(api, None).await
+    }
+
+    /// Starting from a recent `revision` records what has happened since, too.
+    pub(crate) async fn start_from(api: Api<K>, revision: Option<Revision>) -> Result<Self> {
         let mut book = Book::new();
-        let feed = Feed::start(api.clone(), |update| book.apply(update)).await?;
+        let feed = Feed::start(api.clone(), revision, |update| book.apply(update)).await?;
         let book = watch::Sender::new(book);
         let writer = book.clone();
         let feed = tokio::spawn(

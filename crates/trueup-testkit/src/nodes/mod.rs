@@ -106,7 +106,7 @@ impl FakeNodes {
             .map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
         let (sender, updates) = mpsc::unbounded_channel();
         let sink = move |update| drop(sender.send(update));
-        let feed = Feed::start(api, sink.clone()).await?;
+        let feed = Feed::start(api, None, sink.clone()).await?;
 
         let policy = watch::Sender::new(Policy {
             state,

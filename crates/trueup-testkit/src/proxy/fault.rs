@@ -50,6 +50,8 @@ pub struct Rule(Arc<Inner>);
 struct Inner {
     requests: Match,
     fault: Fault,
+    /// Whether a hit also starts holding the events of the request's resource.
+    holds_events: bool,
     hits: watch::Sender<usize>,
     removed: CancellationToken,
 }
@@ -79,6 +81,10 @@ impl Rule {
         self.0.fault
     }
 
+    pub(super) fn holds_events(&self) -> bool {
+        self.0.holds_events
+    }
+
     pub(super) fn hit(&self) {
         self.0.hits.send_modify(|hits| *hits += 1);
     }
@@ -93,7 +99,7 @@ impl Rule {
 pub(super) struct Rules(Vec<(Rule, usize)>);
 
 impl Rules {
-    pub fn add(&mut self, requests: Match, fault: Fault) -> Rule {
+    pub fn add(&mut self, requests: Match, fault: Fault, holds_events: bool) -> Rule {
         let requests = match fault {
             Fault::StaleRead(revision) => {
                 requests.when(move |request| super::stale::allows(request, revision))
@@ -103,6 +109,7 @@ impl Rules {
         let rule = Rule(Arc::new(Inner {
             requests,
             fault,
+            holds_events,
             hits: Default::default(),
             removed: Default::default(),
         }));

@@ -7,6 +7,7 @@ mod request;
 mod serve;
 mod stale;
 mod stream;
+mod tap;
 mod upstream;
 mod wire;
 
@@ -15,6 +16,7 @@ use std::{io, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 use kube::{Client, Config};
 use tokio::net::TcpListener;
 
+pub(crate) use self::tap::Delivery;
 pub use self::{
     fault::{Fault, Rule},
     matcher::Match,
@@ -66,7 +68,7 @@ impl Proxy {
     /// Gives `fault` to the `requests` that arrive from now on, until the rule is
     /// [removed](Rule::remove). Where several rules choose a request, the oldest applies.
     pub fn inject(&self, requests: Match, fault: Fault) -> Rule {
-        lock(&self.server.rules).add(requests, fault)
+        lock(&self.server.rules).add(requests, fault, false)
     }
 
     /// Delivers each event `delay` after the server sent it, on open watches too, in order. Zero ends
@@ -142,6 +144,29 @@ impl Proxy {
             admin: server.at(address)?,
             server: Server::start(listener, Arc::new(tls).into(), upstream),
         })
+    }
+
+    /// As [`inject`](Self::inject), and holds the resource's events from just before the fault strikes.
+    pub(crate) fn inject_and_hold(&self, requests: Match, fault: Fault) -> Rule {
+        lock(&self.server.rules).add(requests, fault, true)
+    }
+
+    /// Lets one held event through each watch.
+    pub(crate) fn drip_event(&self, resource: &str) {
+        self.server.flow(resource).send_modify(|flow| flow.drips += 1);
+    }
+
+    /// Keeps the [`deliveries`](Self::deliveries) of watches that are opened from now on.
+    pub(crate) fn record_deliveries(&self) {
+        self.server.deliveries.get_or_init(Default::default);
+    }
+
+    pub(crate) fn deliveries(&self) -> Vec<Delivery> {
+        self.server.deliveries.get().map(|deliveries| lock(deliveries).clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn requests_from(&self, index: usize) -> Vec<Request> {
+        self.server.log.borrow()[index..].to_vec()
     }
 
     fn interrupt(&self, resource: &str, interruption: Interruption) {

@@ -5,7 +5,7 @@ use std::{fmt, time::Instant};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri, request::Parts};
 
-use super::Fault;
+use super::{Fault, wire::Encoding};
 
 /// What a request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,13 +50,16 @@ pub struct Request {
     pub verb: Verb,
     /// The API group.
     pub group: String,
+    /// The API version, without the group.
+    pub version: String,
     /// The plural name, such as `pods`.
     pub resource: String,
     /// Such as `status`.
     pub subresource: String,
     /// The namespace in the path.
     pub namespace: String,
-    /// The name in the path, or for a create in JSON the name in the body.
+    /// The name in the path. For a create it is the name in the body, or once the server has answered,
+    /// the name that was generated.
     pub name: String,
     /// The path and the query.
     pub uri: Uri,
@@ -87,10 +90,10 @@ impl Request {
     pub(super) fn new(head: &Parts, body: Bytes) -> Self {
         let segments: Vec<_> =
             head.uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
-        let (group, rest) = match segments[..] {
-            ["api", _, ref rest @ ..] => ("", rest),
-            ["apis", group, _, ref rest @ ..] => (group, rest),
-            _ => ("", &[][..]),
+        let (group, version, rest) = match segments[..] {
+            ["api", version, ref rest @ ..] => ("", version, rest),
+            ["apis", group, version, ref rest @ ..] => (group, version, rest),
+            _ => ("", "", &[][..]),
         };
         let (watch_path, rest) =
             rest.strip_prefix(&["watch"]).map_or((false, rest), |rest| (true, rest));
@@ -106,6 +109,7 @@ impl Request {
             at: Instant::now(),
             verb: Verb::Get,
             group: group.into(),
+            version: version.into(),
             resource: part(0),
             name: part(1),
             subresource: part(2),
@@ -130,7 +134,7 @@ impl Request {
             _ => Verb::Get,
         };
         if request.verb == Verb::Create && request.name.is_empty() {
-            request.name = request.json()["metadata"]["name"].as_str().unwrap_or_default().into();
+            request.name = Encoding::of(&request.headers).identity(&request.body).name;
         }
         request
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -27,7 +27,9 @@ use super::{
     reply::{self, BoxError, Outcome},
     stale,
     stream::{Flow, Valve},
+    tap::{Deliveries, Tap},
     upstream::{Outgoing, Upstream},
+    wire::Encoding,
 };
 use crate::lock;
 
@@ -36,14 +38,16 @@ pub(super) struct Server {
     pub rules: Mutex<Rules>,
     pub log: watch::Sender<Vec<Request>>,
     pub stop: CancellationToken,
+    /// Set only by those who want it: describing every event is costly.
+    pub deliveries: OnceLock<Deliveries>,
     flows: Mutex<HashMap<String, watch::Sender<Flow>>>,
     upstream: Upstream,
 }
 
 impl Server {
     pub fn start(listener: TcpListener, tls: TlsAcceptor, upstream: Upstream) -> Arc<Self> {
-        let (rules, log, stop, flows) = Default::default();
-        let server = Arc::new(Self { rules, log, stop, flows, upstream });
+        let (rules, log, stop, deliveries, flows) = Default::default();
+        let server = Arc::new(Self { rules, log, stop, deliveries, flows, upstream });
         server.spawn(server.clone().accept(listener, tls));
         server
     }
@@ -86,9 +90,14 @@ impl Server {
         let valve = (request.verb == Verb::Watch).then(|| {
             // Events can't be told apart in a compressed stream.
             head.headers.remove(header::ACCEPT_ENCODING);
-            Valve::new(self.flow(&request.resource).subscribe())
+            let tap =
+                self.deliveries.get().map(|deliveries| Tap::new(deliveries, &request.resource));
+            Valve::new(self.flow(&request.resource).subscribe(), tap)
         });
         let rule = lock(&self.rules).choose(&request);
+        if rule.as_ref().is_some_and(Rule::holds_events) {
+            self.flow(&request.resource).send_modify(|flow| flow.held = true);
+        }
         request.fault = rule.as_ref().map(Rule::fault);
         let mut index = 0;
         self.log.send_modify(|log| {
@@ -159,7 +168,17 @@ impl Exchange {
     }
 
     async fn forward(&self, outgoing: Outgoing) -> Outcome {
-        self.note(self.server.upstream.send(outgoing).await)
+        let mut reply = self.server.upstream.send(outgoing).await?;
+        if self.request.verb == Verb::Create
+            && self.request.name.is_empty()
+            && reply.status().is_success()
+        {
+            let body = reply.body_mut().collect().await?.to_bytes();
+            let name = Encoding::of(reply.headers()).identity(&body).name;
+            self.server.log.send_modify(|log| log[self.index].name = name);
+            *reply.body_mut() = reply::full(body);
+        }
+        self.note(Ok(reply))
     }
 
     fn note(&self, outcome: Outcome) -> Outcome {

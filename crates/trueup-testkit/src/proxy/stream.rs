@@ -12,6 +12,7 @@ use tokio::{
 
 use super::{
     reply::{self, Body, BoxError, Reply},
+    tap::{Receipt, Tap},
     wire::Encoding,
 };
 
@@ -20,6 +21,8 @@ use super::{
 pub(super) struct Flow {
     pub delay: Duration,
     pub held: bool,
+    /// Only ever grows. Each step lets one event through each held watch.
+    pub drips: usize,
     /// Only ever grows. A watch obeys those that came after it was requested.
     pub interruptions: Vec<Interruption>,
 }
@@ -36,12 +39,14 @@ pub(super) enum Interruption {
 pub(super) struct Valve {
     flow: watch::Receiver<Flow>,
     obeyed: usize,
+    dripped: usize,
+    tap: Option<Tap>,
 }
 
 impl Valve {
-    pub fn new(flow: watch::Receiver<Flow>) -> Self {
-        let obeyed = flow.borrow().interruptions.len();
-        Self { flow, obeyed }
+    pub fn new(flow: watch::Receiver<Flow>, tap: Option<Tap>) -> Self {
+        let (obeyed, dripped) = (flow.borrow().interruptions.len(), flow.borrow().drips);
+        Self { flow, obeyed, dripped, tap }
     }
 
     /// Puts the valve on the server's reply to the watch.
@@ -68,7 +73,7 @@ struct Events {
     upstream: Option<Body>,
     buffer: BytesMut,
     /// Each with the time of its arrival, so that the lag is constant. The end queues like an event.
-    queue: VecDeque<(Instant, Item)>,
+    queue: VecDeque<(Instant, Item, Option<Receipt>)>,
     over: bool,
 }
 
@@ -77,7 +82,14 @@ impl Events {
         while !self.over {
             let (delay, held, interruption) = {
                 let flow = self.valve.flow.borrow_and_update();
-                (flow.delay, flow.held, flow.interruptions.get(self.valve.obeyed).copied())
+                if !flow.held || self.queue.is_empty() {
+                    self.valve.dripped = flow.drips;
+                }
+                (
+                    flow.delay,
+                    flow.held && self.valve.dripped == flow.drips,
+                    flow.interruptions.get(self.valve.obeyed).copied(),
+                )
             };
             if let Some(interruption) = interruption {
                 self.valve.obeyed += 1;
@@ -95,9 +107,12 @@ impl Events {
                 .queue
                 .front()
                 .filter(|_| !held)
-                .and_then(|(arrived, _)| arrived.checked_add(delay));
+                .and_then(|(arrived, ..)| arrived.checked_add(delay));
             if due.is_some_and(|due| due <= Instant::now()) {
-                return self.queue.pop_front()?.1;
+                let (_, item, receipt) = self.queue.pop_front()?;
+                self.valve.dripped = self.valve.flow.borrow().drips.min(self.valve.dripped + 1);
+                receipt.inspect(Receipt::deliver);
+                return item;
             }
             tokio::select! {
                 biased;
@@ -113,11 +128,13 @@ impl Events {
         let now = Instant::now();
         let Some(Ok(chunk)) = chunk else {
             self.upstream = None;
-            return self.queue.push_back((now, chunk));
+            return self.queue.push_back((now, chunk, None));
         };
         self.buffer.extend_from_slice(&chunk);
         while let Some(event) = self.encoding.next_event(&mut self.buffer) {
-            self.queue.push_back((now, Some(Ok(event))));
+            let receipt =
+                self.valve.tap.as_ref().map(|tap| tap.note(self.encoding.describe(&event)));
+            self.queue.push_back((now, Some(Ok(event)), receipt));
         }
     }
 }

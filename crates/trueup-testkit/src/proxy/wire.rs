@@ -1,7 +1,9 @@
-//! As much of the server's encodings as the proxy needs: where an event ends, and how one says 410.
+//! As much of the server's encodings as the proxy needs: where an event ends, whom it is about, and how
+//! one says 410.
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, header};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::reply;
@@ -16,6 +18,26 @@ pub(super) enum Encoding {
     Protobuf,
     /// Passed on as it comes.
     Other,
+}
+
+/// Which object some bytes hold. Empty where they don't say.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Identity {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct JsonObject {
+    metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+struct JsonEvent {
+    r#type: String,
+    object: JsonObject,
 }
 
 impl Encoding {
@@ -37,6 +59,24 @@ impl Encoding {
             Self::Other => buffer.len().max(1),
         };
         (length <= buffer.len()).then(|| buffer.split_to(length).freeze())
+    }
+
+    pub fn identity(self, object: &[u8]) -> Identity {
+        if self != Self::Protobuf {
+            return serde_json::from_slice::<JsonObject>(object).unwrap_or_default().metadata;
+        }
+        let envelope = object.strip_prefix(MAGIC).unwrap_or_default();
+        Identity { namespace: text(envelope, &[2, 1, 3]), name: text(envelope, &[2, 1, 1]) }
+    }
+
+    /// An event's type, such as `ADDED`, and its object.
+    pub fn describe(self, event: &[u8]) -> (String, Identity) {
+        if self != Self::Protobuf {
+            let event = serde_json::from_slice::<JsonEvent>(event).unwrap_or_default();
+            return (event.r#type, event.object.metadata);
+        }
+        let event = event.get(4..).unwrap_or_default();
+        (text(event, &[1]), self.identity(nested(event, &[2, 1])))
     }
 
     /// The event with which the server says that a watch's version is too old.
@@ -82,4 +122,55 @@ fn put_varint(out: &mut Vec<u8>, mut value: u64) {
         value >>= 7;
     }
     out.push(value as u8);
+}
+
+fn text(message: &[u8], path: &[u64]) -> String {
+    String::from_utf8_lossy(nested(message, path)).into_owned()
+}
+
+/// Follows field numbers down through messages. Whatever is missing or malformed is empty.
+fn nested<'a>(message: &'a [u8], path: &[u64]) -> &'a [u8] {
+    path.iter().try_fold(message, |message, &number| field(message, number)).unwrap_or_default()
+}
+
+fn field(mut message: &[u8], number: u64) -> Option<&[u8]> {
+    loop {
+        let (tag, length) = (take_varint(&mut message)?, take_varint(&mut message)?);
+        match tag & 7 {
+            0 => {}
+            2 if tag >> 3 == number => return message.get(..usize::try_from(length).ok()?),
+            2 => message = message.get(usize::try_from(length).ok()?..)?,
+            _ => return None,
+        }
+    }
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+    Some(
+        bytes
+            .split_off(..=last)?
+            .iter()
+            .rev()
+            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_taken_only_once_it_is_whole_and_a_truncated_one_is_harmless() {
+        for encoding in [Encoding::Json, Encoding::Protobuf] {
+            let event = encoding.expired().unwrap();
+            for cut in 0..event.len() {
+                assert_eq!(encoding.next_event(&mut BytesMut::from(&event[..cut])), None);
+                assert_eq!(encoding.describe(&event[..cut]).1.name, "");
+            }
+            let mut two = BytesMut::from(&event.repeat(2)[..]);
+            assert_eq!(encoding.next_event(&mut two), Some(event.clone()));
+            assert_eq!(encoding.describe(&two).0, "ERROR");
+        }
+    }
 }

@@ -1,0 +1,127 @@
+//! Counting what the server saw, for each owner and kind.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+};
+
+use kube::ResourceExt;
+
+use super::state::Scrubber;
+use crate::{
+    Change,
+    feed::uid,
+    race::run::{Stored, Tape},
+};
+
+/// The objects of one kind and one owner, named so that runs can be compared.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(in crate::race) struct Group {
+    resource: String,
+    namespace: String,
+    owner: Option<String>,
+}
+
+impl Group {
+    pub fn of(stored: &Stored, tape: &Tape) -> Self {
+        let owners = stored.object.owner_references();
+        let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
+        // An owner that the operator made may have a generated name.
+        let owner = owner.map(|owner| match tape.applied.contains(&owner.uid) {
+            true => format!("{} {}", owner.kind, owner.name),
+            false => format!("any {}", owner.kind),
+        });
+        Self {
+            resource: stored.resource.plural.clone(),
+            namespace: stored.object.namespace().unwrap_or_default(),
+            owner,
+        }
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource)?;
+        if let Some(owner) = &self.owner {
+            write!(f, " of {owner}")?;
+        }
+        match &*self.namespace {
+            "" | "default" => Ok(()),
+            namespace => write!(f, " in {namespace}"),
+        }
+    }
+}
+
+/// An object counts as deleted from when it starts terminating.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Count {
+    pub created: usize,
+    pub deleted: usize,
+    pub peak: usize,
+    live: usize,
+}
+
+pub(super) type Census = BTreeMap<Group, Count>;
+
+/// The totals at the end of `phase`, leaving out the objects whose uids are `excluded`.
+pub(super) fn census(tape: &Tape, phase: usize, excluded: &HashSet<String>) -> Census {
+    let mut census = Census::new();
+    let mut live = HashMap::<String, Group>::new();
+    for stored in
+        tape.changes_through(phase).filter(|stored| !excluded.contains(&uid(&*stored.object)))
+    {
+        let was_in = live.remove(&uid(&*stored.object));
+        if let Some(group) = &was_in {
+            let count = census.entry(group.clone()).or_default();
+            count.live -= 1;
+            count.deleted += usize::from(is_leaving(stored));
+        }
+        if !is_leaving(stored) {
+            let group = Group::of(stored, tape);
+            let count = census.entry(group.clone()).or_default();
+            count.created += usize::from(stored.change == Change::Created);
+            count.live += 1;
+            count.peak = count.peak.max(count.live);
+            live.insert(uid(&*stored.object), group);
+        }
+    }
+    census
+}
+
+pub(super) fn is_leaving(stored: &Stored) -> bool {
+    stored.change == Change::Deleted || stored.object.metadata.deletion_timestamp.is_some()
+}
+
+/// The uids of objects that were plainly one too many, with no other run to compare with: each was made
+/// and deleted within one phase, while an identical twin from that phase lived on.
+pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
+    let scrubber = Scrubber::new(tape);
+    let mut duplicates = HashSet::new();
+    for phase in &tape.phases {
+        let changes: Vec<_> =
+            tape.changes.iter().filter(|stored| phase.time.contains(&stored.at)).collect();
+        let mut left = HashMap::new();
+        for (order, stored) in changes.iter().enumerate().filter(|(_, stored)| is_leaving(stored)) {
+            left.entry(uid(&*stored.object)).or_insert(order);
+        }
+        if left.is_empty() {
+            continue;
+        }
+        let mut twins = HashMap::<_, Vec<_>>::new();
+        for (order, stored) in
+            changes.iter().enumerate().filter(|(_, stored)| stored.change == Change::Created)
+        {
+            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object));
+            twins.entry(looks).or_default().push((order, uid(&*stored.object)));
+        }
+        for twins in twins.into_values() {
+            let Some(&(survivor_born, _)) = twins.iter().find(|(_, uid)| !left.contains_key(uid))
+            else {
+                continue;
+            };
+            let overlapped = |uid: &String| left.get(uid).is_some_and(|&left| left > survivor_born);
+            duplicates.extend(twins.into_iter().map(|(_, uid)| uid).filter(overlapped));
+        }
+    }
+    duplicates
+}

@@ -1,0 +1,166 @@
+//! The result of a search, for people and for CI.
+
+mod finding;
+mod html;
+mod junit;
+mod timeline;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub use self::finding::Finding;
+use self::timeline::{Moment, timeline};
+use super::{FaultKind, run::Tape};
+use crate::text::printable;
+
+/// What a search found. `Display` lists the runs, and tells each finding.
+#[derive(Clone, Debug, Serialize)]
+#[must_use]
+pub struct Report {
+    format: u64,
+    clear: bool,
+    runs: Vec<Run>,
+}
+
+impl Report {
+    /// Whether no race was found.
+    pub fn is_clear(&self) -> bool {
+        self.clear
+    }
+
+    /// The races: at most one for each fault, and one for the runs without any.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.runs.iter().filter_map(Run::finding)
+    }
+
+    /// The runs that reached no verdict, such as for want of budget: the name and the reason of each.
+    pub fn skipped(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.runs.iter().filter_map(|run| match &run.outcome {
+            Outcome::Skipped { reason } => Some((&*run.name, &**reason)),
+            _ => None,
+        })
+    }
+
+    /// One page that needs no other file and runs no script, with a timeline of each run.
+    pub fn to_html(&self) -> String {
+        html::Page(self).to_string()
+    }
+
+    /// Every run with its outcome and its timeline, and a format version.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a report has only strings for keys") + "\n"
+    }
+
+    /// JUnit XML, with a test case for each run.
+    pub fn to_junit(&self) -> String {
+        junit::Suite(self).to_string()
+    }
+
+    pub(super) fn new(runs: Vec<Run>) -> Self {
+        Self { format: 1, clear: runs.iter().all(|run| run.finding().is_none()), runs }
+    }
+
+    fn verdict(&self) -> String {
+        let (skipped, found) = (self.skipped().count(), self.findings().count());
+        let runs = match self.runs.len() - skipped {
+            1 => "1 run".into(),
+            runs => format!("{runs} runs"),
+        };
+        match found {
+            0 if skipped > 0 => format!("No race found in {runs}; {skipped} skipped."),
+            0 => format!("No race found in {runs}."),
+            1 => format!("1 race found in {runs}."),
+            _ => format!("{found} races found in {runs}."),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for run in &self.runs {
+            let line = format!("{:<8} {} ({})", run.outcome.word(), run.name, run.summary());
+            writeln!(f, "{}", printable(&line))?;
+        }
+        self.findings().try_for_each(|finding| write!(f, "\n{finding}"))?;
+        writeln!(f, "\n{}", self.verdict())
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Run {
+    name: String,
+    pub fault: Option<FaultKind>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    seconds: f64,
+    writes: usize,
+    timeline: Vec<Moment>,
+    moments_left_out: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "outcome", rename_all = "lowercase")]
+pub(super) enum Outcome {
+    Clear,
+    Race { finding: Box<Finding> },
+    Skipped { reason: String },
+}
+
+impl Run {
+    pub fn new(name: String, fault: Option<FaultKind>, tape: &Tape, outcome: Outcome) -> Self {
+        let seconds = tape.phases.last().map_or(0.0, |phase| tape.seconds(phase.time.end));
+        let (timeline, moments_left_out) = timeline(tape);
+        Self {
+            name,
+            fault,
+            outcome,
+            seconds,
+            writes: tape.writes().count(),
+            timeline,
+            moments_left_out,
+        }
+    }
+
+    pub fn skipped(name: String, fault: FaultKind, reason: &str) -> Self {
+        let outcome = Outcome::Skipped { reason: reason.into() };
+        Self {
+            name,
+            fault: Some(fault),
+            outcome,
+            seconds: 0.0,
+            writes: 0,
+            timeline: Vec::new(),
+            moments_left_out: 0,
+        }
+    }
+
+    pub fn finding(&self) -> Option<&Finding> {
+        if let Outcome::Race { finding } = &self.outcome { Some(finding) } else { None }
+    }
+
+    fn summary(&self) -> String {
+        match (&self.outcome, self.writes) {
+            (Outcome::Skipped { reason }, _) => reason.clone(),
+            (_, 1) => format!("1 write, {:.1} s", self.seconds),
+            (_, writes) => format!("{writes} writes, {:.1} s", self.seconds),
+        }
+    }
+}
+
+impl Outcome {
+    fn word(&self) -> &'static str {
+        match self {
+            Self::Clear => "clear",
+            Self::Race { .. } => "race",
+            Self::Skipped { .. } => "skipped",
+        }
+    }
+}
+
+impl From<Finding> for Outcome {
+    fn from(finding: Finding) -> Self {
+        Self::Race { finding: Box::new(finding) }
+    }
+}

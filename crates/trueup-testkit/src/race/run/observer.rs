@@ -1,0 +1,164 @@
+//! Watching the operator and the server, to know when they are quiet and what they did.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::{
+    Api,
+    core::{ApiResource, DynamicObject, GroupVersionKind},
+};
+
+use super::{Stage, tape::Stored};
+use crate::{
+    Counts, Ledger, Proxy, Request, Verb,
+    feed::version_of,
+    race::{Result, schedule::Script},
+};
+
+/// A request that has been made this often since the last change is polling, not progress.
+const REPEATS: usize = 3;
+/// A write that is unanswered for longer has failed on the way.
+const LONGEST_WRITE: Duration = Duration::from_secs(10);
+
+pub(super) struct Observer {
+    /// By group and plural name; `None` for a resource that can't be listed.
+    ledgers: BTreeMap<(String, String), Option<Observed>>,
+    /// How many requests have been looked at, and how many at the start of the log have been answered.
+    seen: usize,
+    answered: usize,
+    repeats: HashMap<(Verb, String), usize>,
+    active: Instant,
+}
+
+struct Observed {
+    resource: Arc<ApiResource>,
+    ledger: Ledger<DynamicObject>,
+    counts: Counts,
+}
+
+impl Observer {
+    pub fn new() -> Self {
+        Self {
+            ledgers: BTreeMap::new(),
+            seen: 0,
+            answered: 0,
+            repeats: HashMap::new(),
+            active: Instant::now(),
+        }
+    }
+
+    /// How long nothing new has happened, as of the last [`look`](Self::look).
+    pub fn silence(&self) -> Duration {
+        self.active.elapsed()
+    }
+
+    /// Notes that something has just happened.
+    pub fn stir(&mut self) {
+        self.active = Instant::now();
+        self.repeats.clear();
+    }
+
+    /// Starts on the log of a new proxy.
+    pub fn change_proxy(&mut self) {
+        (self.seen, self.answered) = (0, 0);
+    }
+
+    pub fn writing(&self) -> bool {
+        self.answered < self.seen
+    }
+
+    pub async fn look(&mut self, stage: &Stage, proxy: &Proxy, script: &Script) {
+        for applied in stage.applied.values() {
+            let ApiResource { group, version, plural, .. } = &applied.resource;
+            if !script.ignores(group, plural) {
+                self.observe(stage, group, version, plural).await;
+            }
+        }
+        let recent = proxy.requests_from(self.answered);
+        let new = &recent[self.seen - self.answered..];
+        for call in new.iter().filter(|call| !script.ignores(&call.group, &call.resource)) {
+            if call.verb.is_write() {
+                self.observe(stage, &call.group, &call.version, &call.resource).await;
+            }
+            let repeats = self.repeats.entry((call.verb, call.uri.path().into())).or_default();
+            *repeats += 1;
+            if *repeats <= REPEATS {
+                self.active = Instant::now();
+            }
+        }
+        self.seen += new.len();
+        self.answered += recent.iter().take_while(|call| !in_flight(call)).count();
+
+        let mut changed = false;
+        for Observed { ledger, counts, .. } in self.ledgers.values_mut().flatten() {
+            changed |= std::mem::replace(counts, ledger.counts()) != *counts;
+        }
+        if changed {
+            self.stir();
+        }
+    }
+
+    /// Starts a ledger, from the start of the run, unless there is one.
+    pub async fn observe(&mut self, stage: &Stage, group: &str, version: &str, plural: &str) {
+        let key = (group.to_owned(), plural.to_owned());
+        if self.ledgers.contains_key(&key) {
+            return;
+        }
+        let start = async {
+            let listed = match group {
+                "" => stage.client.list_core_api_resources(version).await,
+                _ => stage.client.list_api_group_resources(&format!("{group}/{version}")).await,
+            };
+            let kind =
+                listed.ok()?.resources.into_iter().find(|resource| resource.name == plural)?.kind;
+            let resource = ApiResource::from_gvk_with_plural(
+                &GroupVersionKind::gvk(group, version, &kind),
+                plural,
+            );
+            let ledger = Ledger::start_from(
+                Api::all_with(stage.client.clone(), &resource),
+                Some(stage.start),
+            )
+            .await;
+            Some(Observed {
+                resource: Arc::new(resource),
+                ledger: ledger.ok()?,
+                counts: Counts::default(),
+            })
+        };
+        self.ledgers.insert(key, start.await);
+        self.stir();
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        futures::future::try_join_all(
+            self.ledgers.values().flatten().map(|observed| observed.ledger.sync()),
+        )
+        .await?;
+        Ok(())
+    }
+
+    pub fn changes(&self) -> Vec<Stored> {
+        let mut changes = Vec::new();
+        for Observed { resource, ledger, .. } in self.ledgers.values().flatten() {
+            changes.extend(ledger.history().into_iter().map(|entry| Stored {
+                at: entry.at,
+                resource: resource.clone(),
+                change: entry.change,
+                object: entry.object,
+            }));
+        }
+        changes.sort_by_key(|stored| version_of(&*stored.object));
+        changes
+    }
+}
+
+fn in_flight(call: &Request) -> bool {
+    call.verb.is_write()
+        && call.fault.is_none()
+        && call.server_status.is_none()
+        && call.at.elapsed() < LONGEST_WRITE
+}

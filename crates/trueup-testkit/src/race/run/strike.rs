@@ -1,0 +1,117 @@
+//! How each fault is played.
+
+use std::time::Duration;
+
+use super::{Purpose, Run};
+use crate::{
+    Fault, Match, Rule,
+    race::{FaultKind, Result, aim::Aim, judge::Difference},
+};
+
+/// How many held events are let through singly.
+const DRIPS: usize = 2;
+
+impl Run<'_> {
+    /// Lies in wait for the write.
+    pub(super) fn arm(&self, aim: &Aim) -> Rule {
+        let write = aim.first_write();
+        match aim.fault {
+            FaultKind::Lag => {
+                self.proxy.inject_and_hold(write, Fault::DelayRequest(Duration::ZERO))
+            }
+            FaultKind::LostReply => self.proxy.inject_and_hold(write, Fault::LoseReply),
+            FaultKind::LateCommit => self.proxy.inject(write, Fault::CommitLate(Duration::MAX)),
+            FaultKind::Relist => self.proxy.inject_and_hold(write, Fault::HoldReply),
+            FaultKind::Restart => self.proxy.inject(write, Fault::HoldReply),
+        }
+    }
+
+    /// Plays the fault out once the write comes, and leaves the network healthy.
+    pub(super) async fn strike(&mut self, aim: &Aim, rule: Rule) -> Result<()> {
+        let (patience, resource) = (self.script.patience(), &aim.resource);
+        self.until(self.script.timeout, |run| rule.hits() > 0 || run.observer.silence() > patience)
+            .await?;
+        if rule.hits() > 0 {
+            self.observer.stir();
+            match aim.fault {
+                FaultKind::Lag => self.lag(resource).await?,
+                FaultKind::LostReply => {
+                    self.pause(self.script.quiet).await?;
+                    self.mark(format!("the events of {resource} flow again"));
+                }
+                FaultKind::LateCommit => {
+                    self.pause(self.script.quiet).await?;
+                    self.mark("the write that was answered 504 reaches the server".into());
+                }
+                FaultKind::Relist => self.relist(resource, &rule).await?,
+                FaultKind::Restart => self.restart().await?,
+            }
+        }
+        rule.remove();
+        self.proxy.release_events(resource);
+        Ok(())
+    }
+
+    /// A nudge wakes most operators. One that filters its root's events still wakes for the first of
+    /// its own writes' events, while the rest are missing.
+    async fn lag(&mut self, resource: &str) -> Result<()> {
+        let brief = self.script.quiet / 2;
+        self.pause(brief).await?;
+        if !self.convicted() && self.nudge().await? {
+            self.pause(brief).await?;
+        }
+        for _ in 0..DRIPS {
+            let held = |run: &Self| {
+                let deliveries = run.proxy.deliveries();
+                deliveries
+                    .iter()
+                    .filter(|event| event.resource == resource && event.delivered.is_none())
+                    .count()
+            };
+            if held(self) < 2 || self.convicted() {
+                break;
+            }
+            self.mark(format!("one event of {resource} is let through"));
+            self.proxy.drip_event(resource);
+            self.pause(brief).await?;
+        }
+        self.mark(format!("the events of {resource} flow again"));
+        Ok(())
+    }
+
+    async fn relist(&mut self, resource: &str, rule: &Rule) -> Result<()> {
+        let watches = |run: &Self| run.proxy.count(Match::watch(resource));
+        let before = watches(self);
+        self.mark(format!("the watches of {resource} expire"));
+        self.proxy.expire_watches(resource);
+        self.proxy.release_events(resource);
+        rule.remove();
+        self.until(self.script.patience(), |run| watches(run) > before).await?;
+        self.observer.stir();
+        Ok(())
+    }
+
+    /// The old operator's writes are let finish first: one that lands after a restart is a late commit.
+    /// The new one gets a new proxy, so that nothing left of the old can reach the server.
+    async fn restart(&mut self) -> Result<()> {
+        self.mark("the operator is killed".into());
+        self.running = None;
+        self.quiet(self.script.quiet / 10, self.script.timeout).await?;
+        let old = std::mem::replace(&mut self.proxy, Self::proxy(&self.stage).await?);
+        self.observer.change_proxy();
+        self.retired.0.extend(old.requests_from(0));
+        self.retired.1.extend(old.deliveries());
+        drop(old);
+        self.stage.free_leases(&self.retired.0).await;
+        self.launch().await
+    }
+
+    /// Gives the operator time to react. It is bounded, as some create for as long as events are held.
+    async fn pause(&mut self, length: Duration) -> Result<()> {
+        self.quiet(length, length * 2).await.map(drop)
+    }
+
+    fn convicted(&self) -> bool {
+        matches!(self.purpose, Purpose::Trial(_, baseline) if self.differences(baseline).iter().any(Difference::is_surplus))
+    }
+}

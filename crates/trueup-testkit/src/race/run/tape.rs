@@ -1,0 +1,68 @@
+//! The record of one run.
+
+use std::{collections::HashSet, ops::Range, sync::Arc, time::Instant};
+
+use kube::core::{ApiResource, DynamicObject};
+
+use crate::{Change, Request, Verb, proxy::Delivery};
+
+#[derive(Debug)]
+pub(in crate::race) struct Tape {
+    pub start: Instant,
+    /// Those that have ended.
+    pub phases: Vec<Phase>,
+    /// The operator's requests, but for those to ignored resources.
+    pub calls: Vec<Request>,
+    pub deliveries: Vec<Delivery>,
+    /// In the server's order.
+    pub changes: Vec<Stored>,
+    /// What the engine did.
+    pub marks: Vec<(Instant, String)>,
+    /// The uids of the objects that came from manifests.
+    pub applied: HashSet<String>,
+    /// The end of the operator's output.
+    pub output: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::race) struct Phase {
+    pub time: Range<Instant>,
+    pub went_quiet: bool,
+}
+
+/// A change that the server made.
+#[derive(Debug)]
+pub(in crate::race) struct Stored {
+    pub at: Instant,
+    pub resource: Arc<ApiResource>,
+    pub change: Change,
+    pub object: Arc<DynamicObject>,
+}
+
+impl Tape {
+    /// The writes that the server accepted.
+    pub fn writes(&self) -> impl Iterator<Item = &Request> {
+        self.calls.iter().filter(|call| {
+            call.verb.is_write()
+                && matches!(call.server_status, Some(200..300))
+                && call.query("dryRun").is_none()
+        })
+    }
+
+    pub fn writes_in(&self, phase: usize) -> impl Iterator<Item = &Request> {
+        self.writes().filter(move |write| self.phases[phase].time.contains(&write.at))
+    }
+
+    pub fn watches(&self, resource: &str) -> bool {
+        self.calls.iter().any(|call| call.verb == Verb::Watch && call.resource == resource)
+    }
+
+    /// The changes up to the end of `phase`.
+    pub fn changes_through(&self, phase: usize) -> impl Iterator<Item = &Stored> {
+        self.changes.iter().filter(move |stored| stored.at < self.phases[phase].time.end)
+    }
+
+    pub fn seconds(&self, at: Instant) -> f64 {
+        at.saturating_duration_since(self.start).as_millis() as f64 / 1000.0
+    }
+}

@@ -1,0 +1,143 @@
+//! All that a run depends on besides the operator, and its file format.
+
+use std::{path::Path, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Error, Manifests, Result,
+    aim::Aim,
+    manifest::{Manifest, read_text},
+};
+
+const FORMAT: u64 = 1;
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+/// The manifests, settings and fault that led to a finding, for [`Race::replay`](super::Race::replay).
+/// It doesn't name the operator, so reading one never runs anything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    format: u64,
+    pub(super) aim: Option<Aim>,
+    #[serde(flatten)]
+    pub(super) script: Script,
+}
+
+impl Schedule {
+    /// Reads a file that holds [`to_json`](Self::to_json)'s text.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let (text, file) = (read_text(path.as_ref())?, path.as_ref().display());
+        let text = text.trim_start_matches('\u{feff}');
+        let broken = |error: serde_json::Error| {
+            Error::input(
+                format_args!("{file}:{}", error.line()),
+                format_args!("not a schedule: {error}"),
+            )
+        };
+        match serde_json::from_str::<Value>(text).map_err(broken)?["format"].as_u64() {
+            Some(FORMAT) => serde_json::from_str(text).map_err(broken),
+            Some(other) => Err(Error::input(
+                &file,
+                format_args!("has format {other}; this version reads {FORMAT}"),
+            )),
+            None => Err(Error::input(&file, "not a schedule: it has no format version")),
+        }
+    }
+
+    /// The schedule as JSON, with a format version.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a schedule has only strings for keys") + "\n"
+    }
+
+    pub(super) fn new(script: &Script, aim: Option<&Aim>) -> Self {
+        Self { format: FORMAT, aim: aim.cloned(), script: script.clone() }
+    }
+}
+
+/// What every run of one search has in common.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Script {
+    #[serde(rename = "quietSeconds", with = "seconds")]
+    pub quiet: Duration,
+    #[serde(rename = "timeoutSeconds", with = "seconds")]
+    pub timeout: Duration,
+    pub nodes: bool,
+    pub workload_controllers: bool,
+    pub ignored: Vec<String>,
+    pub setup: Vec<Manifests>,
+    pub steps: Vec<Manifests>,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        Self {
+            quiet: Duration::from_secs(1),
+            timeout: Duration::from_secs(30),
+            nodes: true,
+            workload_controllers: false,
+            ignored: Vec::new(),
+            setup: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+}
+
+impl Script {
+    pub fn check(&self) -> Result<()> {
+        if self.steps.is_empty() {
+            return Err(Error::input("steps", "there must be at least one"));
+        }
+        if self.timeout.is_zero() || self.timeout > LONGEST_WAIT {
+            return Err(Error::input("timeout", "must be above zero, and at most a day"));
+        }
+        if self.quiet.is_zero() || self.quiet > self.timeout {
+            return Err(Error::input(
+                "quiet",
+                format_args!("must be above zero, and at most the timeout of {:?}", self.timeout),
+            ));
+        }
+        self.manifests().try_for_each(Manifest::check)
+    }
+
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.setup.iter().chain(&self.steps).flat_map(|manifests| &manifests.objects)
+    }
+
+    /// How long to wait in silence for something that the reference run did, such as a retry.
+    pub fn patience(&self) -> Duration {
+        self.quiet * 10
+    }
+
+    /// Heartbeats, logs and questions about rights aren't work.
+    pub fn ignores(&self, group: &str, resource: &str) -> bool {
+        matches!(
+            (group, resource),
+            ("" | "events.k8s.io", "events")
+                | ("coordination.k8s.io" | "authentication.k8s.io" | "authorization.k8s.io", _)
+                | (_, "kopfpeerings" | "clusterkopfpeerings")
+        ) || self.ignored.iter().any(|ignored| ignored == resource)
+    }
+
+    /// A run's phases are the operator's start, and then each step.
+    pub fn phase_name(&self, phase: usize) -> String {
+        phase
+            .checked_sub(1)
+            .map_or("start-up".into(), |step| format!("step {phase} ({})", self.steps[step].name))
+    }
+}
+
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(duration.as_secs_f64())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}

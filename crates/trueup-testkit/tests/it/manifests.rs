@@ -1,0 +1,113 @@
+use std::fs;
+
+use serde_json::{Value, json};
+use trueup_testkit::race::{Manifests, Schedule};
+
+const A: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n";
+const B: &str = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}"#;
+
+/// The place and the name of each object in a file of these bytes, or the error.
+fn read(bytes: impl AsRef<[u8]>) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("m.yaml"), bytes).unwrap();
+    let shown = Manifests::read(dir.path().join("m.yaml"))
+        .map_or_else(|error| error.to_string(), |read| list(&read));
+    shown.replace(&format!("{}/", dir.path().display()), "")
+}
+
+fn list(manifests: &Manifests) -> String {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let line = |entry: &Value| {
+        format!("{} {}", text(&entry["place"]), text(&entry["object"]["metadata"]["name"]))
+    };
+    json!(manifests)["objects"].as_array().unwrap().iter().map(line).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn manifests_are_read_as_people_write_them() {
+    assert_eq!(
+        read(format!("# one\n---\n{A}---\n# nothing\n---\n{B}\n---\n")),
+        "m.yaml:3 a, m.yaml:10 b"
+    );
+    assert_eq!(read(format!("\u{feff}{}", A.replace('\n', "\r\n"))), "m.yaml:1 a");
+    assert_eq!(read(format!("{B}\n\n{B}")), "m.yaml:1 b, m.yaml:3 b");
+    assert_eq!(read(format!("apiVersion: v1\nkind: List\nitems:\n- {B}\n")), "m.yaml:1 (item 1) b");
+    assert_eq!(read(format!("[{B}]")), "m.yaml:1 (item 1) b");
+    assert_eq!(
+        read(Vec::from_iter(format!("\u{feff}{A}").encode_utf16().flat_map(u16::to_le_bytes))),
+        "m.yaml:1 a"
+    );
+}
+
+#[test]
+fn scalars_mean_what_they_do_to_kubectl_and_another_clusters_identity_is_dropped() {
+    let text = format!(
+        "{A}  uid: abc\n  resourceVersion: '7'\nspec: {{mode: 0644, flag: yes, text: '0644', port: 80}}"
+    );
+    let object = &json!(Manifests::parse("m", &text).unwrap())["objects"][0]["object"];
+    assert_eq!(object["metadata"], json!({"name": "a"}));
+    assert_eq!(object["spec"], json!({"mode": 420, "flag": true, "text": "0644", "port": 80}));
+}
+
+#[test]
+fn a_folder_gives_its_manifests_in_order_of_name() {
+    let dir = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("2.json", B),
+        ("1.yml", A),
+        ("README.md", "# no"),
+        ("kustomization.yaml", "resources: []"),
+    ] {
+        fs::write(dir.path().join(name), text).unwrap();
+    }
+    let listed = list(&Manifests::read(dir.path()).unwrap());
+    assert_eq!(listed.replace(&format!("{}/", dir.path().display()), ""), "1.yml:1 a, 2.json:1 b");
+}
+
+#[test]
+fn a_broken_manifest_is_refused_with_its_file_and_line() {
+    for (text, expected) in [
+        (format!("{A}---\nkind: Pod\n"), "m.yaml:6: the object has no apiVersion"),
+        (format!("{A} data: x\n"), "m.yaml:5: "),
+        (format!("{A}kind: Secret\n"), "m.yaml:5: duplicate"),
+        (A.replace("name: a", "name: 7"), "m.yaml:1: metadata.name must be a string"),
+        (A.replace("name: a", "name: a/../b"), "m.yaml:1: \"a/../b\" is not a valid metadata.name"),
+        ("just words".into(), "m.yaml:1: expected a Kubernetes object"),
+        ("# nothing\n".into(), "m.yaml: holds no objects"),
+    ] {
+        assert!(read(&text).starts_with(expected), "{}", read(&text));
+    }
+    assert!(read(b"a: 1\nb: \xe9\n").starts_with("m.yaml:2: is not UTF-8"));
+}
+
+#[test]
+fn an_absurd_manifest_is_refused() {
+    let laughs = (0..12)
+        .map(|n| format!("k{}: &k{0} [{}]\n", n + 1, format!("*k{n},").repeat(9)))
+        .collect::<String>();
+    let nested =
+        (0..200).map(|n| format!("k{}: &k{0} {}*k{n}{}\n", n + 1, "[".repeat(20), "]".repeat(20)));
+    let tower = format!("{A}k0: &k0 ha\n{}", nested.collect::<String>());
+    for text in
+        [tower, "[".repeat(100_000), "{\"a\":".repeat(100_000), format!("{A}k0: &k0 ha\n{laughs}")]
+    {
+        let error = read(&text);
+        assert!(
+            error.starts_with("m.yaml:") && (error.contains("limit") || error.contains("large")),
+            "{error}"
+        );
+    }
+    assert_eq!(read(vec![b' '; 33 << 20]), "m.yaml: is larger than 32 MiB");
+}
+
+#[test]
+fn a_schedule_of_another_format_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, r#"{"format": 2}"#).unwrap();
+    assert!(
+        Schedule::read(&file)
+            .unwrap_err()
+            .to_string()
+            .ends_with("has format 2; this version reads 1")
+    );
+}

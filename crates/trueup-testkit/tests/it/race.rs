@@ -1,0 +1,176 @@
+//! The race engine, against Kubernetes' own ReplicaSet controller and operators with one flaw each.
+
+use std::{collections::HashSet, ffi::OsStr, path::Path, time::Duration};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, CustomResourceExt, Resource, ResourceExt};
+use serde_json::json;
+use trueup_testkit::{
+    Access, Ledger,
+    race::{FaultKind, Manifests, Operator, Race, Report},
+};
+
+use crate::support::{Herd, HerdSpec, object, plane, pod};
+
+/// How an operator keeps a ConfigMap for each member of a herd.
+#[derive(Clone, Copy, PartialEq)]
+enum Habit {
+    /// Numbers the members, so that the server refuses a repeat.
+    NumbersThem,
+    /// The same, but takes an error for a success and never looks again.
+    NeverRetries,
+    /// Generates names, and trusts its memory of what it has made.
+    Remembers,
+    /// Generates names, makes one too many, and then tidies up.
+    Overshoots,
+}
+
+async fn herder(access: Access, habit: Habit) -> trueup_testkit::Result<()> {
+    let maps = Api::<ConfigMap>::default_namespaced(access.client());
+    let cache = Ledger::start(maps.clone()).await?;
+    let herds = Ledger::start(Api::<Herd>::default_namespaced(access.client())).await?;
+    let herd = herds.until_objects(|herds| !herds.is_empty()).await?.remove(0);
+    let size = herd.spec.size as usize;
+    let create = async |key: &str, name: String| {
+        let member = object(
+            json!({"metadata": {key: name, "ownerReferences": [herd.controller_owner_ref(&())]}}),
+        );
+        maps.create(&Default::default(), &member).await
+    };
+    match habit {
+        Habit::NumbersThem => loop {
+            let seen = cache.counts();
+            let have: HashSet<_> = cache.objects().iter().map(|map| map.name_any()).collect();
+            let mut failed = false;
+            for name in (0..size)
+                .map(|number| format!("member-{number}"))
+                .filter(|name| !have.contains(name))
+            {
+                failed |= create("name", name)
+                    .await
+                    .is_err_and(|e| !matches!(e, kube::Error::Api(s) if s.code == 409));
+            }
+            if !failed {
+                cache.until(|counts| *counts != seen).await?;
+            }
+        },
+        Habit::NeverRetries => {
+            for number in 0..size {
+                if create("name", format!("member-{number}")).await.is_err() {
+                    break;
+                }
+            }
+        }
+        Habit::Remembers | Habit::Overshoots => {
+            for _ in 0..size {
+                while create("generateName", "member-".into()).await.is_err() {}
+            }
+            if habit == Habit::Overshoots {
+                let surplus = create("generateName", "member-".into()).await.unwrap();
+                maps.delete(&surplus.name_any(), &Default::default()).await.unwrap();
+            }
+        }
+    }
+    std::future::pending().await
+}
+
+async fn race(habit: Habit, faults: &[FaultKind]) -> Report {
+    Race::new(Operator::task(move |access| herder(access, habit)))
+        .setup(Manifests::of("crd", [Herd::crd()]).unwrap())
+        .step(Manifests::of("<b>herd</b>", [Herd::new("cows", HerdSpec { size: 2 })]).unwrap())
+        .faults(faults.iter().copied())
+        .without_nodes()
+        .quiet(Duration::from_millis(500))
+        .run()
+        .await
+        .unwrap()
+}
+
+/// The fault and the first difference of each finding.
+fn verdicts(report: &Report) -> Vec<(Option<FaultKind>, &str)> {
+    report
+        .findings()
+        .map(|finding| (finding.fault(), finding.differences().next().unwrap()))
+        .collect()
+}
+
+#[tokio::test]
+async fn an_operator_whose_repeats_are_refused_is_cleared_under_every_fault() {
+    let report = race(Habit::NumbersThem, FaultKind::ALL).await;
+    assert!(report.to_string().ends_with("No race found in 6 runs.\n"), "{report}");
+    assert!(report.to_json().contains("answered 409"));
+}
+
+#[tokio::test]
+async fn an_operator_that_trusts_its_memory_is_convicted_by_a_late_commit_and_a_restart() {
+    let report = race(Habit::Remembers, &[FaultKind::LateCommit, FaultKind::Restart]).await;
+    let surplus = "configmaps of Herd cows: 3 created, not 2";
+    assert_eq!(
+        verdicts(&report),
+        [(Some(FaultKind::LateCommit), surplus), (Some(FaultKind::Restart), surplus)]
+    );
+    let story = report.to_string();
+    assert!(
+        story.contains("answered 504, but stored later") && story.contains("dies before the reply"),
+        "{story}"
+    );
+}
+
+#[tokio::test]
+async fn an_operator_that_gives_up_is_convicted_by_its_end_state() {
+    let report = race(Habit::NeverRetries, &[FaultKind::LostReply]).await;
+    assert_eq!(
+        verdicts(&report),
+        [(Some(FaultKind::LostReply), "configmaps of Herd cows: the count ends as 1, not 2")]
+    );
+}
+
+#[tokio::test]
+async fn duplicates_in_the_reference_run_are_reported_as_such_and_names_stay_text() {
+    let report = race(Habit::Overshoots, &[]).await;
+    assert_eq!(verdicts(&report), [(None, "configmaps of Herd cows: 3 created, not 2")]);
+    for page in [report.to_html(), report.to_junit()] {
+        assert!(
+            page.contains("Already racy with no fault, in step 1 (&lt;b&gt;herd&lt;/b&gt;)"),
+            "{page}"
+        );
+        assert!(!page.contains("<b>herd"));
+    }
+}
+
+#[tokio::test]
+async fn the_replicaset_controller_survives_lag_but_not_a_lost_reply() {
+    let manager = plane()
+        .await
+        .controller_manager(Path::new("{kubeconfig}"), &["replicaset-controller"])
+        .unwrap();
+    let command: Vec<&OsStr> =
+        [manager.get_program()].into_iter().chain(manager.get_args()).collect();
+    let labels = json!({"app": "web"});
+    let set = json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "web"},
+        "spec": {
+            "replicas": 3, "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod("").spec},
+        },
+    });
+    let race = Race::new(Operator::command(command)).step(Manifests::of("web", [set]).unwrap());
+    let report = race.faults([FaultKind::Lag, FaultKind::LostReply]).run().await.unwrap();
+
+    assert_eq!(
+        verdicts(&report),
+        [(Some(FaultKind::LostReply), "pods of ReplicaSet web: 4 created, not 3")],
+        "{report}"
+    );
+    let text = report.to_string();
+    assert!(
+        text.contains("clear    lag on pods") && text.contains("clear    lag on replicasets"),
+        "{text}"
+    );
+    // The names come out of protobuf, in the reply and in the watch.
+    assert!(
+        text.contains("create pods/web-") && text.contains("the ADDED event for web-"),
+        "{text}"
+    );
+    println!("{text}");
+}
