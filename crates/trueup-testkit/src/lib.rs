@@ -57,6 +57,11 @@ pub use process::Process;
 pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};
 pub use wait::{eventually, eventually_within};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/testing.md")]
+#[doc = include_str!("../../../docs/race.md")]
+struct Docs;
+
 /// Locks past poisoning: a test that has panicked should show its own message, not ours.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

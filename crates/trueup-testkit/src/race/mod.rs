@@ -107,7 +107,7 @@ impl Race {
 
     /// How long the operator must do nothing new to count as quiet. The default is a second; an
     /// operator that pauses for longer in mid-work needs more.
-    pub fn quiet(mut self, quiet: Duration) -> Self {
+    pub fn quiet_period(mut self, quiet: Duration) -> Self {
         self.script.quiet = quiet;
         self
     }

@@ -94,7 +94,7 @@ impl Script {
         }
         if self.quiet.is_zero() || self.quiet > self.timeout {
             return Err(Error::input(
-                "quiet",
+                "quiet period",
                 format_args!("must be above zero, and at most the timeout of {:?}", self.timeout),
             ));
         }

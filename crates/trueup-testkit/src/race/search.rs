@@ -91,8 +91,11 @@ impl Search {
             self.skip(aim, "the budget ran out");
             return Ok(());
         };
-        // Before blaming the fault, see whether the operator differs as much without it.
-        if !baseline.is_confirmed() && baseline.judge(&tape).is_some() {
+        // Duplicates that the operator itself removed are proof. For anything else, see whether it
+        // differs as much without the fault.
+        let proven_in = judge_alone(&tape).map(|(phase, _)| phase);
+        let doubtful = baseline.judge(&tape).is_some_and(|(phase, _)| proven_in != Some(phase));
+        if doubtful && !baseline.is_confirmed() {
             self.bar.inc_length(1);
             if let Some(control) = self.run(Purpose::Control, false).await? {
                 baseline.widen(&control);

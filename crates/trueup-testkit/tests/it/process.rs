@@ -62,6 +62,30 @@ async fn missing_programs_are_an_error_that_says_what_to_set() {
     );
 }
 
+#[cfg(feature = "download")]
+#[tokio::test]
+async fn a_download_that_fails_says_what_to_set_and_leaves_no_half_of_it() {
+    // A web proxy that hangs up on everyone stands in for being offline.
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (cache, mut command) = (tempfile::tempdir().unwrap(), keeper());
+    command
+        .env("ALL_PROXY", format!("http://{}", listener.local_addr().unwrap()))
+        .env("XDG_CACHE_HOME", cache.path());
+    command.env_remove("NO_PROXY").env_remove("no_proxy").env_remove("KUBEBUILDER_ASSETS");
+    tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+
+    let mut keeper = Process::spawn(&command).unwrap();
+    assert!(!keeper.wait().await.unwrap().success());
+    let output = keeper.output();
+    assert!(
+        output.contains("Couldn't download") && output.contains("Set KUBEBUILDER_ASSETS"),
+        "{output}"
+    );
+    let left =
+        fs::read_dir(cache.path().join("trueup")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(Vec::from_iter(left), ["download.lock"]);
+}
+
 #[tokio::test]
 async fn a_wait_that_runs_out_shows_the_last_value() {
     let waited = eventually_within(Duration::ZERO, || async { "three pods" }, |_| false).await;

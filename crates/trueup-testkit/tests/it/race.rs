@@ -80,7 +80,7 @@ async fn race(habit: Habit, faults: &[FaultKind]) -> Report {
         .step(Manifests::of("<b>herd</b>", [Herd::new("cows", HerdSpec { size: 2 })]).unwrap())
         .faults(faults.iter().copied())
         .without_nodes()
-        .quiet(Duration::from_millis(500))
+        .quiet_period(Duration::from_millis(500))
         .run()
         .await
         .unwrap()
@@ -172,5 +172,4 @@ async fn the_replicaset_controller_survives_lag_but_not_a_lost_reply() {
         text.contains("create pods/web-") && text.contains("the ADDED event for web-"),
         "{text}"
     );
-    println!("{text}");
 }

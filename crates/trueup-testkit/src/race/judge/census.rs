@@ -6,12 +6,13 @@ use std::{
 };
 
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::state::Scrubber;
 use crate::{
     Change,
     feed::uid,
-    race::run::{Stored, Tape},
+    race::run::{NUDGE, Stored, Tape},
 };
 
 /// The objects of one kind and one owner, named so that runs can be compared.
@@ -111,7 +112,9 @@ pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
         for (order, stored) in
             changes.iter().enumerate().filter(|(_, stored)| stored.change == Change::Created)
         {
-            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object));
+            // A child that is replaced because it inherits the nudge is no duplicate.
+            let nudged = json!(*stored.object).to_string().contains(NUDGE);
+            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object), nudged);
             twins.entry(looks).or_default().push((order, uid(&*stored.object)));
         }
         for twins in twins.into_values() {

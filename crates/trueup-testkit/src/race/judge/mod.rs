@@ -76,7 +76,7 @@ impl Baseline {
     }
 }
 
-/// The first phase in which a run with no fault made duplicates, and which.
+/// The first phase in which a run made duplicates that are plain without a baseline.
 pub(super) fn judge_alone(tape: &Tape) -> Option<(usize, Vec<Difference>)> {
     let duplicates = duplicates(tape);
     first_phase(tape, |phase| {

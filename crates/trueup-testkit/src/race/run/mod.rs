@@ -68,6 +68,11 @@ pub(super) async fn run(
         marks,
     };
     run.observer.observe(&run.stage, "", "v1", "pods").await;
+    if let Purpose::Trial(_, baseline) = purpose {
+        for write in baseline.reference().writes() {
+            run.observer.observe(&run.stage, &write.group, &write.version, &write.resource).await;
+        }
+    }
     for phase in 0..=script.steps.len() {
         run.play(phase).await?;
     }

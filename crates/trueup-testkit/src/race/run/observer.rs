@@ -24,8 +24,8 @@ const REPEATS: usize = 3;
 const LONGEST_WRITE: Duration = Duration::from_secs(10);
 
 pub(super) struct Observer {
-    /// By group and plural name; `None` for a resource that can't be listed.
-    ledgers: BTreeMap<(String, String), Option<Observed>>,
+    /// By group and plural name.
+    ledgers: BTreeMap<(String, String), Observed>,
     /// How many requests have been looked at, and how many at the start of the log have been answered.
     seen: usize,
     answered: usize,
@@ -71,8 +71,7 @@ impl Observer {
     }
 
     pub async fn look(&mut self, stage: &Stage, proxy: &Proxy, script: &Script) {
-        for applied in stage.applied.values() {
-            let ApiResource { group, version, plural, .. } = &applied.resource;
+        for ApiResource { group, version, plural, .. } in stage.resources() {
             if !script.ignores(group, plural) {
                 self.observe(stage, group, version, plural).await;
             }
@@ -93,7 +92,7 @@ impl Observer {
         self.answered += recent.iter().take_while(|call| !in_flight(call)).count();
 
         let mut changed = false;
-        for Observed { ledger, counts, .. } in self.ledgers.values_mut().flatten() {
+        for Observed { ledger, counts, .. } in self.ledgers.values_mut() {
             changed |= std::mem::replace(counts, ledger.counts()) != *counts;
         }
         if changed {
@@ -101,7 +100,8 @@ impl Observer {
         }
     }
 
-    /// Starts a ledger, from the start of the run, unless there is one.
+    /// Starts a ledger, from the start of the run, unless there is one or the resource can't be listed.
+    /// What has happened so far gets the present time, so the sooner the better.
     pub async fn observe(&mut self, stage: &Stage, group: &str, version: &str, plural: &str) {
         let key = (group.to_owned(), plural.to_owned());
         if self.ledgers.contains_key(&key) {
@@ -129,21 +129,21 @@ impl Observer {
                 counts: Counts::default(),
             })
         };
-        self.ledgers.insert(key, start.await);
-        self.stir();
+        if let Some(observed) = start.await {
+            self.ledgers.insert(key, observed);
+            self.stir();
+        }
     }
 
     pub async fn sync(&self) -> Result<()> {
-        futures::future::try_join_all(
-            self.ledgers.values().flatten().map(|observed| observed.ledger.sync()),
-        )
-        .await?;
+        futures::future::try_join_all(self.ledgers.values().map(|observed| observed.ledger.sync()))
+            .await?;
         Ok(())
     }
 
     pub fn changes(&self) -> Vec<Stored> {
         let mut changes = Vec::new();
-        for Observed { resource, ledger, .. } in self.ledgers.values().flatten() {
+        for Observed { resource, ledger, .. } in self.ledgers.values() {
             changes.extend(ledger.history().into_iter().map(|entry| Stored {
                 at: entry.at,
                 resource: resource.clone(),

@@ -38,7 +38,7 @@ pub(in crate::race) struct Stage {
 }
 
 pub(super) struct Applied {
-    pub resource: ApiResource,
+    resource: ApiResource,
     api: Api<DynamicObject>,
     name: String,
 }
@@ -76,7 +76,16 @@ impl Stage {
         for manifests in &script.setup {
             stage.apply(manifests).await?;
         }
+        // So that they are observed from the start. A kind that the operator installs comes later.
+        for manifest in script.manifests() {
+            let _ = stage.discover(manifest.text("/apiVersion"), manifest.text("/kind")).await;
+        }
         Ok(stage)
+    }
+
+    /// The resources of the manifests that an operator may work on.
+    pub(super) fn resources(&self) -> impl Iterator<Item = &ApiResource> {
+        self.kinds.values().map(|(resource, _)| resource).filter(|resource| !is_scenery(resource))
     }
 
     pub(super) async fn apply(&mut self, manifests: &Manifests) -> Result<()> {
@@ -134,7 +143,7 @@ impl Stage {
         let object: DynamicObject = api
             .patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&manifest.object))
             .await?;
-        if !matches!(&*resource.kind, "CustomResourceDefinition" | "Namespace") {
+        if !is_scenery(&resource) {
             self.applied.insert(uid(&object), Applied { resource, api, name });
         }
         Ok(())
@@ -169,6 +178,10 @@ impl Stage {
         }
         Ok(())
     }
+}
+
+fn is_scenery(resource: &ApiResource) -> bool {
+    matches!(&*resource.kind, "CustomResourceDefinition" | "Namespace")
 }
 
 fn refused(manifest: &Manifest, error: &kube::Error) -> Error {

@@ -1,0 +1,6 @@
+apiVersion: trueup.dev/v1alpha1
+kind: PodSet
+metadata:
+  name: web
+spec:
+  replicas: 3
