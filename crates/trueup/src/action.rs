@@ -1,0 +1,30 @@
+use std::time::Duration;
+
+/// What a successful pass asks for next.
+///
+/// Whatever it asks, a change to anything that the pass read wakes the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Action {
+    pub(crate) after: Option<Duration>,
+}
+
+impl Action {
+    /// Rest until something that the pass read changes.
+    pub fn await_change() -> Self {
+        Self { after: None }
+    }
+
+    /// Run again after `delay` at the latest. The next pass cancels the timer, whatever causes it.
+    pub fn requeue(delay: Duration) -> Self {
+        Self { after: Some(delay) }
+    }
+
+    /// Run again at once.
+    ///
+    /// A key's own [`set_status`](crate::Context::set_status) doesn't wake it, so this is how a
+    /// reconciler that keeps its phase in the status moves on to the next one.
+    pub fn again() -> Self {
+        Self::requeue(Duration::ZERO)
+    }
+}

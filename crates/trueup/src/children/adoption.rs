@@ -1,0 +1,134 @@
+//! Adopting orphans that match the selector, and releasing children that no longer do.
+
+use kube::{
+    Resource, ResourceExt,
+    api::{GetParams, Patch, PatchParams, PostParams},
+    core::{PartialObjectMeta, Request},
+};
+use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
+use serde_json::json;
+
+use super::Replicas;
+use crate::{
+    Context, Error, Object, View,
+    context::{as_json_patch, unless_gone},
+    names,
+};
+
+const FIELD_MANAGER: &str = "trueup-adoption";
+
+impl<V: View> Replicas<V>
+where
+    V::Of: Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned,
+{
+    /// Makes ownership agree with the selector. Returns `false` if the root turns out to be going.
+    pub(super) async fn claim<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+    ) -> Result<bool, Error> {
+        let Some(selector) = &self.selector else { return Ok(true) };
+        let is_stray = |child: &Object<V>| {
+            !child.is_terminating() && !selector.matches_with(|key| child.label(key))
+        };
+        let strays: Vec<_> = cx.owned::<V>()?.into_iter().filter(is_stray).collect();
+        if let Some(stray) = strays.first() {
+            self.check_replaceable(cx, stray).await?;
+        }
+        for stray in &strays {
+            release(cx, stray).await?;
+        }
+
+        let is_orphan =
+            |child: &Object<V>| !child.is_terminating() && child.controller_uid().is_none();
+        let orphans: Vec<_> =
+            self.reader(cx).list(selector)?.into_iter().filter(is_orphan).collect();
+        if !orphans.is_empty() && !root_is_live(cx).await? {
+            return Ok(false);
+        }
+        for orphan in &orphans {
+            adopt(cx, orphan).await?;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn check_selected(&self, child: &V::Of) -> Result<(), Error> {
+        match &self.selector {
+            Some(selector) if !selector.matches(child.labels()) => {
+                let reason = format!(
+                    "doesn't match the selector {selector} once the server has admitted it"
+                );
+                Err(Error::child::<V::Of>(&child.name_any(), &reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// If admission spoils every new child's labels, releasing and replacing them would never end.
+    async fn check_replaceable<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        stray: &Object<V>,
+    ) -> Result<(), Error> {
+        let mut trial = self.template.clone();
+        trial.meta_mut().name = Some(names::with_hash(cx.key().name(), "trial"));
+        match cx.create_with(trial, &PostParams { dry_run: true, ..PostParams::default() }).await {
+            Ok(mut trial) => {
+                trial.meta_mut().name = Some(stray.name().to_owned());
+                self.check_selected(&trial)
+            }
+            // No replacement can be made either, so nothing can pile up.
+            Err(error) if matches!(error.code(), Some(403 | 422)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Asks the server. The orphans may be this very root's, let go by a deletion that the watch has
+/// yet to show, and adopting them would have them collected.
+async fn root_is_live<K: View<Of = K> + Resource>(cx: &Context<K>) -> Result<bool, Error> {
+    let request = cx.roots().get_metadata(cx.key().name(), &GetParams::default());
+    match cx.send::<PartialObjectMeta>(request).await {
+        Ok(root) => {
+            Ok(root.metadata.uid == cx.root().meta().uid
+                && root.metadata.deletion_timestamp.is_none())
+        }
+        Err(error) => unless_gone(error).map(|()| false),
+    }
+}
+
+async fn adopt<K, V>(cx: &Context<K>, orphan: &Object<V>) -> Result<(), Error>
+where
+    K: View<Of = K> + Resource,
+    V: View<Of: Resource<DynamicType = ()>>,
+{
+    // An apply adds to the owners of any kind, and the server refuses a second controller.
+    let patch = Patch::Apply(json!({
+        "apiVersion": V::Of::api_version(&()),
+        "kind": V::Of::kind(&()),
+        "metadata": {"name": orphan.name(), "uid": orphan.uid(), "ownerReferences": [cx.owner_reference()]},
+    }));
+    let request =
+        collection(orphan).patch(orphan.name(), &PatchParams::apply(FIELD_MANAGER).force(), &patch);
+    cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
+}
+
+async fn release<K, V>(cx: &Context<K>, child: &Object<V>) -> Result<(), Error>
+where
+    K: View<Of = K> + Resource,
+    V: View<Of: Resource<DynamicType = ()>>,
+{
+    let root = cx.owner_reference().uid;
+    let Some(position) = child.owner_uids().position(|owner| owner == root) else { return Ok(()) };
+    let patch = Patch::Merge(json!([
+        {"op": "test", "path": "/metadata/uid", "value": child.uid()},
+        {"op": "test", "path": format!("/metadata/ownerReferences/{position}/uid"), "value": root},
+        {"op": "remove", "path": format!("/metadata/ownerReferences/{position}")},
+    ]));
+    let request =
+        collection(child).patch(child.name(), &PatchParams::default(), &patch).map(as_json_patch);
+    cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
+}
+
+fn collection<V: View<Of: Resource<DynamicType = ()>>>(object: &Object<V>) -> Request {
+    Request::new(V::Of::url_path(&(), object.namespace()))
+}

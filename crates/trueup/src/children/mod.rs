@@ -1,0 +1,12 @@
+//! Helpers that keep a root's children. They hold no state, and read and write as any pass does.
+
+mod adoption;
+mod applied;
+mod apply;
+mod churn;
+mod replicas;
+
+pub use self::{
+    applied::Applied,
+    replicas::{Progress, Replicas},
+};

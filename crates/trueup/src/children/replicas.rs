@@ -1,0 +1,195 @@
+//! Keeping N interchangeable children.
+
+use std::{collections::HashSet, time::Duration};
+
+use futures::future::join_all;
+use kube::{Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::churn::{self, Allowance, KEPT_DEAD};
+use crate::{
+    Action, Context, Error, Object, Objects, Reader, Selector, View, internals::Safeguard, names,
+};
+
+/// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
+const BURST: usize = 500;
+
+/// N children made from one template, and read through the view `V`.
+///
+/// Children get slot names: the root's name and a hash of its uid and an index, taking the lowest
+/// free index. Two processes that see the same children choose the same names, so the server
+/// refuses the duplicates of a crashed or deposed one.
+#[must_use]
+pub struct Replicas<V: View> {
+    count: usize,
+    pub(super) template: V::Of,
+    pub(super) selector: Option<Selector>,
+    is_dead: fn(&V) -> bool,
+}
+
+/// How far [`Replicas::keep`] got. It converts into the [`Action`] that carries on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub enum Progress {
+    /// There is nothing left to do.
+    Settled,
+    /// The pass has made as many writes as one may.
+    Unfinished,
+    /// Children keep dying young, so the next is created only after this pause.
+    HeldBack(Duration),
+}
+
+impl From<Progress> for Action {
+    fn from(progress: Progress) -> Self {
+        match progress {
+            Progress::Settled => Self::await_change(),
+            Progress::Unfinished => Self::again(),
+            Progress::HeldBack(pause) => Self::requeue(pause),
+        }
+    }
+}
+
+impl<V: View> Replicas<V>
+where
+    V::Of: Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned,
+{
+    /// `count` copies of `template`. Its name is ignored.
+    pub fn new(count: usize, template: V::Of) -> Self {
+        Self { count, template, selector: None, is_dead: |_| false }
+    }
+
+    /// Says which children have ended for good, as a Failed pod has. They are replaced, with a
+    /// growing pause if they keep dying young, and only the newest five are kept.
+    pub fn dead_when(self, is_dead: fn(&V) -> bool) -> Self {
+        Self { is_dead, ..self }
+    }
+
+    /// Adopts orphans that match `selector` and releases children that stop matching, as
+    /// ReplicaSet does. It needs the right to `patch` them.
+    pub fn adopting(self, selector: Selector) -> Self {
+        Self { selector: Some(selector), ..self }
+    }
+
+    /// The children that count: controlled by the root, and neither terminating nor dead.
+    pub fn members<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+    ) -> Result<Objects<V>, Error> {
+        Ok(Objects(self.live_and_dead(&cx.owned()?).0))
+    }
+
+    /// Creates or deletes the difference. Children with the lowest `rank` are deleted first.
+    ///
+    /// Creates go out in batches of 1, 2, 4 and so on, and the first refusal ends them. Nothing is
+    /// done for a root that is being deleted. Read [`members`](Self::members) afterwards, also
+    /// after an error: it shows these writes, and spares the key a pass to look at them.
+    pub async fn keep<K, R>(
+        &self,
+        cx: &Context<K>,
+        rank: impl Fn(&Object<V>) -> R,
+    ) -> Result<Progress, Error>
+    where
+        K: View<Of = K> + Resource,
+        R: Ord,
+    {
+        if cx.root().meta().deletion_timestamp.is_some() || !self.claim(cx).await? {
+            return Ok(Progress::Settled);
+        }
+        let (mut live, mut dead) = self.live_and_dead(&cx.owned()?);
+        let surplus = live.len().saturating_sub(self.count);
+        if surplus > 0 {
+            live.sort_by_cached_key(rank);
+        }
+        dead.sort_by_key(Object::created);
+        let doomed: Vec<_> =
+            live[..surplus].iter().chain(&dead[..dead.len().saturating_sub(KEPT_DEAD)]).collect();
+        let deletes: Vec<_> = doomed.iter().take(BURST).map(|child| cx.delete(child)).collect();
+        join_all(deletes).await.into_iter().collect::<Result<(), _>>()?;
+        match doomed.len() {
+            ..=BURST if live.len() < self.count => self.fill(cx).await,
+            ..=BURST => Ok(Progress::Settled),
+            _ => Ok(Progress::Unfinished),
+        }
+    }
+
+    async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
+        let mut slots = slot_names(cx);
+        let (mut batch, mut budget) = (1, BURST);
+        loop {
+            let owned = cx.owned::<V>()?;
+            let (live, dead) = self.live_and_dead(&owned);
+            let missing = self.count.saturating_sub(live.len());
+            let births =
+                |children: &[Object<V>]| children.iter().map(Object::created).collect::<Vec<_>>();
+            let size = match churn::allowance(&births(&live), &births(&dead), cx.now()) {
+                _ if missing == 0 => return Ok(Progress::Settled),
+                _ if budget == 0 => return Ok(Progress::Unfinished),
+                Allowance::Wait(pause) => return Ok(Progress::HeldBack(pause)),
+                Allowance::Probe => 1,
+                Allowance::Any => missing.min(batch).min(budget),
+            };
+            let taken: HashSet<&str> = owned.iter().map(Object::name).collect();
+            let mut creates = Vec::new();
+            while creates.len() < size
+                && let Some(name) = slots.next()
+            {
+                if !taken.contains(name.as_str()) && self.reader(cx).get(&name)?.is_none() {
+                    creates.push(self.create(cx, name));
+                }
+            }
+            join_all(creates).await.into_iter().collect::<Result<(), _>>()?;
+            (batch, budget) = ((batch * 2).min(BURST), budget - size);
+        }
+    }
+
+    async fn create<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        name: String,
+    ) -> Result<(), Error> {
+        let mut child = self.template.clone();
+        child.meta_mut().name = Some(name.clone());
+        let created = cx.create_owned(child).await;
+        // Reading the name again keeps this create from waking the key.
+        self.reader(cx).get(&name)?;
+        match created {
+            Ok(child) if self.reader(cx).selects(child.labels())? => self.check_selected(&child),
+            Ok(_) => Err(Error::child::<V::Of>(
+                &name,
+                "was created with labels that its source doesn't select",
+            )),
+            // If the holder of the name is a child, the store has it now, and the next count too.
+            Err(Error::Refused(status)) if status.is_already_exists() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads where the children live, which under a cluster-scoped root only the template says.
+    pub(super) fn reader<'a, K: View<Of = K> + Resource>(
+        &'a self,
+        cx: &'a Context<K>,
+    ) -> Reader<'a, V> {
+        self.template
+            .meta()
+            .namespace
+            .as_deref()
+            .map_or(cx.read(), |home| cx.read().namespace(home))
+    }
+
+    fn live_and_dead(&self, owned: &Objects<V>) -> (Vec<Object<V>>, Vec<Object<V>>) {
+        owned
+            .iter()
+            .filter(|child| !child.is_terminating())
+            .cloned()
+            .partition(|child| !(self.is_dead)(child))
+    }
+}
+
+fn slot_names<K: View<Of = K> + Resource>(
+    cx: &Context<K>,
+) -> impl Iterator<Item = String> + use<K> {
+    let root = cx.owner_reference();
+    let first = if Safeguard::SlotNames.is_on() { 0 } else { u64::from(fastrand::u32(..)) };
+    (first..).map(move |index| names::with_hash(&root.name, &format!("{}/{index}", root.uid)))
+}

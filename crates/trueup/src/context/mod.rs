@@ -1,0 +1,209 @@
+mod events;
+mod finalizer;
+mod status;
+
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, PostParams, Preconditions},
+    core::{NamespaceResourceScope, Request},
+};
+use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
+
+pub(crate) use self::events::RecentEvents;
+pub use self::finalizer::Lifecycle;
+use crate::{
+    Error, Key, Object, Objects, Reader, Source, View,
+    driver::{self, Pass},
+    source::is_namespaced,
+};
+
+/// What one pass reads and writes through. `K` is the kind of its root.
+///
+/// Clones share the pass. Once the pass has ended, they all refuse reads and writes.
+pub struct Context<K> {
+    pass: Arc<Pass>,
+    root: Arc<K>,
+    client: Arc<OnceLock<Client>>,
+}
+
+impl<K: View<Of = K> + Resource> Context<K> {
+    /// The root as it was when the pass began.
+    pub fn root(&self) -> &Arc<K> {
+        &self.root
+    }
+
+    /// The root's namespace and name.
+    pub fn key(&self) -> &Key {
+        &self.pass.key
+    }
+
+    /// The wall clock. Reading it is not recorded, so pair it with [`Action::requeue`](crate::Action::requeue).
+    pub fn now(&self) -> Timestamp {
+        crate::internals::now()
+    }
+
+    /// Reads the declared source of `V`.
+    pub fn read<V: View>(&self) -> Reader<'_, V> {
+        Reader::new(&self.pass, None)
+    }
+
+    /// Reads one of several declared sources of `V`.
+    pub fn read_from<'a, V: View>(&'a self, source: &'a Source<V>) -> Reader<'a, V> {
+        Reader::new(&self.pass, Some(source))
+    }
+
+    /// The object with this name in the root's namespace: short for [`Reader::get`].
+    pub fn get<V: View>(&self, name: &str) -> Result<Option<Object<V>>, Error> {
+        self.read().get(name)
+    }
+
+    /// The objects that the root controls: short for [`Reader::owned`].
+    pub fn owned<V: View>(&self) -> Result<Objects<V>, Error> {
+        self.read().owned()
+    }
+
+    /// The pass's client, whose default namespace is the root's.
+    ///
+    /// Every write through it shows in the store by the time it returns, and is settled if its
+    /// reply is lost. Its reads go to the server, and are not recorded.
+    pub fn client(&self) -> Client {
+        self.client
+            .get_or_init(|| driver::client(self.pass.shared.clone(), Some(self.pass.clone())))
+            .clone()
+    }
+
+    /// A plain `Api` on [`client`](Self::client), in the root's namespace.
+    pub fn api<T: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<T> {
+        Api::default_namespaced(self.client())
+    }
+
+    /// Creates `child` with the root as its controller, in the root's namespace unless it names one.
+    ///
+    /// `generateName` is safe: the name is chosen before sending, so a lost reply makes no twin.
+    pub async fn create_owned<T>(&self, child: T) -> Result<T, Error>
+    where
+        T: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned,
+    {
+        self.create_with(child, &PostParams::default()).await
+    }
+
+    /// Deletes this very object, and never a successor under its name.
+    /// One that is already gone counts as deleted.
+    pub async fn delete<V: View<Of: Resource<DynamicType = ()>>>(
+        &self,
+        object: &Object<V>,
+    ) -> Result<(), Error> {
+        let only_this = Preconditions { uid: Some(object.uid()), resource_version: None };
+        let params = DeleteParams::background().preconditions(only_this);
+        let request =
+            Request::new(V::Of::url_path(&(), object.namespace())).delete(object.name(), &params);
+        self.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
+    }
+
+    /// A reference that makes the root an object's controller.
+    pub fn owner_reference(&self) -> OwnerReference {
+        let resource = &self.pass.wiring.roots.source.resource;
+        OwnerReference {
+            api_version: resource.api_version.clone(),
+            kind: resource.kind.clone(),
+            name: self.key().name().to_owned(),
+            uid: self.pass.root.uid.to_string(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        }
+    }
+
+    pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
+        let root = pass.open(&pass.root_part, pass.root.clone())?.view;
+        Ok(Self { pass, root, client: Arc::default() })
+    }
+
+    pub(crate) async fn create_with<T>(&self, mut child: T, params: &PostParams) -> Result<T, Error>
+    where
+        T: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned,
+    {
+        let metadata = child.meta_mut();
+        let name = metadata.name.as_ref().or(metadata.generate_name.as_ref());
+        metadata.namespace =
+            self.home_of::<T>(name.map_or("", |name| name), metadata.namespace.as_deref())?;
+        let (owners, root) =
+            (metadata.owner_references.get_or_insert_default(), self.owner_reference());
+        owners.retain(|owner| owner.uid != root.uid);
+        owners.push(root);
+        let collection = Request::new(T::url_path(&(), metadata.namespace.as_deref()));
+        self.send(collection.create(params, serde_json::to_vec(&child)?)).await
+    }
+
+    /// The namespace in which a child of the root can live. The garbage collector would take an
+    /// owner in another namespace for a missing one, and delete the child.
+    pub(crate) fn home_of<T>(
+        &self,
+        name: &str,
+        asked: Option<&str>,
+    ) -> Result<Option<String>, Error>
+    where
+        T: Resource<DynamicType = (), Scope: 'static>,
+    {
+        let kind = T::kind(&()).into_owned();
+        match (is_namespaced::<T>(), self.key().namespace(), asked) {
+            (false, None, _) => Ok(None),
+            (true, None, None) => Err(Error::NoNamespace { kind }),
+            (true, None, Some(home)) => Ok(Some(home.to_owned())),
+            (true, Some(home), _) if asked.is_none_or(|asked| asked == home) => {
+                Ok(Some(home.to_owned()))
+            }
+            (_, Some(home), _) => Err(Error::Child {
+                kind,
+                name: name.into(),
+                reason: format!("must be in its owner's namespace, {home}"),
+            }),
+        }
+    }
+
+    pub(crate) async fn send<T: DeserializeOwned>(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<T, Error> {
+        Ok(self.client().request(request.map_err(kube::Error::BuildRequest)?).await?)
+    }
+
+    /// Builds requests on the collection that the root is in.
+    pub(crate) fn roots(&self) -> Request {
+        Request::new(driver::collection_path(
+            &self.pass.wiring.roots.source.resource,
+            self.key().namespace(),
+        ))
+    }
+
+    /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
+    fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
+        let Pass { shared, root_part, key, root, .. } = &*self.pass;
+        let record = shared.with(|engine| {
+            engine.caches[root_part.cache].store.get(&key.namespace, &key.name).cloned()
+        });
+        let record = record.filter(|record| record.uid == root.uid);
+        record.map(|record| Ok(self.pass.open(root_part, record)?.view)).transpose()
+    }
+}
+
+impl<K> Clone for Context<K> {
+    fn clone(&self) -> Self {
+        Self { pass: self.pass.clone(), root: self.root.clone(), client: self.client.clone() }
+    }
+}
+
+/// Forgives the refusal of a write that was guarded by a uid, if that object no longer exists.
+pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
+    if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) }
+}
+
+/// Relabels a merge patch whose body is a list of operations, which spares a dependency.
+pub(crate) fn as_json_patch(mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+    let json_patch = http::HeaderValue::from_static("application/json-patch+json");
+    request.headers_mut().insert(http::header::CONTENT_TYPE, json_patch);
+    request
+}

@@ -1,0 +1,106 @@
+//! The root's status and conditions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{
+    Resource,
+    api::{Patch, PatchParams},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::as_json_patch;
+use crate::{
+    Context, Error, View,
+    driver::Repeatable,
+    engine::{Receipt, Version},
+};
+
+/// The API server's limit on a condition's message.
+const LONGEST_MESSAGE: usize = 32_768;
+
+impl<K: View<Of = K> + Resource> Context<K> {
+    /// Replaces the root's whole status, unless it is equal already or the root is gone.
+    ///
+    /// This can't conflict with other writers, and is the one change that doesn't wake the key.
+    pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
+        let status = without_nulls(serde_json::to_value(status)?);
+        let Some(root) = self.current_root()? else { return Ok(()) };
+        let mut before = serde_json::to_value(&*root)?;
+        if without_nulls(take_status(&mut before)) == status {
+            return Ok(());
+        }
+
+        // A custom resource's status ignores a uid in any other kind of patch.
+        let patch = Patch::Merge(json!([
+            {"op": "test", "path": "/metadata/uid", "value": root.meta().uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]));
+        let request = self.roots().patch_subresource(
+            "status",
+            self.key().name(),
+            &PatchParams::default(),
+            &patch,
+        );
+        let request = request.map(as_json_patch).map(Repeatable::mark);
+        let reply: K = match self.send(request).await {
+            Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
+            reply => reply?,
+        };
+
+        // The reply may be the store's first sight of someone else's edit, which must wake the key.
+        let mut after = serde_json::to_value(&reply)?;
+        take_status(&mut after);
+        if after == before
+            && let Some(Ok(version)) = reply.meta().resource_version.as_deref().map(Version::parse)
+        {
+            let pass = &self.pass;
+            pass.shared.with(|engine| {
+                engine.wrote(pass.id, pass.root.uid.clone(), Receipt::Status { version })
+            });
+        }
+        Ok(())
+    }
+
+    /// A condition for the root's status, at the root's generation.
+    ///
+    /// It keeps the transition time of the root's condition of this type if that has the same
+    /// truth, so an unchanged condition makes an equal status.
+    pub fn condition(&self, type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
+        let status = if holds { "True" } else { "False" };
+        let root = serde_json::to_value(&*self.root).unwrap_or_default();
+        let mut conditions = root["status"]["conditions"].as_array().into_iter().flatten();
+        let current = conditions
+            .find(|condition| condition["type"] == type_ && condition["status"] == status);
+        let since =
+            current.and_then(|condition| Time::deserialize(&condition["lastTransitionTime"]).ok());
+        Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
+            observed_generation: self.root.meta().generation,
+            last_transition_time: since.unwrap_or_else(|| Time(self.now())),
+        }
+    }
+}
+
+/// Removes all that a status write changes, and returns the status.
+fn take_status(object: &mut Value) -> Value {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("resourceVersion");
+        metadata.remove("managedFields");
+    }
+    object.as_object_mut().and_then(|object| object.remove("status")).unwrap_or_default()
+}
+
+/// The server stores a null field as no field.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let present = fields.into_iter().filter(|(_, value)| !value.is_null());
+            present.map(|(key, value)| (key, without_nulls(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}

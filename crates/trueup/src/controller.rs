@@ -1,0 +1,135 @@
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::{Resource, core::ApiResource};
+use tokio::time::Instant;
+
+use crate::{
+    Action, Context, Key, Source, View,
+    driver::{Pass, Shared},
+    engine::ControllerId,
+    error::BoxError,
+    rbac::Right,
+    source::{SourceSpec, is_namespaced},
+};
+
+/// A reconciler, with the sources that it reads.
+///
+/// Nothing says what should wake it. Each pass's reads decide that.
+#[must_use]
+pub struct Controller {
+    pub(crate) name: String,
+    pub(crate) roots: SourceSpec,
+    pub(crate) reads: Vec<SourceSpec>,
+    pub(crate) writes: Vec<Right>,
+    pub(crate) min_interval: Duration,
+    pub(crate) reconcile: Reconcile,
+    pub(crate) trigger: Trigger,
+}
+
+pub(crate) type Reconcile =
+    Arc<dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync>;
+
+/// Wakes a controller's keys from outside, for state that the runtime can't watch.
+#[derive(Clone, Debug, Default)]
+pub struct Trigger(pub(crate) Arc<OnceLock<(Weak<Shared>, ControllerId)>>);
+
+impl Controller {
+    /// Runs `reconcile` for every object of kind `K` in the manager's namespaces.
+    ///
+    /// It isn't called for a root that is gone. To clean up outside the cluster, see
+    /// [`Context::finalizer`].
+    pub fn new<K, F, Fut, E>(reconcile: F) -> Self
+    where
+        K: View<Of = K> + Resource<DynamicType = (), Scope: 'static>,
+        F: Fn(Arc<K>, Context<K>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Self::with_roots(Source::all(), reconcile)
+    }
+
+    /// Runs `reconcile` for every object of `roots`, which may have a selector or a dynamic kind.
+    pub fn with_roots<K, F, Fut, E>(roots: Source<K>, reconcile: F) -> Self
+    where
+        K: View<Of = K> + Resource,
+        F: Fn(Arc<K>, Context<K>) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let reconcile = move |pass: Arc<Pass>| match Context::<K>::new(pass) {
+            Ok(cx) => {
+                reconcile(cx.root().clone(), cx).map(|result| result.map_err(Into::into)).boxed()
+            }
+            Err(error) => std::future::ready(Err(error.into())).boxed(),
+        };
+        Self {
+            name: roots.spec.resource.kind.to_lowercase(),
+            roots: roots.spec,
+            reads: Vec::new(),
+            writes: Vec::new(),
+            min_interval: Duration::ZERO,
+            reconcile: Arc::new(reconcile),
+            trigger: Trigger::default(),
+        }
+    }
+
+    /// Declares a source that passes may read. It is full before the first pass.
+    /// The roots themselves can be read without this.
+    pub fn reads<V: View>(mut self, source: Source<V>) -> Self {
+        if !self.reads.contains(&source.spec) {
+            self.reads.push(source.spec);
+        }
+        self
+    }
+
+    /// Declares the RBAC verbs, such as `create`, with which passes write `K`.
+    ///
+    /// This only feeds [`Manager::rules`](crate::Manager::rules). The roots' status and Events need
+    /// no declaration.
+    pub fn writes<K: Resource<DynamicType = (), Scope: 'static>>(mut self, verbs: &[&str]) -> Self {
+        let resource = ApiResource::erase::<K>(&());
+        // The write layer reads an object back to settle a doubt.
+        let rights = verbs
+            .iter()
+            .chain(&["get"])
+            .map(|verb| Right::new(&resource, is_namespaced::<K>(), verb));
+        self.writes.extend(rights);
+        self
+    }
+
+    /// Names the controller in logs and metrics. The default is the root's kind in lower case.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Starts a key's passes at least this far apart, so that a storm of changes becomes a few
+    /// passes. A change after a quiet spell is still handled at once.
+    pub fn min_interval(mut self, interval: Duration) -> Self {
+        self.min_interval = interval;
+        self
+    }
+
+    /// A handle that wakes this controller's keys.
+    pub fn trigger(&self) -> Trigger {
+        self.trigger.clone()
+    }
+}
+
+impl Trigger {
+    /// Asks for a pass that starts after this call.
+    ///
+    /// It does nothing for a key that has no root, or before the controller runs: every root gets
+    /// a pass when it is first seen.
+    pub fn wake(&self, key: &Key) {
+        if let Some((shared, controller)) = self.0.get()
+            && let Some(shared) = shared.upgrade()
+        {
+            shared.with(|engine| engine.trigger(*controller, key, Instant::now()));
+        }
+    }
+}

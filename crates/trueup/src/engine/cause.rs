@@ -1,0 +1,64 @@
+//! Why a key was woken. Causes are for diagnostics alone, and decide nothing.
+
+use std::sync::{Arc, Weak};
+
+use super::{Raw, Record, Spec, Uid, Version};
+
+/// A key keeps this many causes for its next pass, and counts the rest.
+const KEPT: usize = 32;
+
+#[derive(Clone)]
+pub enum Cause {
+    Startup,
+    Retry,
+    Requeue,
+    Trigger,
+    /// A create found the object of an earlier one that had been in doubt.
+    Doubt,
+    Change {
+        change: Arc<Change>,
+        own: bool,
+    },
+}
+
+/// A delta, as the readers of one column see it.
+pub struct Change {
+    pub spec: Arc<Spec>,
+    pub column: usize,
+    pub old: Option<Arc<Record>>,
+    pub new: Option<Arc<Record>>,
+    pub since: Version,
+    pub version: Version,
+    /// The event itself, for its managed fields. Only the latest few are kept alive.
+    pub raw: Weak<Raw>,
+}
+
+#[derive(Default)]
+pub struct Causes {
+    pub kept: Vec<Cause>,
+    pub omitted: usize,
+}
+
+impl Change {
+    pub fn record(&self) -> Option<&Arc<Record>> {
+        self.new.as_ref().or(self.old.as_ref())
+    }
+
+    pub fn uid(&self) -> Option<&Uid> {
+        self.record().map(|record| &record.uid)
+    }
+}
+
+impl Causes {
+    pub fn add(&mut self, cause: Cause) {
+        let repeats = |kept: &Cause| match (kept, &cause) {
+            (Cause::Change { change: a, .. }, Cause::Change { change: b, .. }) => Arc::ptr_eq(a, b),
+            (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
+        };
+        if self.kept.len() == KEPT {
+            self.omitted += 1;
+        } else if !self.kept.iter().any(repeats) {
+            self.kept.push(cause);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! How a store keeps one view.
+
+use std::{any::TypeId, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc};
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+use trueup_protobuf::Schema;
+
+use super::{Cell, Version};
+use crate::{View, error::describe_panic};
+
+/// One object as the server sent it.
+#[derive(Clone)]
+pub struct Raw {
+    pub bytes: Bytes,
+    /// Set if the bytes are protobuf rather than JSON.
+    pub schema: Option<Schema>,
+}
+
+/// The operations on one view's cells, without the view's type.
+pub trait Column: Send + Sync {
+    /// Equal for columns that can stand in for each other.
+    fn id(&self) -> TypeId;
+    fn metadata_only(&self) -> bool;
+    /// An object that doesn't fit the view gets a cell too, which fails to open.
+    fn fill(&self, raw: &Raw) -> Cell;
+    fn same(&self, a: &Cell, b: &Cell) -> bool;
+    /// The view in a cell, or why there is none.
+    fn open(&self, cell: &Cell) -> Result<Cell, String>;
+    /// An opened view as JSON.
+    fn json(&self, view: &Cell) -> Value;
+}
+
+/// Keeps the decoded view.
+pub struct Plain<V>(PhantomData<fn() -> V>);
+
+#[derive(PartialEq)]
+struct Undecodable(String);
+
+impl Raw {
+    pub fn json(bytes: Bytes) -> Self {
+        Self { bytes, schema: None }
+    }
+
+    pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
+        match self.schema {
+            Some(schema) => schema.decode(&self.bytes).map_err(|error| error.to_string()),
+            None => serde_json::from_slice(&self.bytes).map_err(|error| error.to_string()),
+        }
+    }
+
+    pub fn version(&self) -> Result<Version, String> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Metadata,
+        }
+
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            resource_version: smol_str::SmolStr,
+        }
+
+        Version::parse(&self.decode::<Object>()?.metadata.resource_version)
+    }
+}
+
+impl<V> Default for Plain<V> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<V: View> Column for Plain<V> {
+    fn id(&self) -> TypeId {
+        TypeId::of::<Self>()
+    }
+
+    fn metadata_only(&self) -> bool {
+        V::METADATA_ONLY
+    }
+
+    fn fill(&self, raw: &Raw) -> Cell {
+        match std::panic::catch_unwind(AssertUnwindSafe(|| raw.decode::<V>())) {
+            Ok(Ok(view)) => Arc::new(view),
+            Ok(Err(reason)) => Arc::new(Undecodable(reason)),
+            Err(panic) => Arc::new(Undecodable(describe_panic(&*panic))),
+        }
+    }
+
+    fn same(&self, a: &Cell, b: &Cell) -> bool {
+        a.downcast_ref::<V>() == b.downcast_ref::<V>()
+            && a.downcast_ref::<Undecodable>() == b.downcast_ref::<Undecodable>()
+    }
+
+    fn open(&self, cell: &Cell) -> Result<Cell, String> {
+        match cell.downcast_ref() {
+            Some(Undecodable(reason)) => Err(reason.clone()),
+            None => Ok(cell.clone()),
+        }
+    }
+
+    fn json(&self, view: &Cell) -> Value {
+        serde_json::to_value(view.downcast_ref::<V>()).unwrap_or_default()
+    }
+}

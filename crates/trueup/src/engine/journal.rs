@@ -1,0 +1,109 @@
+//! What a running pass has read and written, and which changes since then must wake its key.
+//!
+//! An event can arrive before the reply to the write that caused it, so nothing is decided until
+//! all of the pass's writes have returned.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use super::{Change, ReadId, Uid, Version};
+
+#[derive(Default)]
+pub struct Journal {
+    /// For each question, how many changes had been noted when it was last read.
+    reads: HashMap<ReadId, usize>,
+    changes: Vec<Noted>,
+    receipts: HashMap<Uid, SmallVec<[Receipt; 1]>>,
+}
+
+/// What one of the pass's writes did to an object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Receipt {
+    Created,
+    Deleted,
+    /// `guard` is the version that the write required the object to have.
+    Updated {
+        version: Version,
+        guard: Option<Version>,
+    },
+    /// The root's status was set, and the reply differed in nothing else.
+    Status {
+        version: Version,
+    },
+}
+
+struct Noted {
+    /// `None` is the root, which the pass got as its argument and can't read again.
+    read: Option<ReadId>,
+    /// Whether this pass had read the question by then, rather than only an earlier one.
+    after_reading: bool,
+    change: Arc<Change>,
+}
+
+/// From the least to the most binding.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    /// The key's write, though its reply may have brought in the changes of others.
+    Mixed,
+    /// The key's write and nothing else.
+    Pure,
+    Status,
+}
+
+impl Journal {
+    pub fn read(&mut self, read: ReadId) {
+        self.reads.insert(read, self.changes.len());
+    }
+
+    pub fn has_read(&self, read: &ReadId) -> bool {
+        self.reads.contains_key(read)
+    }
+
+    pub fn changed(&mut self, read: Option<ReadId>, change: Arc<Change>) {
+        let after_reading = read.is_none_or(|read| self.has_read(&read));
+        self.changes.push(Noted { read, after_reading, change });
+    }
+
+    pub fn wrote(&mut self, uid: Uid, receipt: Receipt) {
+        self.receipts.entry(uid).or_default().push(receipt);
+    }
+
+    /// The changes that call for another pass, each with whether the key itself made it.
+    pub fn unanswered(&self, failed: bool) -> impl Iterator<Item = (Arc<Change>, bool)> {
+        self.changes.iter().enumerate().filter_map(move |(position, noted)| {
+            let last_read = noted.read.and_then(|read| self.reads.get(&read));
+            // An earlier pass's question stands only if this pass fails without asking it again.
+            if !noted.after_reading && (last_read.is_some() || !failed) {
+                return None;
+            }
+            match self.claim(&noted.change) {
+                Some(Claim::Status) => None,
+                Some(Claim::Pure) if last_read.is_some_and(|&seen| seen > position) => None,
+                claim => Some((noted.change.clone(), claim.is_some())),
+            }
+        })
+    }
+
+    fn claim(&self, change: &Change) -> Option<Claim> {
+        let (old, new) = (change.old.as_deref(), change.new.as_deref());
+        let replaced = old.zip(new).is_some_and(|(old, new)| old.uid != new.uid);
+        let claim = |receipt: &Receipt| match *receipt {
+            Receipt::Created if replaced => Some(Claim::Mixed),
+            Receipt::Created => old.is_none().then_some(Claim::Pure),
+            Receipt::Deleted => new.is_none_or(|new| new.terminating).then_some(Claim::Pure),
+            Receipt::Updated { version, .. } | Receipt::Status { version }
+                if version != change.version =>
+            {
+                None
+            }
+            Receipt::Updated { guard: Some(guard), .. } if guard <= change.since => {
+                Some(Claim::Pure)
+            }
+            Receipt::Updated { .. } => Some(Claim::Mixed),
+            Receipt::Status { .. } => Some(Claim::Status),
+        };
+        self.receipts.get(change.uid()?)?.iter().filter_map(claim).max()
+    }
+}

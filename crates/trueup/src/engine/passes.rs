@@ -1,0 +1,210 @@
+//! The course of a pass: start, reads, writes, close, finish.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Answer, CacheId, Cause, Causes, ControllerId, DoubtedName, Engine, KeyId, Question, Receipt,
+    Record, Spec, Uid,
+    keys::{KeyState, Running},
+    queue::{Ending, Timer},
+};
+use crate::{Action, Error, Key};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PassId {
+    key: KeyId,
+    serial: u64,
+}
+
+pub struct Started {
+    pub id: PassId,
+    pub root: Arc<Record>,
+    pub cache: CacheId,
+    pub causes: Causes,
+    /// How long the key had been ready.
+    pub waited: Duration,
+}
+
+/// What a key depends on now.
+pub struct Dependencies<'a> {
+    pub reads: Vec<(&'a Spec, &'a Question)>,
+    /// How many deltas bore on the key's reads without changing an answer.
+    pub absorbed: u64,
+}
+
+impl Engine {
+    /// Starts the controller's next pass, or says when to ask again if nothing stirs before.
+    pub fn start(
+        &mut self,
+        controller: ControllerId,
+        now: Instant,
+    ) -> Result<Started, Option<Instant>> {
+        let controller = &mut self.keys.controllers[controller];
+        if !controller.needs.iter().all(|&cache| self.caches[cache].store.is_synced()) {
+            return Err(None);
+        }
+        let start = controller.queue.start(now).ok_or_else(|| controller.queue.deadline())?;
+        let state = &mut self.keys.states[start.key];
+        let held =
+            |cache: CacheId, key: &Key| self.caches[cache].store.get(&key.namespace, &key.name);
+        let root =
+            held(state.root.0, &state.key).expect("an idle key is forgotten with its root").clone();
+        // This pass will see these objects, so they no longer stand in for one that it creates.
+        state
+            .doubted
+            .retain(|name| name.caches.iter().all(|&cache| held(cache, &name.key).is_none()));
+        match start.timer {
+            Some(Timer::Retry) => state.causes.add(Cause::Retry),
+            Some(Timer::Requeue) => state.causes.add(Cause::Requeue),
+            None => {}
+        }
+        self.passes += 1;
+        let (serial, journal) = (self.passes, Default::default());
+        state.pass = Some(Box::new(Running { serial, open: true, root_deleted: false, journal }));
+        let (id, causes) = (PassId { key: start.key, serial }, std::mem::take(&mut state.causes));
+        Ok(Started { id, root, cache: state.root.0, causes, waited: start.waited })
+    }
+
+    /// Answers a question and records it. It is recorded even if an object can't be read, so that
+    /// the object's repair wakes the key.
+    pub fn read(
+        &mut self,
+        pass: PassId,
+        cache: CacheId,
+        question: Question,
+    ) -> Result<Answer, Error> {
+        self.check_open(pass)?;
+        let super::Cache { store, readers, .. } = &mut self.caches[cache];
+        if !store.is_synced() {
+            return Err(Error::Rebuilding { kind: store.spec.resource.kind.clone() });
+        }
+        let id = readers.subscribe(store, pass.key, question);
+        let state = &mut self.keys.states[pass.key];
+        state.reads.entry((cache, id)).or_insert(readers.get(id).absorbed);
+        if let Some(running) = &mut state.pass {
+            running.journal.read((cache, id));
+        }
+        readers.answer(store, id)
+    }
+
+    pub fn check_open(&mut self, pass: PassId) -> Result<(), Error> {
+        self.running(pass).filter(|running| running.open).map(drop).ok_or(Error::PassEnded)
+    }
+
+    pub fn wrote(&mut self, pass: PassId, uid: Uid, receipt: Receipt) {
+        if let Some(running) = self.running(pass) {
+            running.journal.wrote(uid, receipt);
+        }
+    }
+
+    /// Keeps a generated name for the key's next create of the same origin.
+    pub fn keep_name(&mut self, pass: PassId, name: DoubtedName) {
+        if let Some(state) = self.state(pass) {
+            state.doubted.push(name);
+        }
+    }
+
+    pub fn take_name(&mut self, pass: PassId, origin: &str) -> Option<DoubtedName> {
+        let doubted = &mut self.state(pass)?.doubted;
+        doubted
+            .iter()
+            .position(|name| name.origin == origin)
+            .map(|position| doubted.remove(position))
+    }
+
+    /// A create under a kept name found the earlier create's object. The pass may have counted
+    /// that object already, and no delta will tell it so.
+    pub fn recount(&mut self, pass: PassId, now: Instant) {
+        if self.state(pass).is_some() {
+            self.keys.wake(pass.key, Cause::Doubt, now);
+        }
+    }
+
+    /// Refuses the pass's further reads and writes. Those under way may still return.
+    pub fn close(&mut self, pass: PassId) {
+        if let Some(running) = self.running(pass) {
+            running.open = false;
+        }
+    }
+
+    /// Ends a pass whose writes have all returned. No action means that it failed.
+    /// Returns `true` when the key has begun to be slowed down for waking itself.
+    pub fn finish(&mut self, pass: PassId, action: Option<Action>, now: Instant) -> bool {
+        let Some(running) = self.state(pass).and_then(|state| state.pass.take()) else {
+            return false;
+        };
+        let mut ending = Ending {
+            failed: action.is_none(),
+            requeue: action.and_then(|a| a.after),
+            outdated: false,
+        };
+        for (change, own) in running.journal.unanswered(ending.failed) {
+            let cause = Cause::Change { change, own };
+            if own {
+                ending.outdated = true;
+                self.keys.states[pass.key].causes.add(cause);
+            } else {
+                self.keys.wake(pass.key, cause, now);
+            }
+        }
+        let state = &mut self.keys.states[pass.key];
+        if !ending.failed {
+            let ended = state.reads.extract_if(.., |read, _| !running.journal.has_read(read));
+            for ((cache, question), before) in ended {
+                let readers = &mut self.caches[cache].readers;
+                state.absorbed += readers.get(question).absorbed - before;
+                readers.unsubscribe(pass.key, question);
+            }
+        }
+        let controller = &mut self.keys.controllers[state.controller];
+        controller.stirred = true;
+        let slowed = controller.queue.finish(pass.key, ending, now);
+        if running.root_deleted {
+            self.start_afresh(pass.key, now);
+        }
+        slowed
+    }
+
+    pub fn keys_of(&self, controller: ControllerId) -> impl Iterator<Item = &Key> {
+        self.keys
+            .controllers
+            .get(controller)
+            .into_iter()
+            .flat_map(|controller| controller.ids.keys())
+    }
+
+    pub fn dependencies(&self, controller: ControllerId, key: &Key) -> Option<Dependencies<'_>> {
+        let state = &self.keys.states[*self.keys.controllers.get(controller)?.ids.get(key)?];
+        let mut dependencies = Dependencies { reads: Vec::new(), absorbed: state.absorbed };
+        for (&(cache, question), before) in &state.reads {
+            let (cache, standing) = (&self.caches[cache], self.caches[cache].readers.get(question));
+            dependencies.reads.push((&cache.store.spec, &standing.question));
+            dependencies.absorbed += standing.absorbed - before;
+        }
+        Some(dependencies)
+    }
+
+    /// Drops all that a key knew of a root that is gone. One that took its name starts anew.
+    fn start_afresh(&mut self, id: KeyId, now: Instant) {
+        let KeyState { controller, key, root, causes, .. } = &mut self.keys.states[id];
+        let (controller, key, root, causes) =
+            (*controller, key.clone(), *root, std::mem::take(causes));
+        self.forget(id);
+        if self.caches[root.0].store.get(&key.namespace, &key.name).is_some() {
+            let id = self.keys.add(controller, key, root);
+            self.keys.states[id].causes = causes;
+            self.keys.controllers[controller].queue.wake(id, super::Lane::Live, now);
+        }
+    }
+
+    fn state(&mut self, pass: PassId) -> Option<&mut KeyState> {
+        let state = self.keys.states.get_mut(pass.key)?;
+        (state.pass.as_ref()?.serial == pass.serial).then_some(state)
+    }
+
+    fn running(&mut self, pass: PassId) -> Option<&mut Running> {
+        self.state(pass)?.pass.as_deref_mut()
+    }
+}

@@ -1,0 +1,216 @@
+//! When each key of one controller runs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use hashbrown::HashMap;
+use tokio::time::Instant;
+
+use super::{KeyId, backoff};
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+/// While both lanes have keys, one start in this many goes to the start-up lane.
+const STARTUP_SHARE: u64 = 4;
+/// How many passes in a row a key may cause by itself before it is slowed down.
+const FREE_RUN: u32 = 100;
+/// A longer wait is as good as never, and could overflow an `Instant`.
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+#[derive(Clone, Copy)]
+pub struct Pacing {
+    pub concurrency: usize,
+    pub max_backoff: Duration,
+    /// The least time between the starts of a key's passes.
+    pub min_interval: Duration,
+}
+
+pub struct Queue {
+    pacing: Pacing,
+    slots: HashMap<KeyId, Slot>,
+    /// By [`Lane`], the keys that may run, in the order in which they came.
+    ready: [BTreeMap<u64, KeyId>; 2],
+    timers: BTreeSet<(Instant, KeyId)>,
+    tickets: u64,
+    starts: u64,
+    running: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Live,
+    Startup,
+}
+
+/// What a key's timer was set for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    Retry,
+    Requeue,
+}
+
+/// How a pass ended.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    pub failed: bool,
+    pub requeue: Option<Duration>,
+    /// The key's own writes outdated its reads.
+    pub outdated: bool,
+}
+
+pub struct Start {
+    pub key: KeyId,
+    pub timer: Option<Timer>,
+    pub waited: Duration,
+}
+
+#[derive(Default)]
+struct Slot {
+    state: State,
+    timer: Option<Timer>,
+    last_start: Option<Instant>,
+    /// The number of failures in a row, and the time of the first.
+    failing: Option<(u32, Instant)>,
+    /// The number of passes in a row that the key itself has caused.
+    run: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Idle,
+    Waiting(Instant),
+    Ready {
+        lane: Lane,
+        ticket: u64,
+        since: Instant,
+    },
+    Running {
+        woken: bool,
+    },
+}
+
+impl Queue {
+    pub fn new(pacing: Pacing) -> Self {
+        let (slots, ready, timers) = Default::default();
+        Self { pacing, slots, ready, timers, tickets: 0, starts: 0, running: 0 }
+    }
+
+    /// Asks for a pass, on behalf of anyone but the key itself. This cuts a backoff short.
+    /// Returns whether there is a new key to start or a new deadline.
+    pub fn wake(&mut self, key: KeyId, lane: Lane, now: Instant) -> bool {
+        let before = (self.tickets, self.deadline());
+        let slot = self.slots.entry(key).or_default();
+        slot.run = 0;
+        match slot.state {
+            State::Running { .. } => slot.state = State::Running { woken: true },
+            State::Ready { lane: current, .. } if current == Lane::Live || lane == current => {}
+            State::Ready { .. } => self.schedule(key, lane, now, now),
+            State::Idle | State::Waiting(_) => {
+                slot.timer = None;
+                self.schedule(key, lane, now, now);
+            }
+        }
+        before != (self.tickets, self.deadline())
+    }
+
+    pub fn start(&mut self, now: Instant) -> Option<Start> {
+        while let Some(&(at, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.schedule(key, Lane::Live, at, now);
+        }
+        if self.running >= self.pacing.concurrency {
+            return None;
+        }
+        let [live, startup] = &mut self.ready;
+        let startups_turn = self.starts % STARTUP_SHARE == STARTUP_SHARE - 1;
+        let (first, second) = if startups_turn { (startup, live) } else { (live, startup) };
+        let (_, key) = first.pop_first().or_else(|| second.pop_first())?;
+        self.starts += 1;
+        self.running += 1;
+        let slot = self.slots.get_mut(&key)?;
+        let waited =
+            if let State::Ready { since, .. } = slot.state { now - since } else { Duration::ZERO };
+        slot.state = State::Running { woken: false };
+        slot.last_start = Some(now);
+        Some(Start { key, timer: slot.timer.take(), waited })
+    }
+
+    /// Ends a pass. Returns `true` when the key has begun to be slowed down for waking itself.
+    pub fn finish(&mut self, key: KeyId, ending: Ending, now: Instant) -> bool {
+        self.running -= 1;
+        let Some(slot) = self.slots.get_mut(&key) else { return false };
+        let woken = matches!(std::mem::take(&mut slot.state), State::Running { woken: true });
+        let (failures, since) = slot.failing.take().unwrap_or((0, now));
+        slot.failing = ending.failed.then_some((failures.saturating_add(1), since));
+        let run = std::mem::take(&mut slot.run);
+        let pause = if woken {
+            Some(Duration::ZERO)
+        } else if ending.failed {
+            // A burst of wake-ups, each of which fails, must not push the next retry far away.
+            let longest = self.pacing.max_backoff.min(FIRST_RETRY + (now - since));
+            slot.timer = Some(Timer::Retry);
+            Some(backoff(failures.saturating_add(1), FIRST_RETRY, longest))
+        } else if ending.outdated || ending.requeue == Some(Duration::ZERO) {
+            slot.timer = (!ending.outdated).then_some(Timer::Requeue);
+            slot.run = run.saturating_add(1);
+            Some(Duration::from_millis(slot.run.saturating_sub(FREE_RUN).min(1000).into()))
+        } else {
+            slot.timer = ending.requeue.map(|_| Timer::Requeue);
+            ending.requeue
+        };
+        let slowed = slot.run == FREE_RUN + 1;
+        if let Some(pause) = pause {
+            self.schedule(key, Lane::Live, now + pause.min(LONGEST_WAIT), now);
+        }
+        slowed
+    }
+
+    /// Forgets a key that isn't running.
+    pub fn remove(&mut self, key: KeyId) {
+        self.unschedule(key);
+        self.slots.remove(&key);
+    }
+
+    /// When [`start`](Self::start) may next have something new to say without any other input.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn depth(&self) -> usize {
+        self.ready.iter().map(BTreeMap::len).sum()
+    }
+
+    /// How many times a key has become ready.
+    pub fn adds(&self) -> u64 {
+        self.tickets
+    }
+
+    fn schedule(&mut self, key: KeyId, lane: Lane, at: Instant, now: Instant) {
+        self.unschedule(key);
+        let slot = self.slots.entry(key).or_default();
+        let interval = self.pacing.min_interval.min(LONGEST_WAIT);
+        let at = slot.last_start.map_or(at, |start| at.max(start + interval));
+        if at > now {
+            slot.state = State::Waiting(at);
+            self.timers.insert((at, key));
+        } else {
+            self.tickets += 1;
+            slot.state = State::Ready { lane, ticket: self.tickets, since: at };
+            self.ready[lane as usize].insert(self.tickets, key);
+        }
+    }
+
+    fn unschedule(&mut self, key: KeyId) {
+        match self.slots.get(&key).map(|slot| slot.state) {
+            Some(State::Waiting(at)) => _ = self.timers.remove(&(at, key)),
+            Some(State::Ready { lane, ticket, .. }) => {
+                _ = self.ready[lane as usize].remove(&ticket)
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,229 @@
+//! The questions that keys have asked of one store, and which of them a delta touches.
+
+mod index;
+mod question;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use hashbrown::HashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use self::index::Index;
+pub use self::question::{Criterion, Function, Question};
+use super::{
+    Delta, KeyId, Record, Spec, Store,
+    postings::{Postings, Scoped, Term},
+};
+use crate::{Error, internals::Safeguard};
+
+#[derive(Default)]
+pub struct Readers {
+    ids: HashMap<Question, u32>,
+    standing: Slab<Standing>,
+    /// Questions by their anchors, so that a delta never scans them all.
+    by_term: Postings<Scoped>,
+    indexes: Vec<Index>,
+}
+
+/// A question that some key has asked. It ends with its last reader.
+pub struct Standing {
+    pub question: Question,
+    pub readers: BTreeSet<KeyId>,
+    /// How many deltas bore on the question and left its answer as it was.
+    pub absorbed: u64,
+    anchors: Vec<Scoped>,
+    tally: Tally,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Tally {
+    sum: i128,
+    /// How many covered objects have no weight, because they can't be read.
+    unreadable: isize,
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub records: Vec<Arc<Record>>,
+    pub sum: i128,
+}
+
+/// A question whose answer has changed, and the position of a delta that changed it.
+pub struct Touch {
+    pub question: u32,
+    pub delta: usize,
+}
+
+impl Readers {
+    /// Records that `key` asks `question`, and returns the question's id.
+    pub fn subscribe(&mut self, store: &Store, key: KeyId, question: Question) -> u32 {
+        let id = self.ids.get(&question).copied().unwrap_or_else(|| self.add(store, question));
+        self.standing[id as usize].readers.insert(key);
+        id
+    }
+
+    pub fn unsubscribe(&mut self, key: KeyId, id: u32) {
+        let readers = &mut self.standing[id as usize].readers;
+        readers.remove(&key);
+        if readers.is_empty() {
+            let Standing { question, anchors, .. } = self.standing.remove(id as usize);
+            self.ids.remove(&question);
+            anchors.into_iter().for_each(|anchor| self.by_term.remove(anchor, id));
+        }
+    }
+
+    pub fn answer(&self, store: &Store, id: u32) -> Result<Answer, Error> {
+        let Standing { question, tally, .. } = self.get(id);
+        if question.tally.is_some() && tally.unreadable == 0 {
+            return Ok(Answer { sum: tally.sum, ..Answer::default() });
+        }
+        let records = self.covered(store, question);
+        for record in &records {
+            question.weigh(&store.spec, record)?;
+        }
+        Ok(Answer { records, ..Answer::default() })
+    }
+
+    /// Brings indexes and tallies up to date with deltas that readers see as one step.
+    pub fn apply(&mut self, spec: &Spec, deltas: &[Delta]) -> Vec<Touch> {
+        let mut touches = Vec::new();
+        let mut tallies_before = HashMap::new();
+        for (position, delta) in deltas.iter().enumerate() {
+            for id in self.candidates(spec, delta) {
+                let standing = &mut self.standing[id as usize];
+                let before = standing.tally;
+                if standing.apply(spec, delta) {
+                    touches.push(Touch { question: id, delta: position });
+                    if standing.question.tally.is_some() && deltas.len() > 1 {
+                        tallies_before.entry(id).or_insert(before);
+                    }
+                }
+            }
+        }
+        touches.retain(|touch| {
+            tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally)
+        });
+        touches
+    }
+
+    pub fn get(&self, id: u32) -> &Standing {
+        &self.standing[id as usize]
+    }
+
+    pub fn questions(&self) -> usize {
+        self.standing.len()
+    }
+
+    fn add(&mut self, store: &Store, question: Question) -> u32 {
+        if let Criterion::Index { keys, .. } = &question.criterion
+            && self.index(question.column, keys).is_none()
+        {
+            self.indexes.push(Index::build(store, question.column, keys.clone()));
+        }
+        let mut tally = Tally::default();
+        if question.tally.is_some() {
+            for record in self.covered(store, &question) {
+                tally.add(question.weigh(&store.spec, &record), 1);
+            }
+        }
+        // An anchor that few objects and few other questions have is looked at least often in vain.
+        let anchors =
+            question.anchors(|term| store.profiles().count_under(term) + self.by_term.count(term));
+        let id = self.standing.vacant_key() as u32;
+        anchors.iter().for_each(|&anchor| self.by_term.insert(anchor, id));
+        self.ids.insert(question.clone(), id);
+        self.standing.insert(Standing {
+            question,
+            readers: BTreeSet::new(),
+            absorbed: 0,
+            anchors,
+            tally,
+        });
+        id
+    }
+
+    fn covered(&self, store: &Store, question: &Question) -> Vec<Arc<Record>> {
+        match &question.criterion {
+            Criterion::Name(name) => {
+                let namespace = question.namespace.as_deref().unwrap_or_default();
+                store.get(namespace, name).into_iter().cloned().collect()
+            }
+            Criterion::Index { keys, key, .. } => {
+                let entries = self
+                    .index(question.column, keys)
+                    .into_iter()
+                    .flat_map(|index| index.under(key));
+                let records = entries.filter_map(|entry| store.record(entry));
+                records.filter(|record| question.covers_profile(&record.profile)).cloned().collect()
+            }
+            Criterion::Controller(_) | Criterion::Labels(_) => {
+                let profiles = store.profiles();
+                let families = profiles.under(&question.anchors(|term| profiles.count_under(term)));
+                let families = families.filter(|family| question.covers_profile(&family.profile));
+                let entries = families.flat_map(|family| &family.members);
+                entries.filter_map(|&entry| store.record(entry)).cloned().collect()
+            }
+        }
+    }
+
+    /// Updates the indexes, and returns every question that may cover either side of the delta.
+    fn candidates(&mut self, spec: &Spec, delta: &Delta) -> SmallVec<[u32; 8]> {
+        let mut ids = SmallVec::new();
+        let Some(record) = delta.new.as_ref().or(delta.old.as_ref()) else { return ids };
+        let mut look_up = |term: Term<'_>| {
+            ids.extend(self.by_term.get(&term.within(None)));
+            ids.extend(self.by_term.get(&term.within(Some(record.namespace()))));
+        };
+        for index in &mut self.indexes {
+            let id = index.keys.id;
+            index.apply(spec, delta, |key| look_up(Term::Indexed(id, key)));
+        }
+        if !self.by_term.is_empty() {
+            look_up(Term::Name(&record.name));
+            record.profile.terms().for_each(&mut look_up);
+            if let Some(old) = delta.old.as_ref().filter(|old| old.profile != record.profile) {
+                old.profile.terms().for_each(&mut look_up);
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    fn index(&self, column: usize, keys: &Function<Vec<smol_str::SmolStr>>) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.column == column && index.keys == *keys)
+    }
+}
+
+impl Standing {
+    /// Returns whether the delta changed the answer.
+    fn apply(&mut self, spec: &Spec, delta: &Delta) -> bool {
+        let question = &self.question;
+        let [old, new] =
+            [&delta.old, &delta.new].map(|side| side.as_ref().filter(|r| question.covers(spec, r)));
+        let changed = match (old, new) {
+            (None, None) => return false,
+            _ if question.tally.is_some() => {
+                let before = self.tally;
+                for (record, sign) in [(old, -1), (new, 1)] {
+                    record.inspect(|record| self.tally.add(question.weigh(spec, record), sign));
+                }
+                self.tally != before
+            }
+            (Some(old), Some(new)) => spec.differs(question.column, old, new),
+            _ => true,
+        };
+        self.absorbed += u64::from(!changed);
+        changed || !Safeguard::Absorb.is_on()
+    }
+}
+
+impl Tally {
+    fn add(&mut self, weight: Result<i64, Error>, sign: i8) {
+        match weight {
+            Ok(weight) => self.sum += i128::from(weight) * i128::from(sign),
+            Err(_) => self.unreadable += isize::from(sign),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! What one store holds, and how it turns the server's bytes into records.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use kube::core::ApiResource;
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use smol_str::SmolStr;
+
+use super::{Cell, Column, Owner, Profile, Raw, Record, Uid, Version};
+use crate::{Error, Selector};
+
+/// The scope of one watch, and the views that are kept of it.
+#[derive(Clone)]
+pub struct Spec {
+    pub resource: ApiResource,
+    pub namespace: Option<String>,
+    pub selector: Selector,
+    pub columns: Vec<Arc<dyn Column>>,
+}
+
+impl Spec {
+    /// Fails only if the object's identity is unusable. A view that doesn't fit fails when read.
+    pub fn decode(&self, raw: &Raw) -> Result<(Version, Record), String> {
+        let Envelope { metadata } = raw.decode()?;
+        let version = Version::parse(&metadata.resource_version)?;
+        let owner =
+            |owner: Reference| Owner { uid: owner.uid, controller: owner.controller == Some(true) };
+        let profile = Profile {
+            namespace: metadata.namespace,
+            labels: metadata.labels.map(|labels| labels.0).unwrap_or_default(),
+            owners: metadata.owner_references.into_iter().flatten().map(owner).collect(),
+        };
+        let record = Record {
+            name: metadata.name,
+            uid: metadata.uid,
+            created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
+            terminating: metadata.deletion_timestamp.is_some(),
+            profile: Arc::new(profile),
+            cells: self.columns.iter().map(|column| column.fill(raw)).collect(),
+        };
+        Ok((version, record))
+    }
+
+    pub fn view(&self, column: usize, record: &Record) -> Result<Cell, Error> {
+        let view = self.columns[column].open(&record.cells[column]);
+        view.map_err(|reason| self.unreadable(record, reason))
+    }
+
+    pub fn unreadable(&self, record: &Record, reason: String) -> Error {
+        // A decoder's message can quote the value that it stumbled on.
+        let reason =
+            if self.holds_secrets() { "it doesn't fit the view".to_owned() } else { reason };
+        Error::Unreadable { kind: self.resource.kind.clone(), object: record.key(), reason }
+    }
+
+    /// Whether a reader of `column` could tell two states of one name apart.
+    pub fn differs(&self, column: usize, old: &Record, new: &Record) -> bool {
+        !old.same_metadata(new)
+            || !self.columns[column].same(&old.cells[column], &new.cells[column])
+    }
+
+    pub fn selects(&self, record: &Record) -> bool {
+        self.selector.matches_with(|key| record.profile.label(key))
+    }
+
+    pub fn holds_secrets(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.plural == "secrets"
+    }
+
+    pub fn metadata_only(&self) -> bool {
+        self.columns.iter().all(|column| column.metadata_only())
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ApiResource { kind, api_version, .. } = &self.resource;
+        write!(f, "{kind} ({api_version})")?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, " in {namespace}")?;
+        }
+        if !self.selector.selects_all() {
+            write!(f, " matching {}", self.selector)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: SmolStr,
+    namespace: SmolStr,
+    uid: Uid,
+    resource_version: SmolStr,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: Option<Labels>,
+    owner_references: Option<Vec<Reference>>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    uid: Uid,
+    controller: Option<bool>,
+}
+
+/// A map read straight into a sorted slice.
+struct Labels(Box<[(SmolStr, SmolStr)]>);
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Box::default()))
+    }
+}
+
+impl<'de> Visitor<'de> for Labels {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of labels")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let mut labels = Vec::with_capacity(8);
+        while let Some(label) = map.next_entry()? {
+            labels.push(label);
+        }
+        labels.sort_unstable();
+        Ok(Self(labels.into()))
+    }
+}

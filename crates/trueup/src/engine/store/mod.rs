@@ -1,0 +1,279 @@
+//! The merge rule: what one watch, its lists and the replies to writes say about each name.
+//!
+//! Every input is a statement that a name was in some state as of a version. It is accepted only
+//! if that version is above both the watch's and the name's own, so inputs may come in any order.
+
+mod profiles;
+mod table;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use hashbrown::HashSet;
+
+pub use self::profiles::Profiles;
+use self::table::Table;
+use super::{Record, Spec, Uid, Version};
+use crate::{Key, internals::Safeguard};
+
+pub struct Store {
+    pub spec: Arc<Spec>,
+    table: Table,
+    /// The version of the watch's last event, bookmark or applied list.
+    watched: Version,
+    /// The highest version of any input.
+    highest: Version,
+    /// Entries that writes have put ahead of the watch.
+    ahead: BTreeSet<(Version, u32)>,
+    /// The differences that a relist has found so far.
+    relisted: Vec<Record>,
+    synced: bool,
+    deltas: Vec<Delta>,
+}
+
+/// The state of one name.
+pub enum Input {
+    Present(Record),
+    Absent(Key),
+}
+
+/// An accepted input. The two sides may look the same through some or all views.
+pub struct Delta {
+    pub entry: u32,
+    pub old: Option<Arc<Record>>,
+    pub new: Option<Arc<Record>>,
+    /// The version up to which `old` was known to hold.
+    pub since: Version,
+    pub version: Version,
+}
+
+impl Store {
+    pub fn new(spec: Arc<Spec>) -> Self {
+        Self {
+            spec,
+            table: Table::default(),
+            watched: Version::default(),
+            highest: Version::default(),
+            ahead: BTreeSet::new(),
+            relisted: Vec::new(),
+            synced: false,
+            deltas: Vec::new(),
+        }
+    }
+
+    /// Takes a watch event, or with no input, a bookmark.
+    pub fn event(&mut self, version: Version, input: Option<Input>) {
+        let entry = input.and_then(|input| self.merge(version, input));
+        if let Some(entry) = entry {
+            self.table.forget_if_absent(entry);
+        }
+        self.advance(version);
+    }
+
+    /// Takes what a write's reply, or the list that settles a write, says of a name.
+    pub fn reply(&mut self, version: Version, input: Input) {
+        if let Some(entry) = self.merge(version, input) {
+            self.ahead.insert((version, entry));
+        }
+    }
+
+    /// Takes a reply that says `uid` is gone. `held` is what the store had when the request was
+    /// sent. Returns `false` if the reply can't be placed among the other inputs, and so a list
+    /// must settle the name.
+    pub fn deleted(
+        &mut self,
+        key: Key,
+        uid: &Uid,
+        version: Option<Version>,
+        held: Option<&Uid>,
+    ) -> bool {
+        // Hiding comes first, since a reply that lost a race to another deleter has an early version.
+        if held == Some(uid) && self.spec.selector.selects_all() {
+            self.hide(&key, uid);
+            return true;
+        }
+        let entry = self.table.find(&key.namespace, &key.name);
+        let known = entry.map_or(self.watched, |entry| self.known_until(entry));
+        version
+            .filter(|version| *version > known)
+            .map(|version| self.reply(version, Input::Absent(key)))
+            .is_some()
+    }
+
+    /// Drops what an unfinished list had found.
+    pub fn begin_list(&mut self) {
+        self.relisted = Vec::new();
+    }
+
+    /// Takes one object of a list at `version`.
+    ///
+    /// Readers see nothing of a relist until it ends. An unchanged object only has its entry's
+    /// version raised, so a relist needs memory for the differences alone.
+    pub fn listed(&mut self, version: Version, record: Record) {
+        if !self.synced {
+            self.merge(version, Input::Present(record));
+            return;
+        }
+        let entry = self.table.find(record.namespace(), &record.name);
+        let unchanged = |entry: &u32| match self.table[*entry].record() {
+            Some(old) => {
+                !(0..old.cells.len()).any(|column| self.spec.differs(column, old, &record))
+            }
+            None => self.table[*entry].hidden() == Some(&record.uid),
+        };
+        match entry.filter(|entry| self.table[*entry].as_of >= version || unchanged(entry)) {
+            Some(entry) => self.raise(entry, version),
+            None => self.relisted.push(record),
+        }
+    }
+
+    /// Applies a whole list's differences, removals included.
+    pub fn end_list(&mut self, version: Version) {
+        for record in std::mem::take(&mut self.relisted) {
+            self.merge(version, Input::Present(record));
+        }
+        let unlisted = self.table.iter().filter(|(_, entry)| entry.as_of < version);
+        for key in unlisted.map(|(_, entry)| entry.key()).collect::<Vec<_>>() {
+            self.reply(version, Input::Absent(key));
+        }
+        self.advance(version);
+        self.synced = true;
+    }
+
+    /// Takes a list of all that a namespace holds, or all namespaces, outside the watch's course.
+    pub fn settle_all(&mut self, version: Version, namespace: Option<&str>, records: Vec<Record>) {
+        let listed: HashSet<Key> = records.iter().map(Record::key).collect();
+        let in_scope = |key: &Key| namespace.is_none_or(|namespace| key.namespace == namespace);
+        let held = self.table.iter().map(|(_, entry)| entry.key());
+        let gone: Vec<Key> = held.filter(|key| in_scope(key) && !listed.contains(key)).collect();
+        for input in
+            gone.into_iter().map(Input::Absent).chain(records.into_iter().map(Input::Present))
+        {
+            self.reply(version, input);
+        }
+    }
+
+    /// Forgets all versions, because the server's history was rewound. A list must follow.
+    pub fn rewind(&mut self) {
+        (self.watched, self.highest, self.synced) = Default::default();
+        self.ahead.clear();
+        for entry in self.table.iter().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.table[entry].as_of = Version::default();
+            if self.table[entry].record().is_none() {
+                self.table.clear(entry, None);
+                self.table.forget_if_absent(entry);
+            }
+        }
+    }
+
+    pub fn take_deltas(&mut self) -> Vec<Delta> {
+        std::mem::take(&mut self.deltas)
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Record>> {
+        self.record(self.table.find(namespace, name)?)
+    }
+
+    pub fn record(&self, entry: u32) -> Option<&Arc<Record>> {
+        self.table[entry].record()
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = (u32, &Arc<Record>)> {
+        self.table.iter().filter_map(|(id, entry)| Some((id, entry.record()?)))
+    }
+
+    pub fn profiles(&self) -> &Profiles {
+        &self.table.profiles
+    }
+
+    pub fn watched(&self) -> Version {
+        self.watched
+    }
+
+    pub fn highest(&self) -> Version {
+        self.highest
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn objects(&self) -> usize {
+        self.table.present()
+    }
+
+    /// How many names a write has put ahead of the watch.
+    pub fn unconfirmed(&self) -> usize {
+        self.ahead.len()
+    }
+
+    /// The one way in. Returns the entry, if the input was accepted.
+    fn merge(&mut self, version: Version, input: Input) -> Option<u32> {
+        self.highest = self.highest.max(version);
+        let (key, record) = match input {
+            Input::Present(record) => {
+                (record.key(), Some(record).filter(|record| self.spec.selects(record)))
+            }
+            Input::Absent(key) => (key, None),
+        };
+        let entry = self.table.find(&key.namespace, &key.name);
+        let since = entry.map_or(self.watched, |entry| self.known_until(entry));
+        if version <= since && Safeguard::RefuseOlder.is_on() {
+            return None;
+        }
+        let entry = entry.unwrap_or_else(|| self.table.add(key));
+        self.ahead.remove(&(self.table[entry].as_of, entry));
+        self.table[entry].as_of = version;
+        let old = self.table[entry].record().cloned();
+        let new = match record {
+            Some(record) if self.table[entry].hidden() == Some(&record.uid) => None,
+            Some(record) => Some(self.table.fill(entry, record)),
+            None => {
+                self.table.clear(entry, None);
+                None
+            }
+        };
+        if old.is_some() || new.is_some() {
+            self.deltas.push(Delta { entry, old, new, since, version });
+        }
+        Some(entry)
+    }
+
+    /// Hides `uid` until an input shows it gone. The store held it when the delete was sent and has
+    /// no selector, so any other state that the name is in by now is later than the deletion.
+    fn hide(&mut self, key: &Key, uid: &Uid) {
+        let Some(entry) = self.table.find(&key.namespace, &key.name) else { return };
+        let old = self.table[entry].record().filter(|record| record.uid == *uid).cloned();
+        if old.is_some() {
+            let since = self.known_until(entry);
+            self.table.clear(entry, Safeguard::HideDeleted.is_on().then(|| uid.clone()));
+            self.deltas.push(Delta { entry, old, new: None, since, version: since });
+        }
+    }
+
+    fn raise(&mut self, entry: u32, version: Version) {
+        let as_of = self.table[entry].as_of;
+        if as_of < version {
+            self.ahead.remove(&(as_of, entry));
+            self.table[entry].as_of = version;
+        }
+    }
+
+    fn advance(&mut self, version: Version) {
+        self.watched = self.watched.max(version);
+        self.highest = self.highest.max(version);
+        while let Some(&(_, entry)) = self.ahead.first().filter(|(as_of, _)| *as_of <= self.watched)
+        {
+            self.ahead.pop_first();
+            self.table.forget_if_absent(entry);
+        }
+    }
+
+    fn known_until(&self, entry: u32) -> Version {
+        self.watched.max(self.table[entry].as_of)
+    }
+
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.table.iter().count()
+    }
+}

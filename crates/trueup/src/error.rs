@@ -1,0 +1,165 @@
+use std::{any::Any, error::Error as StdError};
+
+use kube::core::Status;
+
+use crate::{Key, SelectorError};
+
+pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a read or a write in a pass failed.
+///
+/// A reconciler can return any of these as it is: the key is retried with backoff, and sooner if
+/// something that it read changes. A `kube::Error` from [`Context::client`](crate::Context::client)
+/// converts into the matching variant.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The controller never declared this source. Retrying can't help.
+    #[error(
+        "no source of {view} is declared: add `.reads(Source::<{view}>::all())` to the controller"
+    )]
+    #[non_exhaustive]
+    UndeclaredSource {
+        /// The view's type.
+        view: String,
+    },
+    /// The controller declared several sources of this view. Retrying can't help.
+    #[error("several sources of {view} are declared: choose one with `Context::read_from`")]
+    #[non_exhaustive]
+    AmbiguousSource {
+        /// The view's type.
+        view: String,
+    },
+    /// The source doesn't cover this namespace. Retrying can't help.
+    #[error("the source of {kind} doesn't watch namespace {namespace:?}")]
+    #[non_exhaustive]
+    UnwatchedNamespace {
+        /// The source's kind.
+        kind: String,
+        /// The namespace that was asked for.
+        namespace: String,
+    },
+    /// A namespaced object was named without a namespace, and the root has none to lend.
+    #[error("{kind} is namespaced, and no namespace was given")]
+    #[non_exhaustive]
+    NoNamespace {
+        /// The object's kind.
+        kind: String,
+    },
+    /// The source is being rebuilt after the server's history was rewound. A retry will succeed.
+    #[error("the source of {kind} is being rebuilt")]
+    #[non_exhaustive]
+    Rebuilding {
+        /// The source's kind.
+        kind: String,
+    },
+    /// An object in the answer doesn't fit the view, or made a tally's or an index's function
+    /// panic. Its repair wakes the key.
+    #[error("cannot read {kind} {object}: {reason}")]
+    #[non_exhaustive]
+    Unreadable {
+        /// The object's kind.
+        kind: String,
+        /// The object's namespace and name.
+        object: Key,
+        /// What was wrong with it.
+        reason: String,
+    },
+    /// The context was used after its pass ended.
+    #[error("the pass has ended, so its context can no longer be used")]
+    PassEnded,
+    /// The write was not sent, because this process doesn't lead or is stopping.
+    #[error("this process may not write: it doesn't hold the lease, or is stopping")]
+    NotLeading,
+    /// The server refused the request, and nothing was written.
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    /// The write may or may not have taken effect. Run the pass again rather than the request.
+    #[error("the outcome of {write} is unknown: {reason}")]
+    #[non_exhaustive]
+    InDoubt {
+        /// The verb and the object.
+        write: String,
+        /// What happened in place of a reply.
+        reason: String,
+    },
+    /// A child can't be kept as asked. Retrying helps only once someone removes the obstacle.
+    #[error("{kind} {name:?} {reason}")]
+    #[non_exhaustive]
+    Child {
+        /// The child's kind.
+        kind: String,
+        /// The child's name.
+        name: String,
+        /// What stands in the way.
+        reason: String,
+    },
+    /// A label selector is malformed.
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+    /// A value could not be turned into JSON, or a reply into its type.
+    #[error("cannot convert JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    /// The request could not be made.
+    #[error("the request failed: {}", describe(.0))]
+    Request(#[source] Box<kube::Error>),
+}
+
+impl Error {
+    /// The HTTP status with which the server refused the request, if it did.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// Whether the same attempt could succeed later with no change to anything that the pass read.
+    ///
+    /// If not, a reconciler can report the error as a condition and await a change.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused(status) => !matches!(status.code, 400 | 422),
+            Self::Rebuilding { .. }
+            | Self::NotLeading
+            | Self::InDoubt { .. }
+            | Self::Request(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn child<T: kube::Resource<DynamicType = ()>>(name: &str, reason: &str) -> Self {
+        Self::Child { kind: T::kind(&()).into_owned(), name: name.into(), reason: reason.into() }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            kube::Error::Service(error) => match error.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Request(Box::new(kube::Error::Service(other))),
+            },
+            other => Self::Request(Box::new(other)),
+        }
+    }
+}
+
+/// An error and its causes on one line, leaving out those that it already quotes.
+pub(crate) fn describe(error: &dyn StdError) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+pub(crate) fn describe_panic(payload: &(dyn Any + Send)) -> String {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+    format!("panicked: {}", message.unwrap_or("no message"))
+}

@@ -1,0 +1,152 @@
+use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::{Client, Config};
+use tokio::signal;
+
+use crate::{
+    Controller, Settings,
+    driver::{self, Shared},
+    error::{BoxError, describe},
+    rbac,
+};
+
+/// Runs controllers on shared watches and stores.
+#[must_use]
+pub struct Manager {
+    shared: Arc<Shared>,
+    settings: Settings,
+    controllers: Vec<Controller>,
+}
+
+/// Why a manager could not start, or had to stop.
+///
+/// Its `Debug` form is the message with its causes, so `main` can return it.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum ManagerError {
+    /// No usable kubeconfig or in-cluster configuration was found.
+    #[error("cannot configure access to the cluster")]
+    Config(#[source] BoxError),
+    /// The settings or the controllers contradict themselves.
+    #[error("invalid settings: {0}")]
+    Settings(String),
+    /// The API server didn't answer the first request, or didn't accept the credentials.
+    #[error("cannot reach the API server at {server}: {reason}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The server's address.
+        server: String,
+        /// What happened instead.
+        reason: String,
+    },
+    /// A port for metrics or health could not be opened.
+    #[error("cannot listen on {address}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The system's error.
+        source: std::io::Error,
+    },
+    /// The lease was not renewed in time, or another process holds it. Exit, and start afresh.
+    #[error("lost the lease: {0}")]
+    LeaseLost(String),
+    /// A watch or a queue died, which takes a bug here or a view whose `PartialEq` panics.
+    #[error("the runtime failed: {0}")]
+    Crashed(String),
+}
+
+impl Manager {
+    /// Finds the cluster as kubectl does: `KUBECONFIG`, `~/.kube/config`, then in-cluster.
+    pub async fn infer() -> Result<Self, ManagerError> {
+        Self::new(Config::infer().await.map_err(|error| ManagerError::Config(error.into()))?)
+    }
+
+    /// Uses this cluster. Call it inside a Tokio runtime.
+    pub fn new(mut config: Config) -> Result<Self, ManagerError> {
+        // kube would re-send a create on 503 and 504, behind the write layer's back.
+        config.default_retry = false;
+        let server = config.cluster_url.clone();
+        let client =
+            Client::try_from(config).map_err(|error| ManagerError::Config(error.into()))?;
+        Ok(Self::on(client, &server))
+    }
+
+    /// Sets how the manager runs.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.shared.fence.configure(settings.leader_election.is_some());
+        self.settings = settings;
+        self
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: Controller) -> Self {
+        self.controllers.push(controller);
+        self
+    }
+
+    /// A client for code outside passes. Its writes show in every read once they return, and are
+    /// refused while this process doesn't lead. They wake keys like anyone else's.
+    pub fn client(&self) -> Client {
+        driver::client(self.shared.clone(), None)
+    }
+
+    /// The RBAC rules that the controllers and settings need: for each namespace those of a Role,
+    /// and under `None` those of a ClusterRole.
+    pub fn rules(&self) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
+        rbac::rules(&self.controllers, &self.settings, self.shared.transport.default_namespace())
+    }
+
+    /// Runs until SIGTERM or Ctrl-C, then stops as [`run_until`](Self::run_until) does.
+    pub async fn run(self) -> Result<(), ManagerError> {
+        let signal = stop_signal().map_err(|error| ManagerError::Crashed(error.to_string()))?;
+        self.run_until(signal).await
+    }
+
+    /// Runs until `stop` completes. Then no pass starts, running ones get
+    /// [`Settings::shutdown_timeout`] to finish, and the lease is handed over.
+    ///
+    /// Dropping the future cancels all passes at once, and leaves the lease to run out.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
+        driver::run(self.shared, self.settings, self.controllers, stop).await
+    }
+
+    /// Uses a client as it is, for the simulation's model of the server.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn with_client(client: Client) -> Self {
+        Self::on(client, &http::Uri::default())
+    }
+
+    fn on(client: Client, server: &http::Uri) -> Self {
+        Self {
+            shared: Arc::new(Shared::new(client, server)),
+            settings: Settings::default(),
+            controllers: Vec::new(),
+        }
+    }
+}
+
+impl fmt::Debug for ManagerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(self))
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
+    let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { _ = signal::ctrl_c().await })
+}

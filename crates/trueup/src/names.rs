@@ -1,0 +1,105 @@
+//! Names and label values that are valid, and distinct, for any valid root name.
+//!
+//! What these functions return is stored in clusters, so it never changes between versions.
+
+use sha2::{Digest, Sha256};
+
+/// The longest DNS label, which bounds Service names, host names and label values.
+const LONGEST: usize = 63;
+
+/// A name for a root's child that every kind accepts, Services included.
+///
+/// This is `{root}-{suffix}` where that is a short DNS label. Otherwise it is cut and cleaned, and
+/// ends in a hash that tells it from the children of other roots.
+///
+/// ```
+/// use trueup::names::child_name;
+///
+/// assert_eq!(child_name("shop", "registry"), "shop-registry");
+/// assert_ne!(child_name("my.shop", "registry"), child_name("my-shop", "registry"));
+/// ```
+pub fn child_name(root: &str, suffix: &str) -> String {
+    let whole = if suffix.is_empty() { root.to_owned() } else { format!("{root}-{suffix}") };
+    let keep = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let mut clean: String = whole.chars().map(keep).collect();
+    if !clean.starts_with(|c: char| c.is_ascii_lowercase()) {
+        clean.insert(0, 'x');
+    }
+    if clean == whole && is_label_value(&whole) { whole } else { with_hash(&clean, &whole) }
+}
+
+/// A label value that stands for a root: its name, or if that is too long, its start and a hash.
+pub fn label_value(root: &str) -> String {
+    if is_label_value(root) { root.to_owned() } else { child_name(root, "") }
+}
+
+/// Ten characters, valid in any name, that stand for `content`.
+pub fn hash(content: impl AsRef<[u8]>) -> String {
+    // No vowels, so that no hash spells a word.
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz0123456789";
+    let letter = |byte: &u8| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()]);
+    Sha256::digest(content).iter().take(10).map(letter).collect()
+}
+
+/// The start of `stem`, then a hash of `identity`, in at most 63 characters.
+pub(crate) fn with_hash(stem: &str, identity: &str) -> String {
+    let hash = hash(identity);
+    let stem = &stem[..stem.floor_char_boundary(LONGEST - 1 - hash.len())];
+    format!("{}-{hash}", stem.trim_end_matches(['-', '.']))
+}
+
+/// A name such as the server would make from `generateName`.
+pub(crate) fn generate(prefix: &str) -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+    prefix[..prefix.floor_char_boundary(LONGEST - 5)].chars().chain(suffix).collect()
+}
+
+pub(crate) fn is_label_value(text: &str) -> bool {
+    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    text.is_empty() || (text.len() <= LONGEST && is_word(text, inner))
+}
+
+pub(crate) fn is_label_key(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(p, name)| (Some(p), name));
+    prefix.is_none_or(is_subdomain) && !name.is_empty() && is_label_value(name)
+}
+
+pub(crate) fn is_subdomain(text: &str) -> bool {
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    text.len() <= 253 && text.split('.').all(|part| is_word(part, inner))
+}
+
+fn is_word(text: &str, inner: impl Fn(char) -> bool) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn awkward_roots_get_valid_and_distinct_names() {
+        let long = |tail: &str| format!("{}{tail}", "a".repeat(240));
+        let dot_at_the_cut = format!("{}.{}", "a".repeat(51), "b".repeat(30));
+        let roots =
+            ["a.b".into(), "a-b".into(), "7up".into(), long("x"), long("y"), dot_at_the_cut];
+        let names: BTreeSet<_> = roots.iter().map(|root| child_name(root, "registry")).collect();
+        let values: BTreeSet<_> = roots.iter().map(|root| label_value(root)).collect();
+        assert_eq!((names.len(), values.len()), (roots.len(), roots.len()));
+        for name in names {
+            assert!(name.len() <= 63 && is_subdomain(&name) && !name.contains('.'), "{name}");
+            assert!(name.starts_with(char::is_alphabetic), "{name}");
+        }
+        assert!(values.iter().all(|value| is_label_value(value)));
+        assert!(roots.iter().all(|root| is_subdomain(&with_hash(root, "slot"))));
+    }
+
+    #[test]
+    fn hashes_never_change() {
+        assert_eq!(hash("shop"), "14ccsv2c96");
+    }
+}

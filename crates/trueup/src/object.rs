@@ -1,0 +1,125 @@
+use std::{fmt, ops::Deref, sync::Arc};
+
+use jiff::Timestamp;
+
+use crate::engine::Record;
+
+/// An object as a read returns it. It derefs to the view.
+///
+/// A change to anything that can be seen through it wakes the reader, and nothing else does.
+pub struct Object<V> {
+    pub(crate) record: Arc<Record>,
+    pub(crate) view: Arc<V>,
+}
+
+impl<V> Object<V> {
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// The object's namespace, unless it is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.record.namespace()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// The object's uid.
+    pub fn uid(&self) -> String {
+        self.record.uid.to_string()
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.record.profile.label(key)
+    }
+
+    /// All labels, ordered by key.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.record.profile.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The uids of all owners, in the order of `metadata.ownerReferences`.
+    pub fn owner_uids(&self) -> impl Iterator<Item = String> {
+        self.record.profile.owners.iter().map(|owner| owner.uid.to_string())
+    }
+
+    /// The uid of the owner that controls the object, if it has one.
+    pub fn controller_uid(&self) -> Option<String> {
+        self.record.profile.controller().map(ToString::to_string)
+    }
+
+    /// When the object was created, to the second, by the server's clock.
+    pub fn created(&self) -> Timestamp {
+        Timestamp::from_second(self.record.created).unwrap_or_default()
+    }
+
+    /// Whether the object has been deleted and is waiting for finalizers or a grace period.
+    pub fn is_terminating(&self) -> bool {
+        self.record.terminating
+    }
+}
+
+impl<V> Deref for Object<V> {
+    type Target = V;
+
+    fn deref(&self) -> &V {
+        &self.view
+    }
+}
+
+impl<V> Clone for Object<V> {
+    fn clone(&self) -> Self {
+        Self { record: self.record.clone(), view: self.view.clone() }
+    }
+}
+
+impl<V: fmt::Debug> fmt::Debug for Object<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Object").field("key", &self.record.key()).field("view", &self.view).finish()
+    }
+}
+
+/// The objects that a read found, ordered by namespace and name.
+#[derive(Debug)]
+pub struct Objects<V>(pub(crate) Vec<Object<V>>);
+
+impl<V> Objects<V> {
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The objects, in order.
+    pub fn iter(&self) -> std::slice::Iter<'_, Object<V>> {
+        self.0.iter()
+    }
+}
+
+impl<V> Clone for Objects<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<V> IntoIterator for Objects<V> {
+    type Item = Object<V>;
+    type IntoIter = std::vec::IntoIter<Object<V>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a, V> IntoIterator for &'a Objects<V> {
+    type Item = &'a Object<V>;
+    type IntoIter = std::slice::Iter<'a, Object<V>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}

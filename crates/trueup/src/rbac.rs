@@ -1,0 +1,114 @@
+//! The rights that declared sources and writes need.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::core::ApiResource;
+
+use crate::{Controller, Settings, source::SourceSpec};
+
+#[derive(Clone)]
+pub(crate) struct Right {
+    group: String,
+    resource: String,
+    namespaced: bool,
+    verb: String,
+}
+
+impl Right {
+    pub fn new(resource: &ApiResource, namespaced: bool, verb: &str) -> Self {
+        Self {
+            group: resource.group.clone(),
+            resource: resource.plural.clone(),
+            namespaced,
+            verb: verb.into(),
+        }
+    }
+
+    fn on(self, subresource: &str) -> Self {
+        Self { resource: format!("{}/{subresource}", self.resource), ..self }
+    }
+}
+
+/// The rules for each namespace, and under `None` those that must hold cluster-wide.
+pub(crate) fn rules(
+    controllers: &[Controller],
+    settings: &Settings,
+    default_namespace: &str,
+) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
+    let mut grants = Grants::default();
+    for Controller { roots, reads, writes, .. } in controllers {
+        let right =
+            |source: &SourceSpec, verb: &str| Right::new(&source.resource, source.namespaced, verb);
+        for source in reads.iter().chain([roots]) {
+            for verb in ["get", "list", "watch"] {
+                grants.add(right(source, verb), source.namespaces_or(&settings.namespaces));
+            }
+        }
+        let homes = roots.namespaces_or(&settings.namespaces);
+        grants.add(right(roots, "patch").on("status"), homes);
+        if !writes.is_empty() {
+            // Some clusters ask this of whoever sets `blockOwnerDeletion`.
+            grants.add(right(roots, "update").on("finalizers"), homes);
+        }
+        let events = Right {
+            group: "events.k8s.io".into(),
+            resource: "events".into(),
+            namespaced: true,
+            verb: "create".into(),
+        };
+        let default = ["default".to_owned()];
+        grants.add(events, if roots.namespaced { homes } else { &default });
+        writes.iter().for_each(|write| grants.add(write.clone(), homes));
+    }
+    let mut rules = grants.into_rules();
+    if let Some(election) = &settings.leader_election {
+        let lease = |verbs: &[&str]| rule("coordination.k8s.io", "leases", verbs.iter().copied());
+        // A create can't be limited to a name.
+        let named = PolicyRule {
+            resource_names: Some(vec![election.name.clone()]),
+            ..lease(&["get", "update"])
+        };
+        let namespace = election.namespace.as_deref().unwrap_or(default_namespace);
+        rules.entry(Some(namespace.to_owned())).or_default().extend([lease(&["create"]), named]);
+    }
+    rules
+}
+
+/// Verbs by namespace, group and resource.
+#[derive(Default)]
+struct Grants(BTreeMap<(Option<String>, String, String), BTreeSet<String>>);
+
+impl Grants {
+    fn add(&mut self, right: Right, namespaces: &[String]) {
+        let everywhere = namespaces.is_empty() || !right.namespaced;
+        let scopes =
+            if everywhere { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
+        for scope in scopes {
+            let verbs =
+                self.0.entry((scope, right.group.clone(), right.resource.clone())).or_default();
+            verbs.insert(right.verb.clone());
+        }
+    }
+
+    fn into_rules(self) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
+        let mut rules = BTreeMap::<_, Vec<_>>::new();
+        for ((scope, group, resource), verbs) in self.0 {
+            rules.entry(scope).or_default().push(rule(
+                &group,
+                &resource,
+                verbs.iter().map(String::as_str),
+            ));
+        }
+        rules
+    }
+}
+
+fn rule<'a>(group: &str, resource: &str, verbs: impl Iterator<Item = &'a str>) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.map(Into::into).collect(),
+        ..PolicyRule::default()
+    }
+}

@@ -1,0 +1,148 @@
+use std::{any::TypeId, collections::BTreeMap, marker::PhantomData, sync::Arc};
+
+use crate::{
+    Error, Filter, Object, Objects, Source, View,
+    driver::{Binding, Part, Pass},
+    engine::{Answer, Criterion, Function, Question, Record},
+    filter::function,
+    view::short_name,
+};
+
+/// Reads one source, and records each question so that a change in its answer wakes the key.
+///
+/// Reads never wait and never call the server, and they show every write of this process that has
+/// returned. They look in the root's namespace, or everywhere if the root is cluster-scoped.
+#[must_use]
+pub struct Reader<'a, V> {
+    pass: &'a Pass,
+    source: Option<&'a Source<V>>,
+    namespace: Option<&'a str>,
+    view: PhantomData<fn() -> V>,
+}
+
+impl<'a, V: View> Reader<'a, V> {
+    /// Looks in this namespace.
+    pub fn namespace(self, namespace: &'a str) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
+    /// Looks in every namespace that the source watches.
+    pub fn all_namespaces(self) -> Self {
+        Self { namespace: None, ..self }
+    }
+
+    /// The object with this name.
+    pub fn get(&self, name: &str) -> Result<Option<Object<V>>, Error> {
+        let source = &self.binding()?.source;
+        if source.namespaced && self.namespace.is_none() {
+            return Err(Error::NoNamespace { kind: source.resource.kind.clone() });
+        }
+        Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
+    }
+
+    /// The objects that the root controls, by uid. Terminating ones are included.
+    pub fn owned(&self) -> Result<Objects<V>, Error> {
+        self.objects(Criterion::Controller(self.pass.root.uid.clone()))
+    }
+
+    /// The objects under a selector or an index key.
+    pub fn list(&self, filter: impl Into<Filter<V>>) -> Result<Objects<V>, Error> {
+        self.objects(filter.into().criterion)
+    }
+
+    /// How many objects under a selector or an index key satisfy `predicate`.
+    ///
+    /// This is a tally: the first read walks the objects, deltas keep the number from then on, and
+    /// the key wakes only when the number changes. `predicate` must depend on the object alone,
+    /// so a closure that captures doesn't compile.
+    pub fn count<F>(&self, filter: impl Into<Filter<V>>, predicate: F) -> Result<usize, Error>
+    where
+        F: Fn(&Object<V>) -> bool + Send + Sync + 'static,
+    {
+        let weight = function::<F, V, _>(move |object| i64::from(predicate(object)));
+        Ok(self.tally(filter.into(), weight)?.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// The sum of `value` over a selector or an index key: a tally, like [`count`](Self::count).
+    /// A sum beyond the range of `i64` saturates.
+    pub fn sum<F>(&self, filter: impl Into<Filter<V>>, value: F) -> Result<i64, Error>
+    where
+        F: Fn(&Object<V>) -> i64 + Send + Sync + 'static,
+    {
+        let sum = self.tally(filter.into(), function::<F, V, _>(value))?;
+        Ok(sum.try_into().unwrap_or(if sum < 0 { i64::MIN } else { i64::MAX }))
+    }
+
+    pub(crate) fn new(pass: &'a Pass, source: Option<&'a Source<V>>) -> Self {
+        Self { pass, source, namespace: pass.key.namespace(), view: PhantomData }
+    }
+
+    /// Whether the source would hold an object with these labels.
+    pub(crate) fn selects(&self, labels: &BTreeMap<String, String>) -> Result<bool, Error> {
+        Ok(self.binding()?.source.selector.matches(labels))
+    }
+
+    fn objects(&self, criterion: Criterion) -> Result<Objects<V>, Error> {
+        let mut objects = Vec::new();
+        for (part, answer) in self.ask(&criterion, None)? {
+            for record in answer.records {
+                objects.push(self.pass.open(part, record)?);
+            }
+        }
+        objects.sort_unstable_by(|a, b| Record::order(&a.record, &b.record));
+        Ok(Objects(objects))
+    }
+
+    fn tally(&self, filter: Filter<V>, weight: Function<i64>) -> Result<i128, Error> {
+        Ok(self.ask(&filter.criterion, Some(weight))?.iter().map(|(_, answer)| answer.sum).sum())
+    }
+
+    fn ask(
+        &self,
+        criterion: &Criterion,
+        tally: Option<Function<i64>>,
+    ) -> Result<Vec<(&'a Part, Answer)>, Error> {
+        let binding = self.binding()?;
+        let namespace = self.namespace.filter(|_| binding.source.namespaced);
+        let parts = binding.parts_in(namespace)?;
+        self.pass.shared.with(|engine| {
+            let ask = |part: &'a Part| {
+                let question = Question {
+                    column: part.column,
+                    namespace: namespace.map(Into::into),
+                    criterion: criterion.clone(),
+                    tally: tally.clone(),
+                };
+                Ok((part, engine.read(self.pass.id, part.cache, question)?))
+            };
+            parts.iter().map(ask).collect()
+        })
+    }
+
+    fn binding(&self) -> Result<&'a Binding, Error> {
+        let wanted = |binding: &&Binding| match self.source {
+            Some(source) => binding.source == source.spec,
+            None => binding.source.view == TypeId::of::<V>(),
+        };
+        let wiring = &self.pass.wiring;
+        let mut declared = wiring.reads.iter().filter(wanted);
+        match (declared.next().or(Some(&wiring.roots).filter(wanted)), declared.next()) {
+            (Some(binding), None) => Ok(binding),
+            (Some(_), Some(_)) => Err(Error::AmbiguousSource { view: short_name::<V>() }),
+            (None, _) => Err(Error::UndeclaredSource { view: short_name::<V>() }),
+        }
+    }
+}
+
+impl Pass {
+    /// Pairs a record with its view. A packed view is decoded here, outside the engine's lock.
+    pub(crate) fn open<V: View>(
+        &self,
+        part: &Part,
+        record: Arc<Record>,
+    ) -> Result<Object<V>, Error> {
+        let view = part.spec.view(part.column, &record)?.downcast();
+        let view = view.map_err(|_| Error::UndeclaredSource { view: short_name::<V>() })?;
+        Ok(Object { record, view })
+    }
+}

@@ -1,0 +1,114 @@
+use std::{net::SocketAddr, time::Duration};
+
+use crate::names::is_subdomain;
+
+/// How a [`Manager`](crate::Manager) runs. Start from the default, and set the fields you need.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The namespaces to watch, for sources that name none. Empty, the default, is all of them.
+    pub namespaces: Vec<String>,
+    /// With this, the process watches and writes only while it holds a Lease.
+    pub leader_election: Option<LeaderElection>,
+    /// Where to serve `/metrics`, and `/why` for loopback peers. By default, nowhere.
+    pub metrics_address: Option<SocketAddr>,
+    /// Where to serve `/healthz` and `/readyz`. By default, nowhere.
+    pub health_address: Option<SocketAddr>,
+    /// How many passes each controller runs at once. 16 by default.
+    pub concurrency: usize,
+    /// A pass that takes longer is cancelled and retried. Five minutes by default.
+    pub pass_timeout: Duration,
+    /// A write that has no reply after this long is in doubt. 30 seconds by default.
+    pub write_timeout: Duration,
+    /// How long one watch request lasts, and so how soon a silently dead one is replaced.
+    /// One minute by default.
+    pub watch_timeout: Duration,
+    /// The pause between a failing key's retries doubles up to this. Two minutes by default.
+    pub max_backoff: Duration,
+    /// How long a stop waits for running passes before it cancels them. 20 seconds by default.
+    pub shutdown_timeout: Duration,
+}
+
+/// The Lease that replicas compete for. Its fields and default timings are client-go's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeaderElection {
+    /// The Lease's name.
+    pub name: String,
+    /// The Lease's namespace. By default, the client's.
+    pub namespace: Option<String>,
+    /// How long a standby waits for a renewal before it takes over. 15 seconds by default.
+    pub lease_duration: Duration,
+    /// How long after sending its last successful renewal the leader may start writes.
+    /// 10 seconds by default.
+    pub renew_deadline: Duration,
+    /// How often the leader renews and a standby looks. 2 seconds by default.
+    pub retry_period: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespaces: Vec::new(),
+            leader_election: None,
+            metrics_address: None,
+            health_address: None,
+            concurrency: 16,
+            pass_timeout: Duration::from_secs(300),
+            write_timeout: Duration::from_secs(30),
+            watch_timeout: Duration::from_secs(60),
+            max_backoff: Duration::from_secs(120),
+            shutdown_timeout: Duration::from_secs(20),
+        }
+    }
+}
+
+impl LeaderElection {
+    /// An election on the Lease `name`, with the default timings.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            namespace: None,
+            lease_duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry_period: Duration::from_secs(2),
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if !is_subdomain(&self.name) {
+            return Err(format!("{:?} is not a valid Lease name", self.name));
+        }
+        self.namespace.as_deref().map_or(Ok(()), check_namespace)?;
+        let ordered =
+            [Duration::ZERO, self.retry_period, self.renew_deadline, self.lease_duration, DAY];
+        let rule =
+            "leader election needs 0 < retry period < renew deadline < lease duration < 1 day";
+        ordered.is_sorted_by(|a, b| a < b).then_some(()).ok_or_else(|| rule.to_owned())
+    }
+}
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+impl Settings {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.concurrency == 0 {
+            return Err("the concurrency must be at least 1".into());
+        }
+        if self.pass_timeout.is_zero() || self.write_timeout.is_zero() || self.max_backoff.is_zero()
+        {
+            return Err(
+                "the pass timeout, write timeout and longest backoff must be above zero".into()
+            );
+        }
+        if !(Duration::from_secs(1)..=DAY).contains(&self.watch_timeout) {
+            return Err("the watch timeout must be between 1 second and 1 day".into());
+        }
+        self.leader_election.as_ref().map_or(Ok(()), LeaderElection::check)
+    }
+}
+
+pub(crate) fn check_namespace(namespace: &str) -> Result<(), String> {
+    let valid = is_subdomain(namespace) && namespace.len() <= 63 && !namespace.contains('.');
+    valid.then_some(()).ok_or_else(|| format!("{namespace:?} is not a valid namespace name"))
+}
