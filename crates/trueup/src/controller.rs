@@ -8,7 +8,7 @@ use kube::{Resource, core::ApiResource};
 use tokio::time::Instant;
 
 use crate::{
-    Action, Context, Key, Source, View,
+    Action, Applied, Context, Key, Source, View,
     driver::{Pass, Shared},
     engine::ControllerId,
     error::BoxError,
@@ -88,7 +88,7 @@ impl Controller {
 
     /// Declares the RBAC verbs, such as `create`, with which passes write `K`.
     ///
-    /// This only feeds [`Manager::rules`](crate::Manager::rules). The roots' status and Events need
+    /// This only feeds [`rbac::rules`](crate::rbac::rules). The roots' status and Events need
     /// no declaration.
     pub fn writes<K: Resource<DynamicType = (), Scope: 'static>>(mut self, verbs: &[&str]) -> Self {
         let resource = ApiResource::erase::<K>(&());
@@ -99,6 +99,11 @@ impl Controller {
             .map(|verb| Right::new(&resource, is_namespaced::<K>(), verb));
         self.writes.extend(rights);
         self
+    }
+
+    /// Declares the source and the verbs that [`Context::apply`] needs for children of kind `K`.
+    pub fn applies<K: Resource<DynamicType = (), Scope: 'static> + 'static>(self) -> Self {
+        self.reads(Source::<Applied<K>>::all()).writes::<K>(&["create", "patch", "delete"])
     }
 
     /// Names the controller in logs and metrics. The default is the root's kind in lower case.

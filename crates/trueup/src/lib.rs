@@ -30,7 +30,7 @@ mod managed;
 mod manager;
 pub mod names;
 mod object;
-mod rbac;
+pub mod rbac;
 mod reader;
 mod selector;
 mod settings;

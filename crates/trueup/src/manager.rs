@@ -1,6 +1,5 @@
-use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
+use std::{fmt, net::SocketAddr, sync::Arc};
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{Client, Config};
 use tokio::signal;
 
@@ -8,7 +7,6 @@ use crate::{
     Controller, Settings,
     driver::{self, Shared},
     error::{BoxError, describe},
-    rbac,
 };
 
 /// Runs controllers on shared watches and stores.
@@ -90,12 +88,6 @@ impl Manager {
     /// refused while this process doesn't lead. They wake keys like anyone else's.
     pub fn client(&self) -> Client {
         driver::client(self.shared.clone(), None)
-    }
-
-    /// The RBAC rules that the controllers and settings need: for each namespace those of a Role,
-    /// and under `None` those of a ClusterRole.
-    pub fn rules(&self) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
-        rbac::rules(&self.controllers, &self.settings, self.shared.transport.default_namespace())
     }
 
     /// Runs until SIGTERM or Ctrl-C, then stops as [`run_until`](Self::run_until) does.

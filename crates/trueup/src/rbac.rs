@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::core::ApiResource;
 
-use crate::{Controller, Settings, source::SourceSpec};
+use crate::{Controller, ManagerError, Settings, source::SourceSpec};
 
 #[derive(Clone)]
 pub(crate) struct Right {
@@ -30,12 +30,14 @@ impl Right {
     }
 }
 
-/// The rules for each namespace, and under `None` those that must hold cluster-wide.
-pub(crate) fn rules(
+/// The rules that `controllers` need under `settings`: for each namespace those of a Role, and
+/// under `None` those of a ClusterRole. With leader election, the settings must name the Lease's
+/// namespace.
+pub fn rules(
     controllers: &[Controller],
     settings: &Settings,
-    default_namespace: &str,
-) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
+) -> Result<BTreeMap<Option<String>, Vec<PolicyRule>>, ManagerError> {
+    settings.check().map_err(ManagerError::Settings)?;
     let mut grants = Grants::default();
     for Controller { roots, reads, writes, .. } in controllers {
         let right =
@@ -69,10 +71,13 @@ pub(crate) fn rules(
             resource_names: Some(vec![election.name.clone()]),
             ..lease(&["get", "update"])
         };
-        let namespace = election.namespace.as_deref().unwrap_or(default_namespace);
-        rules.entry(Some(namespace.to_owned())).or_default().extend([lease(&["create"]), named]);
+        let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
+        rules
+            .entry(Some(election.namespace.clone().ok_or_else(unnamed)?))
+            .or_default()
+            .extend([lease(&["create"]), named]);
     }
-    rules
+    Ok(rules)
 }
 
 /// Verbs by namespace, group and resource.

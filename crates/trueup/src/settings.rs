@@ -104,6 +104,7 @@ impl Settings {
         if !(Duration::from_secs(1)..=DAY).contains(&self.watch_timeout) {
             return Err("the watch timeout must be between 1 second and 1 day".into());
         }
+        self.namespaces.iter().try_for_each(|namespace| check_namespace(namespace))?;
         self.leader_election.as_ref().map_or(Ok(()), LeaderElection::check)
     }
 }

@@ -16,7 +16,7 @@ pub(super) const FIELD_MANAGER: &str = "trueup-apply";
 pub(super) const HASH_ANNOTATION: &str = "trueup.dev/applied";
 
 /// What [`Context::apply`](crate::Context::apply) needs to know of a `K`: what was last applied to
-/// it, and which of those fields nobody has changed since. Declare a source of it for each kind.
+/// it, and which of those fields nobody has changed since.
 #[derive(Deserialize, Serialize)]
 #[serde(from = "Wire", bound = "")]
 pub struct Applied<K> {

@@ -28,7 +28,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// An object that the root doesn't control is left alone, and is an [`Error::Child`]. One
     /// child's error doesn't stop the others. Nothing is done for a root that is being deleted.
     ///
-    /// Declare `Source::<Applied<T>>`, and the verbs `create`, `patch` and `delete`.
+    /// Declare each kind with [`Controller::applies`](crate::Controller::applies).
     pub async fn apply<T>(
         &self,
         manifests: impl IntoIterator<Item = impl Serialize>,

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use futures::future::join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -24,6 +25,7 @@ pub struct Replicas<V: View> {
     count: usize,
     pub(super) template: V::Of,
     pub(super) selector: Option<Selector>,
+    among: Selector,
     is_dead: fn(&V) -> bool,
 }
 
@@ -56,7 +58,7 @@ where
 {
     /// `count` copies of `template`. Its name is ignored.
     pub fn new(count: usize, template: V::Of) -> Self {
-        Self { count, template, selector: None, is_dead: |_| false }
+        Self { count, template, selector: None, among: Selector::default(), is_dead: |_| false }
     }
 
     /// Says which children have ended for good, as a Failed pod has. They are replaced, with a
@@ -69,6 +71,12 @@ where
     /// ReplicaSet does. It needs the right to `patch` them.
     pub fn adopting(self, selector: Selector) -> Self {
         Self { selector: Some(selector), ..self }
+    }
+
+    /// Leaves alone the root's children that don't match `selector`, such as those of an older
+    /// revision, and doesn't count them. The template must match it.
+    pub fn among(self, selector: Selector) -> Self {
+        Self { among: selector, ..self }
     }
 
     /// The children that count: controlled by the root, and neither terminating nor dead.
@@ -113,6 +121,27 @@ where
         }
     }
 
+    /// The root's Ready condition, given what [`keep`](Self::keep) returned and how many members
+    /// are ready.
+    pub fn readiness<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        progress: &Result<Progress, Error>,
+        ready: usize,
+    ) -> Condition {
+        let message = format!("{ready} of {} are ready", self.count);
+        match progress {
+            _ if ready >= self.count => cx.condition("Ready", true, "ReplicasReady", &message),
+            Ok(Progress::HeldBack(_)) => cx.condition(
+                "Ready",
+                false,
+                "ReplicasFailing",
+                &format!("{message}; new ones keep failing, and are replaced with backoff"),
+            ),
+            _ => cx.condition("Ready", false, "ReplicasNotReady", &message),
+        }
+    }
+
     async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
         let mut slots = slot_names(cx);
         let (mut batch, mut budget) = (1, BURST);
@@ -125,7 +154,14 @@ where
             let size = match churn::allowance(&births(&live), &births(&dead), cx.now()) {
                 _ if missing == 0 => return Ok(Progress::Settled),
                 _ if budget == 0 => return Ok(Progress::Unfinished),
-                Allowance::Wait(pause) => return Ok(Progress::HeldBack(pause)),
+                Allowance::Wait(pause) => {
+                    cx.warning(
+                        "ReplicasFailing",
+                        "New replicas keep failing, and are replaced with backoff",
+                    )
+                    .await;
+                    return Ok(Progress::HeldBack(pause));
+                }
                 Allowance::Probe => 1,
                 Allowance::Any => missing.min(batch).min(budget),
             };
@@ -154,10 +190,15 @@ where
         // Reading the name again keeps this create from waking the key.
         self.reader(cx).get(&name)?;
         match created {
-            Ok(child) if self.reader(cx).selects(child.labels())? => self.check_selected(&child),
+            Ok(child)
+                if self.among.matches(child.labels())
+                    && self.reader(cx).selects(child.labels())? =>
+            {
+                self.check_selected(&child)
+            }
             Ok(_) => Err(Error::child::<V::Of>(
                 &name,
-                "was created with labels that its source doesn't select",
+                "was created with labels by which it can't be counted",
             )),
             // If the holder of the name is a child, the store has it now, and the next count too.
             Err(Error::Refused(status)) if status.is_already_exists() => Ok(()),
@@ -178,11 +219,10 @@ where
     }
 
     fn live_and_dead(&self, owned: &Objects<V>) -> (Vec<Object<V>>, Vec<Object<V>>) {
-        owned
-            .iter()
-            .filter(|child| !child.is_terminating())
-            .cloned()
-            .partition(|child| !(self.is_dead)(child))
+        let counts = |child: &&Object<V>| {
+            !child.is_terminating() && self.among.matches_with(|key| child.label(key))
+        };
+        owned.iter().filter(counts).cloned().partition(|child| !(self.is_dead)(child))
     }
 }
 

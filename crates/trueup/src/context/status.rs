@@ -1,22 +1,25 @@
 //! The root's status and conditions.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{
     Resource,
     api::{Patch, PatchParams},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::as_json_patch;
 use crate::{
-    Context, Error, View,
+    Action, Context, Error, View,
     driver::Repeatable,
     engine::{Receipt, Version},
 };
 
 /// The API server's limit on a condition's message.
 const LONGEST_MESSAGE: usize = 32_768;
+const SECOND_LOOK: Duration = Duration::from_secs(60);
 
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Replaces the root's whole status, unless it is equal already or the root is gone.
@@ -61,6 +64,38 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(())
     }
 
+    /// Ends a pass in the standard way. Sets `status`, with `observedGeneration`, `conditions` and
+    /// a `Reconciled` condition that carries the error of `outcome`, which is also a Warning.
+    ///
+    /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
+    /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
+    pub async fn conclude(
+        &self,
+        outcome: Result<Action, Error>,
+        status: impl Serialize,
+        conditions: impl IntoIterator<Item = Condition>,
+    ) -> Result<Action, Error> {
+        let failure = outcome.as_ref().err().map(|error| (reason_of(error), error.to_string()));
+        let reconciled = match &failure {
+            Some((reason, message)) => self.condition("Reconciled", false, reason, message),
+            None => self.condition("Reconciled", true, "Succeeded", ""),
+        };
+        let mut status: Map<String, Value> = serde_json::from_value(serde_json::to_value(status)?)?;
+        status.insert("observedGeneration".into(), json!(self.root.meta().generation));
+        status.insert(
+            "conditions".into(),
+            json!(Vec::from_iter(conditions.into_iter().chain([reconciled]))),
+        );
+        let written = self.set_status(status).await;
+        if let Some((reason, message)) = &failure {
+            self.warning(reason, message).await;
+        }
+        match outcome {
+            Err(error) if error.is_transient() => Err(error),
+            outcome => written.map(|()| outcome.unwrap_or(Action::requeue(SECOND_LOOK))),
+        }
+    }
+
     /// A condition for the root's status, at the root's generation.
     ///
     /// It keeps the transition time of the root's condition of this type if that has the same
@@ -81,6 +116,17 @@ impl<K: View<Of = K> + Resource> Context<K> {
             observed_generation: self.root.meta().generation,
             last_transition_time: since.unwrap_or_else(|| Time(self.now())),
         }
+    }
+}
+
+fn reason_of(error: &Error) -> &'static str {
+    match error {
+        Error::Refused(_) => "Refused",
+        Error::InDoubt { .. } => "InDoubt",
+        Error::Child { .. } => "ChildBlocked",
+        Error::Unreadable { .. } => "Unreadable",
+        Error::Selector(_) | Error::Json(_) => "InvalidSpec",
+        _ => "Failed",
     }
 }
 

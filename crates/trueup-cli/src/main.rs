@@ -1,0 +1,87 @@
+//! The `trueup` command.
+
+mod cluster;
+mod demo;
+mod manifests;
+mod run;
+mod terminal;
+mod trace;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  trueup demo                                  see what a lagging cache does to a controller
+  trueup crds | kubectl apply -f -             install the CRDs
+  trueup run --controllers podset              run a controller against the current cluster
+  trueup why podset/web                        ask it why it reconciled
+  trueup trace pod -l app=web                  see who changes which fields
+  trueup race --step web.yaml -- ./operator    find stale-cache races in any operator";
+
+/// Kubernetes controllers that never act on a stale cache, and tools for those that do.
+#[derive(Parser)]
+#[command(name = "trueup", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one reconciler with and without trueup under faults, on a local control plane
+    Demo,
+    /// Keep a local control plane up, with the CRDs installed, until Ctrl-C
+    Cluster(cluster::Args),
+    /// Print the CRDs as YAML
+    Crds,
+    /// Print the CRDs, least-privilege RBAC and a Deployment as YAML
+    Manifests(manifests::Args),
+    /// Run controllers
+    Run(Box<run::Args>),
+    /// Ask a running operator why it reconciled an object, and what each pass did
+    Why(why::Args),
+    /// Follow objects, and print who changes which fields
+    Trace(trace::Args),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Run the demo's reconciler on kube-runtime, as something for `race` to convict
+    #[command(hide = true)]
+    KubeRsPodset(trueup::args::ClusterArgs),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match dispatch(Cli::parse().command).await {
+        Ok(code) => code,
+        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Demo => demo::run().await?,
+        Command::Cluster(args) => cluster::run(args).await?,
+        Command::Crds => terminal::print(&manifests::yaml(trueup_controllers::crds())?)?,
+        Command::Manifests(args) => manifests::run(args)?,
+        Command::Run(args) => run::run(*args).await?,
+        Command::Why(args) => why::run(args).await?,
+        Command::Trace(args) => trace::run(args).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))?;
+        }
+        Command::KubeRsPodset(cluster) => {
+            demo::on_kube_runtime(cluster.config().await?.try_into()?, None).await
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
