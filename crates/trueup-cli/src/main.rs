@@ -3,6 +3,7 @@
 mod cluster;
 mod demo;
 mod manifests;
+mod race;
 mod run;
 mod terminal;
 mod trace;
@@ -46,6 +47,8 @@ enum Command {
     Why(why::Args),
     /// Follow objects, and print who changes which fields
     Trace(trace::Args),
+    /// Find stale-cache races in any operator, on a local control plane
+    Race(Box<race::Args>),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
     /// Run the demo's reconciler on kube-runtime, as something for `race` to convict
@@ -74,6 +77,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run::run(*args).await?,
         Command::Why(args) => why::run(args).await?,
         Command::Trace(args) => trace::run(args).await?,
+        Command::Race(args) => return Ok(race::run(*args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);

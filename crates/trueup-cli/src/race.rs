@@ -1,0 +1,163 @@
+//! `trueup race`: find stale-cache races in any operator.
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use trueup_testkit::race::{FaultKind, Manifests, Operator, Race, Report, Schedule};
+
+use crate::terminal;
+
+/// The arguments of `trueup race`.
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Exit status: 0 if no race was found, 1 if one was, 2 if the search couldn't run.\n\n\
+    Example:\n  trueup race --setup crds.yaml --step create.yaml --step scale-down.yaml -- ./my-operator --its-flags"
+)]
+pub struct Args {
+    /// Manifests to apply before the operator starts: a file or a folder. Repeatable
+    #[arg(long, value_name = "FILE")]
+    setup: Vec<PathBuf>,
+    /// Manifests to apply once the operator has gone quiet: a file or a folder. Repeatable
+    #[arg(long, value_name = "FILE", required_unless_present = "replay")]
+    step: Vec<PathBuf>,
+    /// Which of lag, lost-reply, late-commit, relist and restart to try [default: all]
+    #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
+    faults: Vec<FaultKind>,
+    /// Repeat the run that a finding saved, with its manifests and settings
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["setup", "step", "faults"])]
+    replay: Option<PathBuf>,
+
+    /// Stop after this long, and skip the runs that are left
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
+    budget: Duration,
+    /// How long the operator must do nothing new to count as quiet [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    quiet_period: Option<Duration>,
+    /// How long the operator may take to connect, and to go quiet after a step [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Leave pods unscheduled, instead of making them ready on fake nodes
+    #[arg(long)]
+    no_nodes: bool,
+    /// Run Kubernetes' Deployment and ReplicaSet controllers
+    #[arg(long)]
+    workload_controllers: bool,
+    /// Neither fault nor compare these resources, by plural name. Events and leases never are
+    #[arg(long, value_name = "RESOURCE,...", value_delimiter = ',')]
+    ignore: Vec<String>,
+
+    /// Write an HTML page with a timeline of each run
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write the result as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the result as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Where each finding saves its schedule
+    #[arg(long, value_name = "FOLDER", default_value = "trueup-race")]
+    schedules: PathBuf,
+
+    /// The operator. It gets KUBECONFIG, and {kubeconfig} in an argument becomes that path
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+/// Runs the search. Failures are printed here, since their exit status must differ from a finding's.
+pub async fn run(args: Args) -> ExitCode {
+    match search(&args).await {
+        Ok(report) if report.is_clear() => ExitCode::SUCCESS,
+        Ok(_) => ExitCode::from(1),
+        Err(error) => {
+            terminal::report(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+async fn search(args: &Args) -> Result<Report> {
+    let race = args.race()?;
+    let outputs = [
+        (&args.report, Report::to_html as fn(&_) -> _),
+        (&args.json, Report::to_json),
+        (&args.junit, Report::to_junit),
+    ];
+    let outputs: Vec<_> =
+        outputs.into_iter().filter_map(|(path, render)| Some((path.as_deref()?, render))).collect();
+    // Now, so that a mistyped path doesn't cost a whole search.
+    outputs.iter().try_for_each(|(path, _)| make_room(path))?;
+
+    let report = race.run().await?;
+    // A reader that has left, such as `head`, changes neither the files nor the exit status.
+    let _ = write!(io::stdout(), "{report}");
+    for (path, render) in outputs {
+        save(path, &render(&report))?;
+    }
+    for finding in report.findings().filter(|_| args.replay.is_none()) {
+        let name = finding.fault().map_or("no-fault".into(), |fault| fault.to_string());
+        let path = args.schedules.join(name).with_extension("json");
+        save(&path, &finding.schedule().to_json())?;
+        let _ = writeln!(io::stdout(), "To repeat: trueup race --replay {path:?} -- COMMAND");
+    }
+    Ok(report)
+}
+
+impl Args {
+    fn race(&self) -> Result<Race> {
+        let operator = Operator::command(&self.command);
+        let mut race = match &self.replay {
+            Some(schedule) => Race::replay(operator, Schedule::read(schedule)?),
+            None => Race::new(operator),
+        };
+        for path in &self.setup {
+            race = race.setup(Manifests::read(path)?);
+        }
+        for path in &self.step {
+            race = race.step(Manifests::read(path)?);
+        }
+        if !self.faults.is_empty() {
+            race = race.faults(self.faults.iter().copied());
+        }
+        if let Some(quiet) = self.quiet_period {
+            race = race.quiet_period(quiet);
+        }
+        if let Some(timeout) = self.timeout {
+            race = race.timeout(timeout);
+        }
+        if self.no_nodes {
+            race = race.without_nodes();
+        }
+        if self.workload_controllers {
+            race = race.workload_controllers();
+        }
+        Ok(self.ignore.iter().fold(race, Race::ignore).budget(self.budget).progress_bar())
+    }
+}
+
+fn make_room(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "couldn't write {path:?}: it is a folder");
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .with_context(|| format!("couldn't make the folder of {path:?}"))
+}
+
+fn save(path: &Path, content: &str) -> Result<()> {
+    make_room(path)?;
+    fs::write(path, content).with_context(|| format!("couldn't write {path:?}"))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration =
+        text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
+    duration
+        .map(|duration| duration.unsigned_abs())
+        .ok_or("expected a time above zero with a unit, such as 500ms, 30s or 2m")
+}
