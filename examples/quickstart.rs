@@ -32,7 +32,7 @@ async fn reconcile(set: Arc<PodSet>, cx: Context<PodSet>) -> Result<Action, Erro
 }
 
 fn live(cx: &Context<PodSet>) -> Result<Vec<Object<Pod>>, Error> {
-    Ok(cx.owned()?.into_iter().filter(|pod| !pod.is_terminating()).collect())
+    Ok(cx.owned::<Pod>()?.into_iter().filter(|pod| !pod.is_terminating()).collect())
 }
 
 #[tokio::main]

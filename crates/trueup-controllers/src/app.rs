@@ -42,6 +42,7 @@ pub struct AppSpec {
 /// The state of an App's objects.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct AppStatus {
     /// One entry for each manifest, in the same order.

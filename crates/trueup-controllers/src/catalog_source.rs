@@ -64,6 +64,7 @@ pub struct CatalogSourceSpec {
 /// Where the registry is.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct CatalogSourceStatus {
     /// The pod for the current content.

@@ -40,6 +40,7 @@ pub struct MachineSpec {
 /// What the provider reports.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct MachineStatus {
     /// The provider's name for the machine.

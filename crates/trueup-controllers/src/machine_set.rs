@@ -109,16 +109,14 @@ pub enum DeletePolicy {
 /// What the controller last saw of a MachineSet's Machines.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct MachineSetStatus {
     /// The Machines that aren't terminating.
-    #[schemars(extend("format" = "int32"))]
     pub replicas: usize,
     /// Those of them that are ready.
-    #[schemars(extend("format" = "int32"))]
     pub ready_replicas: usize,
     /// Those that have been ready for `minReadySeconds`.
-    #[schemars(extend("format" = "int32"))]
     pub available_replicas: usize,
     /// The selector as text, for autoscalers.
     pub selector: String,
@@ -140,7 +138,9 @@ async fn reconcile(set: Arc<MachineSet>, cx: Context<MachineSet>) -> Result<Acti
     let selector = match Selector::try_from(&set.spec.selector) {
         Ok(selector) => selector,
         Err(error) => {
-            return cx.conclude(Err(error.into()), set.status.clone().unwrap_or_default(), []).await;
+            return cx
+                .conclude(Err(error.into()), set.status.clone().unwrap_or_default(), [])
+                .await;
         }
     };
     let machines =

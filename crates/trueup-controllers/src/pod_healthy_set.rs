@@ -39,13 +39,12 @@ pub struct PodHealthySetSpec {
 /// The counts.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct PodHealthySetStatus {
     /// The pods that match and aren't terminating.
-    #[schemars(extend("format" = "int32"))]
     pub total_pods: usize,
     /// Those of them that are ready.
-    #[schemars(extend("format" = "int32"))]
     pub ready_pods: usize,
     /// The generation of the spec that this status answers.
     pub observed_generation: i64,

@@ -59,13 +59,12 @@ pub struct PodSetSpec {
 /// What the controller last saw of a PodSet's pods.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(transform = schema::status)]
 #[non_exhaustive]
 pub struct PodSetStatus {
     /// The pods that are neither terminating, Failed nor Succeeded.
-    #[schemars(extend("format" = "int32"))]
     pub replicas: usize,
     /// Those of them that are ready.
-    #[schemars(extend("format" = "int32"))]
     pub ready_replicas: usize,
     /// A label selector for the pods, for autoscalers.
     pub selector: String,

@@ -80,6 +80,18 @@ pub fn conditions(generator: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// Keeps a status's Rust defaults out of its schema: the server would fill in zeros that nobody
+/// has counted. Also swaps Rust's unsigned formats for one that Kubernetes knows.
+pub fn status(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+    for field in fields.filter_map(|(_, field)| field.as_object_mut()) {
+        field.remove("default");
+        if let Some(format) = field.get_mut("format").filter(|format| *format == "uint") {
+            *format = "int32".into();
+        }
+    }
+}
+
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

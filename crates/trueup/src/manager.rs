@@ -1,5 +1,6 @@
 use std::{fmt, net::SocketAddr, sync::Arc};
 
+use http::{HeaderValue, header::USER_AGENT};
 use kube::{Client, Config};
 use tokio::signal;
 
@@ -12,7 +13,7 @@ use crate::{
 /// Runs controllers on shared watches and stores.
 #[must_use]
 pub struct Manager {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     settings: Settings,
     controllers: Vec<Controller>,
 }
@@ -65,6 +66,9 @@ impl Manager {
     pub fn new(mut config: Config) -> Result<Self, ManagerError> {
         // kube would re-send a create on 503 and 504, behind the write layer's back.
         config.default_retry = false;
+        if config.headers.iter().all(|(name, _)| name != USER_AGENT) {
+            config.headers.extend(user_agent().map(|agent| (USER_AGENT, agent)));
+        }
         let server = config.cluster_url.clone();
         let client =
             Client::try_from(config).map_err(|error| ManagerError::Config(error.into()))?;
@@ -104,14 +108,7 @@ impl Manager {
         driver::run(self.shared, self.settings, self.controllers, stop).await
     }
 
-    /// Uses a client as it is, for the simulation's model of the server.
-    #[cfg(feature = "internals")]
-    #[doc(hidden)]
-    pub fn with_client(client: Client) -> Self {
-        Self::on(client, &http::Uri::default())
-    }
-
-    fn on(client: Client, server: &http::Uri) -> Self {
+    pub(crate) fn on(client: Client, server: &http::Uri) -> Self {
         Self {
             shared: Arc::new(Shared::new(client, server)),
             settings: Settings::default(),
@@ -124,6 +121,12 @@ impl fmt::Debug for ManagerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&describe(self))
     }
+}
+
+/// The server takes what comes before the slash as the field manager of this process's writes.
+fn user_agent() -> Option<HeaderValue> {
+    let program = std::env::current_exe().ok()?.file_stem()?.to_str()?.to_owned();
+    format!("{program}/trueup-{}", env!("CARGO_PKG_VERSION")).try_into().ok()
 }
 
 #[cfg(unix)]

@@ -230,11 +230,12 @@ impl Shared {
                 (*id == wiring.id).then(|| began.elapsed())
             };
             let ages: Vec<Duration> = metrics.running.lock().iter().filter_map(age).collect();
-            let counts = self
-                .with(|engine| engine.queue(wiring.id).map(|queue| (queue.depth(), queue.adds())));
-            let (waiting, added) = counts.unwrap_or_default();
+            let counts = self.with(|engine| {
+                engine.queue(wiring.id).map(|queue| (queue.depth(), queue.running(), queue.adds()))
+            });
+            let (waiting, running, added) = counts.unwrap_or_default();
             limit.get_or_create(&controller).set(wiring.pacing.concurrency as i64);
-            active.get_or_create(&controller).set(ages.len() as i64);
+            active.get_or_create(&controller).set(running as i64);
             unfinished.get_or_create(&queue).set(ages.iter().sum::<Duration>().as_secs_f64());
             longest
                 .get_or_create(&queue)

@@ -1,6 +1,6 @@
 //! The keys of all controllers: their reads, their causes and their running passes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use hashbrown::HashMap;
 use slab::Slab;
@@ -29,10 +29,11 @@ pub struct KeyState {
     pub key: Key,
     /// The store and column of the root.
     pub root: (CacheId, usize),
-    /// The standing reads, each with the question's count of absorbed deltas when it began.
-    pub reads: BTreeMap<ReadId, u64>,
-    /// Deltas absorbed by reads that have since ended.
+    pub reads: BTreeSet<ReadId>,
+    /// How many deltas bore on its reads without changing an answer.
     pub absorbed: u64,
+    /// The number of the last delta that bore on them.
+    pub last_delta: u64,
     pub causes: Causes,
     pub doubted: Vec<DoubtedName>,
     pub pass: Option<Box<Running>>,
@@ -69,7 +70,7 @@ impl Keys {
             key: key.clone(),
             root,
             reads,
-            absorbed: 0,
+            absorbed: 0, last_delta: 0,
             causes,
             doubted,
             pass: None,

@@ -71,8 +71,11 @@ pub struct Engine {
     pub caches: Vec<Cache>,
     /// Counts rewinds. Whatever was requested in an earlier epoch must not enter a store.
     pub epoch: u64,
+    /// How many passes have begun.
+    pub passes: u64,
+    /// How many deltas have borne on a question.
+    deltas: u64,
     keys: Keys,
-    passes: u64,
     recent: VecDeque<Arc<Raw>>,
 }
 
@@ -188,20 +191,28 @@ impl Engine {
     ) -> bool {
         let Cache { store, readers, .. } = &mut self.caches[id];
         let touches = readers.apply(&store.spec, deltas);
-        // Touches come in the order of their deltas, so those of one delta can share a change.
-        let mut latest: Option<(usize, Arc<Change>)> = None;
-        for touch in &touches {
-            let standing = readers.get(touch.question);
-            let column = standing.question.column;
-            latest.take_if(|(delta, change)| (*delta, change.column) != (touch.delta, column));
-            let (_, change) = latest.get_or_insert_with(|| {
-                (touch.delta, change(&store.spec, column, &deltas[touch.delta], raw))
-            });
-            for &key in &standing.readers {
-                self.keys.changed(key, Some((id, touch.question)), change.clone(), now);
+        for touches in touches.chunk_by(|a, b| a.delta == b.delta) {
+            self.deltas += 1;
+            let mut shared: Option<Arc<Change>> = None;
+            for touch in touches.iter().filter(|touch| touch.changed) {
+                let standing = readers.get(touch.question);
+                let column = standing.question.column;
+                shared.take_if(|change| change.column != column);
+                let change = shared.get_or_insert_with(|| change(&store.spec, column, &deltas[touch.delta], raw));
+                for &key in &standing.readers {
+                    self.keys.states[key].last_delta = self.deltas;
+                    self.keys.changed(key, Some((id, touch.question)), change.clone(), now);
+                }
+            }
+            // A delta counts once for a key, and only if none of the key's answers changed.
+            for touch in touches.iter().filter(|touch| !touch.changed) {
+                for &key in &readers.get(touch.question).readers {
+                    let state = &mut self.keys.states[key];
+                    state.absorbed += u64::from(std::mem::replace(&mut state.last_delta, self.deltas) != self.deltas);
+                }
             }
         }
-        !touches.is_empty()
+        touches.iter().any(|touch| touch.changed)
     }
 
     fn wake_roots(&mut self, cache: CacheId, delta: &Delta, raw: &Weak<Raw>, now: Instant) -> bool {
@@ -239,7 +250,7 @@ impl Engine {
     }
 
     fn forget(&mut self, id: KeyId) {
-        for (cache, question) in self.keys.remove(id).reads.into_keys() {
+        for (cache, question) in self.keys.remove(id).reads {
             self.caches[cache].readers.unsubscribe(id, question);
         }
     }

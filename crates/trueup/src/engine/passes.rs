@@ -82,7 +82,7 @@ impl Engine {
         }
         let id = readers.subscribe(store, pass.key, question);
         let state = &mut self.keys.states[pass.key];
-        state.reads.entry((cache, id)).or_insert(readers.get(id).absorbed);
+        state.reads.insert((cache, id));
         if let Some(running) = &mut state.pass {
             running.journal.read((cache, id));
         }
@@ -151,11 +151,8 @@ impl Engine {
         }
         let state = &mut self.keys.states[pass.key];
         if !ending.failed {
-            let ended = state.reads.extract_if(.., |read, _| !running.journal.has_read(read));
-            for ((cache, question), before) in ended {
-                let readers = &mut self.caches[cache].readers;
-                state.absorbed += readers.get(question).absorbed - before;
-                readers.unsubscribe(pass.key, question);
+            for (cache, question) in state.reads.extract_if(.., |read| !running.journal.has_read(read)) {
+                self.caches[cache].readers.unsubscribe(pass.key, question);
             }
         }
         let controller = &mut self.keys.controllers[state.controller];
@@ -177,13 +174,10 @@ impl Engine {
 
     pub fn dependencies(&self, controller: ControllerId, key: &Key) -> Option<Dependencies<'_>> {
         let state = &self.keys.states[*self.keys.controllers.get(controller)?.ids.get(key)?];
-        let mut dependencies = Dependencies { reads: Vec::new(), absorbed: state.absorbed };
-        for (&(cache, question), before) in &state.reads {
-            let (cache, standing) = (&self.caches[cache], self.caches[cache].readers.get(question));
-            dependencies.reads.push((&cache.store.spec, &standing.question));
-            dependencies.absorbed += standing.absorbed - before;
-        }
-        Some(dependencies)
+        let read = |&(cache, question): &super::ReadId| {
+            (&*self.caches[cache].store.spec, &self.caches[cache].readers.get(question).question)
+        };
+        Some(Dependencies { reads: state.reads.iter().map(read).collect(), absorbed: state.absorbed })
     }
 
     /// Drops all that a key knew of a root that is gone. One that took its name starts anew.

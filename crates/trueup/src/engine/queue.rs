@@ -181,6 +181,10 @@ impl Queue {
         self.ready.iter().map(BTreeMap::len).sum()
     }
 
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
     /// How many times a key has become ready.
     pub fn adds(&self) -> u64 {
         self.tickets

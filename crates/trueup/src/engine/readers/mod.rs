@@ -30,8 +30,6 @@ pub struct Readers {
 pub struct Standing {
     pub question: Question,
     pub readers: BTreeSet<KeyId>,
-    /// How many deltas bore on the question and left its answer as it was.
-    pub absorbed: u64,
     anchors: Vec<Scoped>,
     tally: Tally,
 }
@@ -49,10 +47,13 @@ pub struct Answer {
     pub sum: i128,
 }
 
-/// A question whose answer has changed, and the position of a delta that changed it.
+/// A question that a delta bore on.
 pub struct Touch {
     pub question: u32,
+    /// The delta's position.
     pub delta: usize,
+    /// Whether the answer is different for it.
+    pub changed: bool,
 }
 
 impl Readers {
@@ -93,17 +94,16 @@ impl Readers {
             for id in self.candidates(spec, delta) {
                 let standing = &mut self.standing[id as usize];
                 let before = standing.tally;
-                if standing.apply(spec, delta) {
-                    touches.push(Touch { question: id, delta: position });
-                    if standing.question.tally.is_some() && deltas.len() > 1 {
-                        tallies_before.entry(id).or_insert(before);
-                    }
+                let Some(changed) = standing.apply(spec, delta) else { continue };
+                touches.push(Touch { question: id, delta: position, changed });
+                if standing.question.tally.is_some() && deltas.len() > 1 {
+                    tallies_before.entry(id).or_insert(before);
                 }
             }
         }
-        touches.retain(|touch| {
-            tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally)
-        });
+        for touch in &mut touches {
+            touch.changed &= tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally);
+        }
         touches
     }
 
@@ -136,7 +136,6 @@ impl Readers {
         self.standing.insert(Standing {
             question,
             readers: BTreeSet::new(),
-            absorbed: 0,
             anchors,
             tally,
         });
@@ -197,13 +196,13 @@ impl Readers {
 }
 
 impl Standing {
-    /// Returns whether the delta changed the answer.
-    fn apply(&mut self, spec: &Spec, delta: &Delta) -> bool {
+    /// Returns whether the delta changed the answer, if it bears on the question at all.
+    fn apply(&mut self, spec: &Spec, delta: &Delta) -> Option<bool> {
         let question = &self.question;
         let [old, new] =
             [&delta.old, &delta.new].map(|side| side.as_ref().filter(|r| question.covers(spec, r)));
         let changed = match (old, new) {
-            (None, None) => return false,
+            (None, None) => return None,
             _ if question.tally.is_some() => {
                 let before = self.tally;
                 for (record, sign) in [(old, -1), (new, 1)] {
@@ -214,8 +213,7 @@ impl Standing {
             (Some(old), Some(new)) => spec.differs(question.column, old, new),
             _ => true,
         };
-        self.absorbed += u64::from(!changed);
-        changed || !Safeguard::Absorb.is_on()
+        Some(changed || !Safeguard::Absorb.is_on())
     }
 }
 

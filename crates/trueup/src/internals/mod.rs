@@ -1,6 +1,14 @@
-//! Hooks for the simulation. Without the `internals` feature they compile to nothing.
+//! Hooks for the simulation and the benchmark. Without the `internals` feature they compile to nothing.
+
+#[cfg(feature = "internals")]
+mod bench;
+#[cfg(feature = "internals")]
+mod probe;
 
 use jiff::Timestamp;
+
+#[cfg(feature = "internals")]
+pub use self::{bench::time_per_flip, probe::Probe};
 
 /// A mechanism that the simulation switches off, to show that its checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,96 @@
+//! The engine alone, for measuring what one delta costs.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::ApiResource;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    Action, Object, Selector, View,
+    engine::{Criterion, Engine, Input, Pacing, Plain, Question, Raw, Record, Spec, Version},
+    filter::function,
+};
+
+#[derive(Deserialize, Serialize, PartialEq)]
+struct Readiness {
+    ready: bool,
+}
+
+impl View for Readiness {
+    type Of = Pod;
+}
+
+/// The mean time to apply one pod's change of readiness, after decoding: merging it, keeping the
+/// tallies and queueing the key. Each selector has its own root, with two tallies, and its own pods.
+pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
+    let spec = Arc::new(Spec {
+        resource: ApiResource::erase::<Pod>(&()),
+        namespace: None,
+        selector: Selector::default(),
+        columns: vec![Arc::new(Plain::<Readiness>::default())],
+    });
+    let object = |number: usize, version: u128, ready: bool| {
+        let labels = json!({"part-of": "shop", "tier": format!("tier-{}", number % selectors % 7), "app": format!("app-{}", number % selectors)});
+        let metadata = json!({"namespace": "shop", "name": format!("pod-{number}"), "uid": format!("{number:08}-0000-4000-8000-000000000000"), "resourceVersion": version.to_string(), "labels": labels});
+        spec.decode(&Raw::json(json!({"metadata": metadata, "ready": ready}).to_string().into()))
+            .expect("it is well formed")
+    };
+    let (mut engine, now, first) =
+        (Engine::default(), tokio::time::Instant::now(), Version::from(1));
+    let (pod_store, root_store) = (0, 1);
+    (0..2).for_each(|_| engine.add_cache(spec.clone()));
+    let pacing =
+        Pacing { concurrency: 1, max_backoff: Duration::MAX, min_interval: Duration::ZERO };
+    engine.add_controller(&[(root_store, 0)], Vec::new(), pacing);
+    for (cache, count) in [(pod_store, pods), (root_store, selectors)] {
+        (0..count).for_each(|number| {
+            engine.feed(cache, None, now, |store| store.listed(first, object(number, 1, false).1))
+        });
+        engine.feed(cache, None, now, |store| store.end_list(first));
+    }
+
+    let tallies = [weight(|pod| !pod.is_terminating()), weight(|pod| pod.ready)];
+    let run_passes = |engine: &mut Engine| {
+        while let Ok(pass) = engine.start(0, now) {
+            let app = pass.root.profile.label("app").unwrap_or_default();
+            let criterion =
+                Criterion::Labels(format!("part-of=shop,app={app}").parse().expect("it is valid"));
+            for tally in tallies.iter().cloned().map(Some) {
+                let question = Question {
+                    column: 0,
+                    namespace: Some("shop".into()),
+                    criterion: criterion.clone(),
+                    tally,
+                };
+                engine.read(pass.id, pod_store, question).expect("the store is synced");
+            }
+            engine.finish(pass.id, Some(Action::await_change()), now);
+        }
+    };
+
+    let (mut ready, mut random, mut spent) =
+        (vec![false; pods], fastrand::Rng::with_seed(0), Duration::ZERO);
+    for flip in 0..flips {
+        run_passes(&mut engine);
+        let number = random.usize(..pods);
+        ready[number] ^= true;
+        let (version, record): (Version, Record) = object(number, flip as u128 + 2, ready[number]);
+        let began = Instant::now();
+        engine
+            .feed(pod_store, None, now, |store| store.event(version, Some(Input::Present(record))));
+        spent += began.elapsed();
+        assert_eq!(engine.queue(0).map(|queue| queue.depth()), Some(1), "each flip wakes one key");
+    }
+    spent / flips as u32
+}
+
+fn weight<F: Fn(&Object<Readiness>) -> bool + Send + Sync + 'static>(
+    predicate: F,
+) -> crate::engine::Function<i64> {
+    function::<F, _, _>(move |pod| predicate(pod).into())
+}

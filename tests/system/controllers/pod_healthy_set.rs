@@ -1,0 +1,74 @@
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use trueup_controllers::pod_healthy_set::controller;
+use trueup_testkit::{Fault, Match};
+use trueup_tests::{Rig, pod, root};
+
+use crate::{LAG, conflicts, writes};
+
+fn all_pods() -> Value {
+    root("PodHealthySet", "all", json!({"selector": {}}))
+}
+
+async fn create_pods(rig: &Rig, count: usize) {
+    let create = async |n| drop(rig.create(pod(&format!("pod-{n}"), json!({}))).await);
+    stream::iter(0..count).for_each_concurrent(8, create).await;
+}
+
+#[tokio::test]
+async fn the_count_never_falls_while_the_roots_watch_lags() {
+    let rig = Rig::new().await;
+    create_pods(&rig, 20).await;
+    rig.create(all_pods()).await;
+    rig.proxy.delay_events("podhealthysets", LAG);
+    let (sets, operator) = (rig.ledger("PodHealthySet").await, rig.run(controller()).await);
+    let mut ticks = tokio::time::interval(Duration::from_millis(50));
+    for n in 0..20 {
+        ticks.tick().await;
+        rig.set_ready("Pod", &format!("pod-{n}"), true).await;
+    }
+    rig.until_status("PodHealthySet", "all", json!({"totalPods": 20, "readyPods": 20})).await;
+    operator.until_rest().await;
+
+    sets.sync().await.unwrap();
+    let counts = Vec::from_iter(
+        sets.history().iter().filter_map(|entry| entry.object.data["status"]["readyPods"].as_u64()),
+    );
+    assert!(counts.is_sorted_by(|a, b| a < b), "{counts:?}");
+    assert_eq!((conflicts(&rig), writes(&rig)), (0, counts.len()));
+}
+
+#[tokio::test]
+async fn a_relist_never_shows_half_done_and_wakes_nobody_for_unchanged_pods() {
+    let rig = Rig::new().await;
+    create_pods(&rig, 1200).await;
+    rig.create(all_pods()).await;
+    let operator = rig.run(controller()).await;
+    rig.until_status("PodHealthySet", "all", json!({"totalPods": 1200, "readyPods": 0})).await;
+    rig.until_watching("pods", 1).await;
+
+    let [second, third] = [1, 2]
+        .map(|page| rig.proxy.inject(Match::list("pods").continued().nth(page), Fault::HoldReply));
+    rig.proxy.expire_watches("pods");
+    for page in [second, third] {
+        page.until_hits(1).await.unwrap();
+        operator.poke(&rig, "PodHealthySet", "all").await;
+        page.remove();
+    }
+    operator.until_metric("trueup_relists_total", |relists| relists == 1.0).await;
+    operator.until_rest().await;
+    assert_eq!((writes(&rig), operator.passes().await), (1, 3));
+}
+
+#[tokio::test]
+async fn a_deleted_root_frees_its_tallies() {
+    let rig = Rig::new().await;
+    let operator = rig.run(controller()).await;
+    rig.create(all_pods()).await;
+    rig.until_status("PodHealthySet", "all", json!({"totalPods": 0, "readyPods": 0})).await;
+    assert_eq!(operator.metric("trueup_standing_reads").await, 2.0);
+    rig.delete("PodHealthySet", "all").await;
+    operator.until_metric("trueup_standing_reads", |reads| reads == 0.0).await;
+}

@@ -1,0 +1,127 @@
+//! Leader election.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use trueup::{LeaderElection, ManagerError};
+use trueup_controllers::pod_set::controller;
+use trueup_testkit::{Fault, Match, Proxy};
+use trueup_tests::{Operator, Rig};
+
+use crate::pod_set;
+
+/// A lease that no test outlasts.
+const LONG: u64 = 3600;
+
+fn candidate(rig: &Rig, proxy: &Proxy, lease_seconds: u64) -> Operator {
+    let (mut settings, mut election) = (rig.settings(), LeaderElection::new("leader"));
+    election.namespace = Some(rig.namespace.clone());
+    election.lease_duration = Duration::from_secs(lease_seconds);
+    election.renew_deadline = election.lease_duration * 2 / 3;
+    election.retry_period = Duration::from_millis(300);
+    settings.leader_election = Some(election);
+    settings.shutdown_timeout = Duration::from_secs(1);
+    Operator::start(proxy.config(), settings, [controller()])
+}
+
+async fn until_leading(operator: &Operator) {
+    operator.until_metric("leader_election_master_status", |leading| leading == 1.0).await;
+}
+
+#[tokio::test]
+async fn a_standby_is_ready_without_watching_and_takes_over_at_once_after_a_clean_stop() {
+    let rig = Rig::new().await;
+    let (leader, second) = (candidate(&rig, &rig.proxy, LONG), rig.plane.proxy().await.unwrap());
+    until_leading(&leader).await;
+    let standby = candidate(&rig, &second, LONG);
+    second.until_forwarded(Match::get("leases"), 2).await.unwrap();
+    standby.until_ready().await;
+    assert_eq!(
+        second.count(
+            Match::any().when(|request| !["", "leases"].contains(&request.resource.as_str()))
+        ),
+        0
+    );
+
+    leader.stop().await;
+    rig.create(pod_set("web", 1)).await;
+    rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+    let lease = rig.get("Lease", "leader").await;
+    assert_eq!(
+        (&lease["spec"]["leaseTransitions"], &lease["spec"]["leaseDurationSeconds"]),
+        (&json!(1), &json!(LONG))
+    );
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_renew_starts_no_write_after_the_takeover() {
+    let rig = Rig::new().await;
+    let (pods, second) = (rig.ledger("Pod").await, rig.plane.proxy().await.unwrap());
+    let mut leader = candidate(&rig, &rig.proxy, 6);
+    until_leading(&leader).await;
+    let _standby = candidate(&rig, &second, 6);
+    let _slow =
+        rig.proxy.inject(Match::create("pods"), Fault::DelayReply(Duration::from_millis(700)));
+    rig.create(pod_set("web", 200)).await;
+    pods.until(|counts| counts.created > 0).await.unwrap();
+    let _blocked = rig.proxy.inject(Match::any().resource("leases"), Fault::Block);
+
+    assert!(matches!(leader.ended().await, Err(ManagerError::LeaseLost(_))));
+    assert!(pods.sync().await.unwrap().created < 200);
+    rig.until_status("PodSet", "web", json!({"replicas": 200})).await;
+    let takeover = second.requests(Match::update("leases"))[0].at;
+    assert!(rig.proxy.requests(Match::writes()).iter().all(|write| write.at < takeover));
+    let counts = pods.sync().await.unwrap();
+    assert_eq!((counts.created, counts.peak), (200, 200));
+}
+
+#[tokio::test]
+async fn stuck_writes_starve_no_renewal_and_keep_the_lease_from_being_released() {
+    let rig = Rig::new().await;
+    let leader = candidate(&rig, &rig.proxy, LONG);
+    let stuck = rig.proxy.inject(Match::create("pods"), Fault::HoldRequest);
+    for n in 0..20 {
+        rig.create(pod_set(&format!("set-{n}"), 5)).await;
+    }
+    stuck.until_hits(16).await.unwrap();
+    let renewals = rig.proxy.count(Match::update("leases"));
+    rig.proxy.until_forwarded(Match::update("leases"), renewals + 3).await.unwrap();
+    leader.stop().await;
+    assert_ne!(rig.get("Lease", "leader").await["spec"]["holderIdentity"], Value::Null);
+}
+
+#[tokio::test]
+async fn client_go_and_trueup_respect_each_others_lease() {
+    let rig = Rig::new().await;
+    let leader = candidate(&rig, &rig.proxy, LONG);
+    until_leading(&leader).await;
+    let ours = rig.get("Lease", "leader").await["spec"]["holderIdentity"].take();
+
+    let theirs = rig.plane.proxy().await.unwrap();
+    let mut command =
+        rig.plane.controller_manager(theirs.kubeconfig(), &["ttl-controller"]).unwrap();
+    command.args([
+        "--leader-elect=true",
+        "--leader-elect-resource-name=leader",
+        "--leader-elect-retry-period=200ms",
+    ]);
+    command.args(["--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s"]);
+    let mut process = trueup_testkit::Process::spawn(
+        command.arg(format!("--leader-elect-resource-namespace={}", rig.namespace)),
+    )
+    .unwrap();
+    theirs.until_forwarded(Match::get("leases"), 3).await.unwrap();
+    assert_eq!(theirs.count(Match::update("leases")), 0);
+    leader.stop().await;
+    rig.until("Lease", "leader", |lease| {
+        lease["spec"]["holderIdentity"].is_string() && lease["spec"]["holderIdentity"] != ours
+    })
+    .await;
+
+    let (looks, standby) =
+        (rig.proxy.count(Match::get("leases")), candidate(&rig, &rig.proxy, LONG));
+    rig.proxy.until_forwarded(Match::get("leases"), looks + 3).await.unwrap();
+    assert_eq!(standby.metric("leader_election_master_status").await, 0.0);
+    process.kill();
+    until_leading(&standby).await;
+}
