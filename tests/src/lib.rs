@@ -9,3 +9,9 @@ pub use self::{
     operator::{Endpoint, Operator},
     rig::Rig,
 };
+
+/// Compiles the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/tutorial.md")]
+#[doc = include_str!("../../docs/migrating.md")]
+struct Manual;

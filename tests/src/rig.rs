@@ -42,7 +42,11 @@ impl Rig {
     }
 
     pub async fn on(plane: impl Into<Arc<ControlPlane>>) -> Self {
-        _ = tracing_subscriber::fmt().with_env_filter("trueup=info").with_test_writer().with_ansi(false).try_init();
+        _ = tracing_subscriber::fmt()
+            .with_env_filter("trueup=info")
+            .with_test_writer()
+            .with_ansi(false)
+            .try_init();
         let plane = plane.into();
         let (namespace, proxy) = (plane.namespace().await.unwrap(), plane.proxy().await.unwrap());
         Self { client: plane.client(), plane, namespace, proxy }

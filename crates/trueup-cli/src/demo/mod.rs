@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, CustomResourceExt, core::PartialObjectMeta};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use trueup_controllers::pod_set::PodSet;
 use trueup_testkit::{ControlPlane, Counts, Fault, Ledger, Match, Proxy};
 
@@ -19,8 +19,8 @@ const SETS: usize = 20;
 const REPLICAS: usize = 10;
 const WANTED: usize = SETS * REPLICAS;
 const LAG: Duration = Duration::from_secs(2);
-/// A run that is still writing by then is stopped, and shown as it stands.
-const LONGEST_RUN: Duration = Duration::from_secs(12);
+/// A run that has made a surplus and is still writing by then is stopped, and shown as it stands.
+const LONGEST_RUN: Duration = Duration::from_secs(10);
 const PLOT_WIDTH: usize = 32;
 const PLOT_HEIGHT: usize = 6;
 
@@ -80,9 +80,19 @@ async fn measure(plane: &ControlPlane, runtime: Runtime, lose_replies: bool) -> 
         }
         anyhow::Ok(())
     };
+    let converged = async {
+        ledger.until(|counts| counts.created >= WANTED).await?;
+        until_quiet(&proxy).await;
+        anyhow::Ok(true)
+    };
+    let overshot = async {
+        sleep(LONGEST_RUN).await;
+        ledger.until(|counts| counts.created > WANTED).await.map(|_| false)
+    };
     let finished = tokio::select! {
         result = controller => { result?; bail!("the controller stopped by itself") }
-        quiet = timeout(LONGEST_RUN, until_quiet(&proxy)) => quiet.is_ok(),
+        finished = converged => finished?,
+        Ok(finished) = overshot => finished,
     };
     let counts = ledger.sync().await?;
     let pods = ledger

@@ -11,16 +11,23 @@ async fn the_demo_shows_a_surplus_without_trueup_and_none_with_it() {
     let (code, output) = finish(&trueup("unused", &["demo"])).await;
     assert_eq!(code, Some(0), "{output}");
     let rows = output.lines().filter_map(|line| line.trim().strip_prefix("pods created"));
-    let created: Vec<Vec<u32>> = rows.map(|row| row.split_whitespace().map(|count| count.parse().unwrap()).collect()).collect();
-    assert!(created.len() == 2 && created.iter().all(|row| row[0] > 200 && row[1] == 200), "{output}");
+    let created: Vec<Vec<u32>> = rows
+        .map(|row| row.split_whitespace().map(|count| count.parse().unwrap()).collect())
+        .collect();
+    assert!(
+        created.len() == 2 && created.iter().all(|row| row[0] > 200 && row[1] == 200),
+        "{output}"
+    );
 }
 
 #[tokio::test]
 async fn the_local_cluster_works_as_it_says_and_cleans_up() {
     let mut cluster = Process::spawn(&trueup("unused", &["cluster"])).unwrap();
     let output = until_printed(&cluster, "trueup run").await;
-    let [export, kubectl] = ["export", "get podsets"].map(|word| output.lines().find(|line| line.contains(word)).unwrap());
-    let (code, listed) = finish(Command::new("sh").arg("-c").arg(format!("{export}; {kubectl} --cache-dir="))).await;
+    let [export, kubectl] = ["export", "get podsets"]
+        .map(|word| output.lines().find(|line| line.contains(word)).unwrap());
+    let (code, listed) =
+        finish(Command::new("sh").arg("-c").arg(format!("{export}; {kubectl} --cache-dir="))).await;
     assert!(code == Some(0) && listed.contains("No resources found"), "{listed}");
 
     cluster.terminate();

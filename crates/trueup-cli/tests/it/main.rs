@@ -39,7 +39,8 @@ async fn operate(kubeconfig: &Path, flags: &[&str]) -> (Process, Endpoint) {
 
 /// Starts one controller in the rig's namespace, behind its proxy.
 async fn operate_in(rig: &Rig, controller: &str) -> (Process, Endpoint) {
-    operate(rig.proxy.kubeconfig(), &["--controllers", controller, "--namespace", &rig.namespace]).await
+    operate(rig.proxy.kubeconfig(), &["--controllers", controller, "--namespace", &rig.namespace])
+        .await
 }
 
 async fn until_printed(process: &Process, text: &str) -> String {

@@ -9,7 +9,10 @@ use crate::{finish, operate, operate_in, trueup, until_printed};
 #[tokio::test]
 async fn a_mistake_gets_an_error_that_names_it() {
     let folder = tempfile::tempdir().unwrap();
-    let (nobody, [missing, garbled, unreachable]) = (Endpoint::unused().metrics(), ["missing", "garbled", "unreachable"].map(|name| folder.path().join(name)));
+    let (nobody, [missing, garbled, unreachable]) = (
+        Endpoint::unused().metrics(),
+        ["missing", "garbled", "unreachable"].map(|name| folder.path().join(name)),
+    );
     std::fs::write(&garbled, "clusters: [").unwrap();
     let kubeconfig = json!({
         "current-context": "c",
@@ -28,21 +31,33 @@ async fn a_mistake_gets_an_error_that_names_it() {
         (&unreachable, with("--context=other"), "other"),
         (&unreachable, with("--controllers=podset,podsit"), "invalid value 'podsit'"),
         (&unreachable, with("--namespace=Shop"), r#""Shop" is not a valid namespace"#),
-        (&unreachable, vec!["run", "--metrics-bind-address=8080"], "expected host:port, :port or 0"),
+        (
+            &unreachable,
+            vec!["run", "--metrics-bind-address=8080"],
+            "expected host:port, :port or 0",
+        ),
         (&unreachable, vec!["why", "web"], "expected KIND/NAME"),
-        (&unreachable, vec!["why", "podset/web", "--address", &address], "cannot reach an operator"),
+        (
+            &unreachable,
+            vec!["why", "podset/web", "--address", &address],
+            "cannot reach an operator",
+        ),
         (&unreachable, vec!["trace", "pods", "-l", "a b"], "invalid label selector"),
         (&unreachable, vec!["trace", "pods"], "Connection refused"),
     ] {
         let (code, output) = finish(&trueup(kubeconfig, &args)).await;
-        assert!(code != Some(0) && output.contains(complaint) && !output.contains('\x1b'), "{args:?}: {output}");
+        assert!(
+            code != Some(0) && output.contains(complaint) && !output.contains('\x1b'),
+            "{args:?}: {output}"
+        );
     }
 }
 
 #[tokio::test]
 async fn sigterm_lets_the_running_pass_finish_and_logs_can_be_json() {
     let rig = Rig::new().await;
-    let (mut process, _) = operate(rig.proxy.kubeconfig(), &["-n", &rig.namespace, "--log-format=json"]).await;
+    let (mut process, _) =
+        operate(rig.proxy.kubeconfig(), &["-n", &rig.namespace, "--log-format=json"]).await;
     let first = rig.proxy.inject(Match::create("pods").first(1), Fault::HoldReply);
     rig.create(root("PodSet", "web", json!({"replicas": 3}))).await;
     first.until_hits(1).await.unwrap();
@@ -52,7 +67,11 @@ async fn sigterm_lets_the_running_pass_finish_and_logs_can_be_json() {
 
     assert_eq!(process.wait().await.unwrap().code(), Some(0));
     assert_eq!(rig.get("PodSet", "web").await["status"]["replicas"], 3);
-    assert!(process.output().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{}", process.output());
+    assert!(
+        process.output().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()),
+        "{}",
+        process.output()
+    );
 }
 
 #[tokio::test]
@@ -68,16 +87,32 @@ async fn why_and_the_metrics_tell_what_ran_and_for_what_cause() {
     endpoint.until_rest().await;
 
     let address = endpoint.metrics().to_string();
-    let why = async |args: &[&str]| finish(trueup("unused", &["why", "--address", &address]).args(args)).await;
+    let why = async |args: &[&str]| {
+        finish(trueup("unused", &["why", "--address", &address]).args(args)).await
+    };
     let (code, table) = why(&["PodSet/web"]).await;
     println!("{table}");
     let created = format!("create pods/{pod}: 201 Created");
-    for expected in [&created, "changed by tester", "status.conditions[type=Ready].status", "those it owns", "without waking it: 1"] {
+    for expected in [
+        &created,
+        "changed by tester",
+        "status.conditions[type=Ready].status",
+        "those it owns",
+        "without waking it: 1",
+    ] {
         assert!(code == Some(0) && table.contains(expected), "{expected}");
     }
-    let reports: Value = serde_json::from_str(&why(&["podsets.trueup.dev/web", "-n", &rig.namespace, "-o", "json"]).await.1).unwrap();
+    let reports: Value = serde_json::from_str(
+        &why(&["podsets.trueup.dev/web", "-n", &rig.namespace, "-o", "json"]).await.1,
+    )
+    .unwrap();
     assert_eq!(reports[0]["passes"][1]["causes"][0]["manager"], "tester");
-    assert!(why(&["podset/web", "-n", "other"]).await.1.contains("knows no podset/web in namespace other"));
+    assert!(
+        why(&["podset/web", "-n", "other"])
+            .await
+            .1
+            .contains("knows no podset/web in namespace other")
+    );
     assert!(why(&["app/web"]).await.1.contains("the kinds are PodSet"));
 
     for (series, value) in [
@@ -91,5 +126,11 @@ async fn why_and_the_metrics_tell_what_ran_and_for_what_cause() {
     ] {
         assert_eq!(endpoint.metric(series).await, value, "{series}");
     }
-    assert_eq!(rig.get("Pod", &pod).await["metadata"]["managedFields"].to_string().matches(r#""manager":"trueup""#).count(), 1);
+    assert_eq!(
+        rig.get("Pod", &pod).await["metadata"]["managedFields"]
+            .to_string()
+            .matches(r#""manager":"trueup""#)
+            .count(),
+        1
+    );
 }

@@ -198,7 +198,9 @@ async fn calm(world: &Handle) {
     sleep(up_to(4000)).await;
     world.lock().weather.fault_percent = 0;
     if !comes_to_rest(world).await {
-        return world.lock().violate("convergence: the pods and the status never came right and stayed so".into());
+        return world
+            .lock()
+            .violate("convergence: the pods and the status never came right and stayed so".into());
     }
 
     let (passes, writes, _) = activity(&world.lock());

@@ -7,7 +7,7 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -172,6 +172,12 @@ impl Shared {
         }
         registry.register("trueup_doubts", "Writes that lost a reply", doubts.clone());
         registry.register("trueup_relists", "Lists after a source's first", relists.clone());
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        registry.register(
+            "trueup_tasks",
+            "Live tasks of the Tokio runtime",
+            ConstGauge::new(tasks as i64),
+        );
         self.scrape_stores(&mut registry);
         self.scrape_controllers(&mut registry);
         if let Some(election) =

@@ -198,7 +198,8 @@ impl Engine {
                 let standing = readers.get(touch.question);
                 let column = standing.question.column;
                 shared.take_if(|change| change.column != column);
-                let change = shared.get_or_insert_with(|| change(&store.spec, column, &deltas[touch.delta], raw));
+                let change = shared
+                    .get_or_insert_with(|| change(&store.spec, column, &deltas[touch.delta], raw));
                 for &key in &standing.readers {
                     self.keys.states[key].last_delta = self.deltas;
                     self.keys.changed(key, Some((id, touch.question)), change.clone(), now);
@@ -208,7 +209,9 @@ impl Engine {
             for touch in touches.iter().filter(|touch| !touch.changed) {
                 for &key in &readers.get(touch.question).readers {
                     let state = &mut self.keys.states[key];
-                    state.absorbed += u64::from(std::mem::replace(&mut state.last_delta, self.deltas) != self.deltas);
+                    state.absorbed += u64::from(
+                        std::mem::replace(&mut state.last_delta, self.deltas) != self.deltas,
+                    );
                 }
             }
         }

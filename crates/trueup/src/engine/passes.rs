@@ -151,7 +151,9 @@ impl Engine {
         }
         let state = &mut self.keys.states[pass.key];
         if !ending.failed {
-            for (cache, question) in state.reads.extract_if(.., |read| !running.journal.has_read(read)) {
+            for (cache, question) in
+                state.reads.extract_if(.., |read| !running.journal.has_read(read))
+            {
                 self.caches[cache].readers.unsubscribe(pass.key, question);
             }
         }
@@ -177,7 +179,10 @@ impl Engine {
         let read = |&(cache, question): &super::ReadId| {
             (&*self.caches[cache].store.spec, &self.caches[cache].readers.get(question).question)
         };
-        Some(Dependencies { reads: state.reads.iter().map(read).collect(), absorbed: state.absorbed })
+        Some(Dependencies {
+            reads: state.reads.iter().map(read).collect(),
+            absorbed: state.absorbed,
+        })
     }
 
     /// Drops all that a key knew of a root that is gone. One that took its name starts anew.

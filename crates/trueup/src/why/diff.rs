@@ -87,7 +87,16 @@ fn walk<'a>(
             let [old, new] = [old, new].map(|side| items(side).find(|item| item[key] == id));
             if old != new {
                 let owners = descend(owners, |owned| managed::item(owned, new?));
-                walk(format!("{path}[{key}={id}]"), old, new, &owners, changes);
+                let path = format!("{path}[{key}={id}]");
+                match old.zip(new) {
+                    Some(_) => walk(path, old, new, &owners, changes),
+                    None => changes.push(FieldChange {
+                        path,
+                        old,
+                        new,
+                        manager: new.and(sole_manager(&owners)),
+                    }),
+                }
             }
         }
     }

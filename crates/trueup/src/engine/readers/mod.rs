@@ -102,7 +102,8 @@ impl Readers {
             }
         }
         for touch in &mut touches {
-            touch.changed &= tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally);
+            touch.changed &=
+                tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally);
         }
         touches
     }
@@ -133,12 +134,7 @@ impl Readers {
         let id = self.standing.vacant_key() as u32;
         anchors.iter().for_each(|&anchor| self.by_term.insert(anchor, id));
         self.ids.insert(question.clone(), id);
-        self.standing.insert(Standing {
-            question,
-            readers: BTreeSet::new(),
-            anchors,
-            tally,
-        });
+        self.standing.insert(Standing { question, readers: BTreeSet::new(), anchors, tally });
         id
     }
 

@@ -1,0 +1,10 @@
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --package trueup-cli
+
+FROM debian:bookworm-slim
+COPY --from=build /src/target/release/trueup /usr/local/bin/trueup
+USER 65532:65532
+ENTRYPOINT ["trueup"]
+CMD ["run"]
