@@ -3,6 +3,7 @@
 mod crashes;
 mod install;
 mod local;
+mod race;
 mod run;
 mod trace;
 
