@@ -30,6 +30,7 @@ use crate::schema;
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
+#[schemars(extend("default" = {}))]
 pub struct MachineSpec {
     /// Free-form settings for the provider.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -45,6 +45,7 @@ const LISTED_NAMES: usize = 1000;
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[non_exhaustive]
+#[schemars(extend("default" = {}))]
 pub struct PodSetSpec {
     /// How many pods to keep.
     #[serde(default = "schema::one")]

@@ -56,7 +56,9 @@ async fn the_server_refuses_a_bad_manifest_and_says_why() {
         rig.try_create(selecting(selector), true).await.unwrap();
     }
     assert_eq!(
-        rig.try_create(root("PodSet", "plain", json!({})), true).await.unwrap()["spec"]["replicas"],
+        rig.try_create(json!({"kind": "PodSet", "metadata": {"name": "plain"}}), true)
+            .await
+            .unwrap()["spec"]["replicas"],
         1
     );
 }

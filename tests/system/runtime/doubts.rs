@@ -100,6 +100,20 @@ async fn a_name_in_doubt_is_reused_so_a_very_late_create_makes_no_twin() {
 }
 
 #[tokio::test]
+async fn a_taken_slot_that_cannot_be_read_is_not_skipped() {
+    let rig = Rig::new().await;
+    rig.proxy.hold_events("pods");
+    let (pods, operator) = (rig.ledger("Pod").await, rig.run(controller()).await);
+    let _lost = rig.proxy.inject(Match::create("pods").first(1), Fault::LoseReply);
+    let _unread = [Match::get("pods"), Match::list("pods")]
+        .map(|read| rig.proxy.inject(read.first(1), Fault::Cut));
+    rig.create(pod_set("web", 1)).await;
+    rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+    operator.until_idle().await;
+    assert_eq!(pods.sync().await.unwrap().created, 1);
+}
+
+#[tokio::test]
 async fn a_create_that_filled_the_quota_is_a_success_though_its_resend_is_refused() {
     let rig = Rig::new().await;
     rig.limit_pods(1, 0).await;

@@ -18,6 +18,10 @@ use crate::scenario::{Outcome, simulate};
 
 const DEFAULT_SEEDS: u64 = 2000;
 
+/// A quarter of a seed's time goes to the allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name)
         .ok()

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, core::Request};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::churn::{self, Allowance, KEPT_DEAD};
@@ -188,7 +188,7 @@ where
         child.meta_mut().name = Some(name.clone());
         let created = cx.create_owned(child).await;
         // Reading the name again keeps this create from waking the key.
-        self.reader(cx).get(&name)?;
+        let holder = self.reader(cx).get(&name)?;
         match created {
             Ok(child)
                 if self.among.matches(child.labels())
@@ -200,10 +200,28 @@ where
                 &name,
                 "was created with labels by which it can't be counted",
             )),
-            // If the holder of the name is a child, the store has it now, and the next count too.
-            Err(Error::Refused(status)) if status.is_already_exists() => Ok(()),
+            // The store has the holder of the name now, so the next count is right.
+            Err(Error::Refused(status)) if status.is_already_exists() && holder.is_some() => Ok(()),
+            Err(Error::Refused(status))
+                if status.is_already_exists() && self.is_out_of_sight(cx, &name).await? =>
+            {
+                Ok(())
+            }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether a name's holder is one that the source doesn't select. If it isn't, the store has
+    /// failed to learn of it, and moving on to the next slot could make a surplus.
+    async fn is_out_of_sight<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        name: &str,
+    ) -> Result<bool, Error> {
+        let home = cx.home_of::<V::Of>(name, self.template.meta().namespace.as_deref())?;
+        let request =
+            Request::new(V::Of::url_path(&(), home.as_deref())).get(name, &Default::default());
+        Ok(!self.reader(cx).selects(cx.send::<V::Of>(request).await?.labels())?)
     }
 
     /// Reads where the children live, which under a cluster-scoped root only the template says.
