@@ -1,0 +1,45 @@
+//! trueup's PodSet and PodHealthySet, written with kube-runtime. It finds its cluster through
+//! `KUBECONFIG`, and listens on no port.
+
+mod pod_healthy_set;
+mod pod_set;
+mod pods;
+
+use clap::{Parser, ValueEnum};
+use k8s_openapi::api::core::v1::Pod;
+use kube::Client;
+use kube::runtime::controller;
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long)]
+    controller: Kind,
+    /// Decode and cache only the fields of a pod that PodHealthySet reads.
+    #[arg(long)]
+    slim: bool,
+    /// Concurrent reconciles.
+    #[arg(long, default_value_t = 16)]
+    workers: u16,
+}
+
+#[derive(Clone, ValueEnum)]
+#[value(rename_all = "lower")]
+enum Kind {
+    PodSet,
+    PodHealthySet,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    let client = Client::try_default().await?;
+    let config = controller::Config::default().concurrency(options.workers);
+    match options.controller {
+        Kind::PodSet => pod_set::run(client, config).await,
+        Kind::PodHealthySet if options.slim => {
+            pod_healthy_set::run::<pods::Slim>(client, config).await
+        }
+        Kind::PodHealthySet => pod_healthy_set::run::<Pod>(client, config).await,
+    }
+    Ok(())
+}

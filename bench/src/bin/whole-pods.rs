@@ -1,0 +1,31 @@
+//! PodHealthySet for a reader that needs every field: it keeps whole pods, packed.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+use trueup::{Action, Context, Controller, Error, Manager, Selector, Source};
+use trueup_controllers::pod_healthy_set::PodHealthySet;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let controller = Controller::new(reconcile).reads(Source::<Pod>::all().packed());
+    Ok(Manager::infer().await?.controller(controller).run().await?)
+}
+
+async fn reconcile(set: Arc<PodHealthySet>, cx: Context<PodHealthySet>) -> Result<Action, Error> {
+    let (pods, selector) = (cx.read::<Pod>(), Selector::try_from(&set.spec.selector)?);
+    let total = pods.count(&selector, |pod| !pod.is_terminating())?;
+    let ready = pods.count(&selector, |pod| !pod.is_terminating() && is_ready(pod))?;
+    let generation = set.metadata.generation;
+    cx.set_status(
+        json!({"totalPods": total, "readyPods": ready, "observedGeneration": generation}),
+    )
+    .await?;
+    Ok(Action::await_change())
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,108 @@
+//! The programs that compete, and how each is started.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// How many reconciles a peer runs at once.
+const WORKERS: &str = "16";
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contender {
+    Trueup,
+    /// trueup keeping whole pods, compressed.
+    TrueupPacked,
+    /// controller-runtime.
+    Go,
+    /// controller-runtime with field indexes.
+    GoIndexed,
+    /// controller-runtime with field indexes and its read-your-writes client.
+    GoConsistent,
+    /// controller-runtime with field indexes, caching pods without spec, annotations and most of status.
+    GoTrimmed,
+    KubeRs,
+    /// kube-rs with a hand-written type for pods.
+    KubeRsSlim,
+    /// kube-controller-manager.
+    ReplicaSet,
+}
+
+use Contender::*;
+
+impl Contender {
+    pub fn title(self) -> &'static str {
+        match self {
+            Trueup => "trueup",
+            TrueupPacked => "trueup, whole pods packed",
+            Go => "controller-runtime",
+            GoIndexed => "controller-runtime, index",
+            GoConsistent => "controller-runtime, index, read-your-writes",
+            GoTrimmed => "controller-runtime, index, trimmed pods",
+            KubeRs => "kube-rs",
+            KubeRsSlim => "kube-rs, slim type",
+            ReplicaSet => "ReplicaSet controller",
+        }
+    }
+
+    pub fn is_peer(self) -> bool {
+        !matches!(self, Trueup | TrueupPacked)
+    }
+
+    /// Runs `controller`, which is `podset` or `podhealthyset`, and opens no port.
+    pub fn command(self, controller: &str, kubeconfig: &Path) -> Result<Command> {
+        let (program, flags): (_, &[_]) = match self {
+            Trueup => return trueup(controller, kubeconfig, "0", "0"),
+            TrueupPacked => return built("whole-pods", kubeconfig),
+            Go => ("controller-runtime-peer", &[]),
+            GoIndexed => ("controller-runtime-peer", &["--index"]),
+            GoConsistent => ("controller-runtime-peer", &["--index", "--read-your-writes"]),
+            GoTrimmed => ("controller-runtime-peer", &["--index", "--trim"]),
+            KubeRs => ("kube-rs-peer", &[]),
+            KubeRsSlim => ("kube-rs-peer", &["--slim"]),
+            ReplicaSet => anyhow::bail!("kube-controller-manager comes with a control plane"),
+        };
+        let mut command = built(program, kubeconfig)?;
+        command.args(["--controller", controller, "--workers", WORKERS]).args(flags);
+        Ok(command)
+    }
+
+    /// Like [`command`](Self::command) for `podset`, but for the ReplicaSet controller too.
+    pub fn replicas_command(
+        self,
+        plane: &trueup_testkit::ControlPlane,
+        kubeconfig: &Path,
+    ) -> Result<Command> {
+        if self != ReplicaSet {
+            return self.command("podset", kubeconfig);
+        }
+        let mut command = plane.controller_manager(kubeconfig, &["replicaset-controller"])?;
+        command.args(["--kube-api-qps=100000", "--kube-api-burst=100000"]);
+        command.args(["--concurrent-replicaset-syncs", WORKERS]);
+        Ok(command)
+    }
+}
+
+/// trueup with its metrics and its probes on these addresses. `0` turns one off.
+pub fn trueup(controller: &str, kubeconfig: &Path, metrics: &str, probes: &str) -> Result<Command> {
+    let mut command = built("trueup", kubeconfig)?;
+    command.args(["run", "--controllers", controller]);
+    command.args(["--metrics-bind-address", metrics, "--health-probe-bind-address", probes]);
+    Ok(command)
+}
+
+/// `bench/run` builds every program into the folder that this one is in.
+fn built(program: &str, kubeconfig: &Path) -> Result<Command> {
+    let path = std::env::current_exe().context("find the contenders")?.with_file_name(program);
+    ensure!(
+        path.exists(),
+        "{} is missing: use bench/run, or leave it out with --only",
+        path.display()
+    );
+    let mut command = Command::new(path);
+    command.env("KUBECONFIG", kubeconfig);
+    Ok(command)
+}

@@ -1,0 +1,107 @@
+//! What trueup sets out to reach, judged against the results.
+
+use super::{Figure, Results, Series, number, table};
+use crate::contender::Contender::{self, *};
+use crate::workloads::Workload::{self, *};
+use crate::workloads::{cold_start, counting, flips, relists, replicas, roots, scaling};
+
+/// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
+struct Target {
+    workload: Workload,
+    metric: &'static str,
+    ours: Contender,
+    peers: Option<fn(Contender) -> bool>,
+    limit: f64,
+}
+
+fn targets() -> Vec<Target> {
+    let at_most =
+        |workload, metric, limit| Target { workload, metric, ours: Trueup, peers: None, limit };
+    let against = |peers: fn(Contender) -> bool, target| Target { peers: Some(peers), ..target };
+    let best =
+        |workload, metric, limit| against(Contender::is_peer, at_most(workload, metric, limit));
+    let memory = |limit| at_most(Counting, counting::PEAK_MEMORY, limit);
+    let mut targets = vec![
+        memory(100.0),
+        against(|peer| matches!(peer, Go | GoIndexed | GoConsistent), memory(1.0 / 20.0)),
+        against(|peer| peer == GoTrimmed, memory(1.0 / 20.0)),
+        against(|peer| peer == KubeRsSlim, memory(1.0 / 3.0)),
+        best(Counting, counting::EVENT_CPU, 1.0 / 5.0),
+        best(Counting, counting::START_CPU, 1.0 / 3.0),
+        best(ColdStart, cold_start::WALL, 0.8),
+        Target { ours: TrueupPacked, ..at_most(Counting, counting::POD_MEMORY, 1500.0) },
+        at_most(Replicas, replicas::REQUESTS[0], 1.05),
+        at_most(Replicas, replicas::REQUESTS[1], 1.05),
+        best(Replicas, replicas::WALL[0], 1.0),
+        best(Replicas, replicas::WALL[1], 1.0 / 3.0),
+    ];
+    targets
+        .extend(scaling::GROWTH.as_flattened().iter().map(|metric| at_most(Scaling, metric, 11.0)));
+    targets.extend(roots::GROWTH.map(|metric| at_most(Roots, metric, 11.0)));
+    targets.extend([
+        at_most(Relists, relists::RECONCILES, 0.0),
+        at_most(Relists, relists::GROWTH, 1.25),
+        at_most(Flips, flips::MANY_PODS, 2.0),
+        at_most(Flips, flips::MANY_SELECTORS, 2.0),
+    ]);
+    targets
+}
+
+/// A row for each target that the results bear on.
+pub fn table(results: &Results) -> String {
+    let mut rows = vec![
+        ["Work", "Figure", "Against", "At most", "Measured", "Holds"].map(String::from).to_vec(),
+    ];
+    for target in targets() {
+        let all = || results.series(target.workload, target.metric);
+        let Some(ours) = all().find(|series| series.contender == target.ours).map(Series::median)
+        else {
+            continue;
+        };
+        let (against, theirs) = match target.peers {
+            None => ("", Figure { value: 1.0, capped: false }),
+            Some(counts) => {
+                let peers = all().filter(|series| counts(series.contender));
+                let Some(best) = peers.min_by(|a, b| a.median().value.total_cmp(&b.median().value))
+                else {
+                    continue;
+                };
+                (best.contender.title(), best.median())
+            }
+        };
+        let ratio = number(ours.value / theirs.value);
+        rows.push(vec![
+            format!("{:?}", target.workload),
+            format!("{}{}", target.metric, if target.ours == Trueup { "" } else { ", whole pods" }),
+            against.into(),
+            number(target.limit),
+            if theirs.capped { format!("under {ratio}") } else { ratio },
+            verdict(ours, theirs, target.limit).into(),
+        ]);
+    }
+    format!("## Targets\n\n{}", table::markdown(&rows))
+}
+
+/// A capped figure is a lower bound: a peer's can prove that a target holds, but not that it doesn't.
+fn verdict(ours: Figure, theirs: Figure, limit: f64) -> &'static str {
+    match (ours.capped, ours.value <= limit * theirs.value, theirs.capped) {
+        (false, true, _) => "yes",
+        (false, false, true) => "unknown",
+        _ => "no",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lower_bound_never_decides_what_it_cannot() {
+        let (exact, capped) =
+            (|value| Figure { value, capped: false }, |value| Figure { value, capped: true });
+        assert_eq!(verdict(exact(1.0), capped(10.0), 0.2), "yes");
+        assert_eq!(verdict(exact(3.0), capped(10.0), 0.2), "unknown");
+        assert_eq!(verdict(exact(3.0), exact(10.0), 0.2), "no");
+        assert_eq!(verdict(capped(1.0), exact(10.0), 0.2), "no");
+    }
+}
