@@ -38,6 +38,7 @@ mod encode;
 mod envelope;
 mod error;
 mod field;
+mod list_reader;
 mod node;
 mod scalar;
 #[rustfmt::skip]
@@ -50,6 +51,7 @@ use serde::Deserialize;
 
 pub use envelope::{Event, List, event, list, unwrap};
 pub use error::Error;
+pub use list_reader::{ListEnd, ListReader};
 
 /// The media type to put in `Accept`, and to look for at the start of `Content-Type`.
 pub const CONTENT_TYPE: &str = "application/vnd.kubernetes.protobuf";

@@ -108,6 +108,9 @@ impl<'de> Deserializer<'de> for Node<'de> {
     ) -> Result<V::Value, Error> {
         // `Box<RawValue>` asks for JSON text under such a name, which only serde_json can answer.
         if name.starts_with("$serde_json::") {
+            if matches!(self.ty, Type::Json) && !self.is_null()? {
+                return self.json()?.deserialize_newtype_struct(name, visitor).map_err(embedded);
+            }
             let value = serde_json::Value::deserialize(self)?;
             return value.deserialize_newtype_struct(name, visitor).map_err(embedded);
         }

@@ -74,8 +74,9 @@ impl<'a> Records<'a> {
         u32::try_from(self.varint()? >> 3).ok()
     }
 
+    /// Like `next`, but the end and a bad record are both `None`, after which the position is lost.
     #[inline(always)]
-    fn record(&mut self) -> Option<(u32, Payload<'a>)> {
+    pub fn record(&mut self) -> Option<(u32, Payload<'a>)> {
         let tag = self.varint()?;
         let number = u32::try_from(tag >> 3).ok().filter(|&number| number != 0)?;
         let payload = match tag & 7 {
@@ -92,7 +93,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    fn varint(&mut self) -> Option<u64> {
+    pub fn varint(&mut self) -> Option<u64> {
         let first = *self.0.split_off_first()?;
         if first < 0x80 {
             return Some(first.into());

@@ -2,13 +2,21 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
-use trueup_protobuf::{Schema, event, list, unwrap};
+use trueup_protobuf::{Error, ListEnd, ListReader, Schema, event, list, unwrap};
 
 use crate::record;
 use crate::vectors::VECTORS;
 
 fn envelope(message: &[u8]) -> Vec<u8> {
     [&b"k8s\0"[..], &record(2, message)].concat()
+}
+
+fn read_in_chunks(page: &[u8], size: usize) -> Result<(Vec<Vec<u8>>, ListEnd), Error> {
+    let (mut reader, mut items) = (ListReader::default(), Vec::new());
+    for chunk in page.chunks(size) {
+        reader.push(chunk, |item| items.push(item.to_vec()))?;
+    }
+    Ok((items, reader.finish()?))
 }
 
 fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
@@ -45,6 +53,7 @@ fn mutated_input_never_panics_or_blows_up() {
             }
             let _ =
                 (event(&frame), list(&page), unwrap(&page), vector.schema.decode::<Pod>(&message));
+            let _ = read_in_chunks(&page, rng.usize(1..8));
             // Now and then, one kind's bytes under another's schema.
             let schema =
                 if seed % 8 == 0 { rng.choice(VECTORS.iter()).unwrap() } else { vector }.schema;
@@ -61,11 +70,29 @@ fn mutated_input_never_panics_or_blows_up() {
 }
 
 #[test]
+fn a_list_survives_any_chunking() {
+    let items = [vec![7; 200], vec![], vec![8; 3]];
+    let metadata = record(1, &[record(2, b"7"), record(3, b"on")].concat());
+    let message = [metadata, record(2, &items[0]), record(2, &items[1]), record(2, &items[2])];
+    let page =
+        [b"k8s\0".to_vec(), record(1, b"type"), record(2, &message.concat()), record(3, b"")]
+            .concat();
+    for size in 1..=page.len() {
+        let (read, end) = read_in_chunks(&page, size).unwrap();
+        assert_eq!(
+            (&read[..], &*end.resource_version, &*end.continue_token),
+            (&items[..], "7", "on")
+        );
+    }
+}
+
+#[test]
 fn a_list_cut_anywhere_is_an_error() {
     let page = envelope(&[record(1, &record(2, b"7")), record(2, b"a"), record(2, b"b")].concat());
     assert_eq!(list(&page).unwrap().items, [b"a", b"b"]);
     for length in 0..page.len() {
         assert!(list(&page[..length]).is_err(), "cut at {length}");
+        assert!(read_in_chunks(&page[..length], 3).is_err(), "cut at {length}");
     }
 }
 

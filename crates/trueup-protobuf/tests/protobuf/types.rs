@@ -141,6 +141,18 @@ fn a_raw_value_gets_json_text() {
 }
 
 #[test]
+fn embedded_json_is_borrowed_as_it_is() {
+    #[derive(Deserialize)]
+    struct Revision<'a> {
+        #[serde(borrow)]
+        data: &'a RawValue,
+    }
+    let message = record(2, &record(1, br#"{"b": 1, "a": 2}"#));
+    let schema = Schema::of("apps/v1", "ControllerRevision").unwrap();
+    assert_eq!(schema.decode::<Revision>(&message).unwrap().data.get(), r#"{"b": 1, "a": 2}"#);
+}
+
+#[test]
 fn what_is_not_asked_for_is_not_read() {
     let message = [record(2, b"\xff\xff\xff"), record(3, &record(1, b"Running"))].concat();
     assert!(pods().decode::<Value>(&message).is_err());

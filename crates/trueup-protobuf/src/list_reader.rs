@@ -1,0 +1,75 @@
+//! Splitting a list while it arrives.
+
+use crate::Error;
+use crate::wire::{Payload, Records};
+
+/// Does what [`list`](crate::list) does for a body that comes in chunks, and keeps none of it
+/// beyond the item that is still incomplete.
+#[derive(Debug, Default)]
+pub struct ListReader {
+    buffer: Vec<u8>,
+    /// How much of the list's message is unread, once the start of the envelope has been.
+    left: Option<usize>,
+    end: ListEnd,
+}
+
+/// What a page says besides its items.
+#[derive(Clone, Debug, Default)]
+pub struct ListEnd {
+    /// The version that the whole list is a snapshot of.
+    pub resource_version: String,
+    /// Empty on the last page.
+    pub continue_token: String,
+}
+
+impl ListReader {
+    /// Takes the next chunk, and calls `item` with each bare message that it completes.
+    ///
+    /// The items are not known to be the whole page until [`finish`](Self::finish) succeeds.
+    pub fn push(&mut self, chunk: &[u8], mut item: impl FnMut(&[u8])) -> Result<(), Error> {
+        self.buffer.extend_from_slice(chunk);
+        let start = self.left.map(|left| (left, &self.buffer[..]));
+        let Some((left, unread)) = start.or_else(|| open(&self.buffer)) else { return Ok(()) };
+        let message = &unread[..unread.len().min(left)];
+        let mut records = Records(message);
+        let mut read = 0;
+        // A record that doesn't parse may only be incomplete. If it never does, `finish` says so.
+        while let Some((number, payload)) = records.record() {
+            read = message.len() - records.0.len();
+            match number {
+                1 => {
+                    let [_self_link, resource_version, continue_token] = payload.fields()?;
+                    self.end.resource_version = resource_version.str()?.into();
+                    self.end.continue_token = continue_token.str()?.into();
+                }
+                2 => item(payload.bytes()?),
+                _ => {}
+            }
+        }
+        self.left = Some(left - read);
+        self.buffer.drain(..self.buffer.len() - unread.len() + read);
+        Ok(())
+    }
+
+    /// Checks that the body was complete.
+    pub fn finish(self) -> Result<ListEnd, Error> {
+        if self.left != Some(0) {
+            return Err(Error::malformed("the list is cut short or invalid"));
+        }
+        let [_type, _message, encoding] = Payload::Bytes(&self.buffer).fields()?;
+        if !encoding.bytes()?.is_empty() {
+            return Err(Error::malformed("the envelope has a content encoding"));
+        }
+        Ok(self.end)
+    }
+}
+
+/// The length of the envelope's message, and as much as there is from its start on.
+fn open(body: &[u8]) -> Option<(usize, &[u8])> {
+    let mut records = Records(body.strip_prefix(b"k8s\0")?);
+    while records.peek()? != 2 {
+        records.record()?;
+    }
+    records.varint().filter(|tag| tag & 7 == 2)?;
+    Some((records.varint()?.try_into().ok()?, records.0))
+}
