@@ -28,6 +28,8 @@ pub struct Context<K> {
     pass: Arc<Pass>,
     root: Arc<K>,
     client: Arc<OnceLock<Client>>,
+    /// `root` as JSON, which each condition and each status write needs.
+    halves: Arc<OnceLock<status::Halves>>,
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
@@ -119,7 +121,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
         let root = pass.open(&pass.root_part, pass.root.clone())?.view;
-        Ok(Self { pass, root, client: Arc::default() })
+        Ok(Self { pass, root, client: Arc::default(), halves: Arc::default() })
     }
 
     pub(crate) async fn create_with<T>(&self, mut child: T, params: &PostParams) -> Result<T, Error>
@@ -192,7 +194,12 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
-        Self { pass: self.pass.clone(), root: self.root.clone(), client: self.client.clone() }
+        Self {
+            pass: self.pass.clone(),
+            root: self.root.clone(),
+            client: self.client.clone(),
+            halves: self.halves.clone(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The root's status and conditions.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{
@@ -21,23 +21,42 @@ use crate::{
 const LONGEST_MESSAGE: usize = 32_768;
 const SECOND_LOOK: Duration = Duration::from_secs(60);
 
+/// A root as JSON, split by what a status write changes.
+pub(super) struct Halves {
+    status: Value,
+    rest: Value,
+}
+
+/// One operation of a JSON patch.
+#[derive(Debug, Serialize)]
+struct Operation<T> {
+    op: &'static str,
+    path: &'static str,
+    value: T,
+}
+
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Replaces the root's whole status, unless it is equal already or the root is gone.
     ///
     /// This can't conflict with other writers, and is the one change that doesn't wake the key.
     pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
-        let status = without_nulls(serde_json::to_value(status)?);
+        self.write_status(serde_json::to_value(status)?).await
+    }
+
+    async fn write_status(&self, mut status: Value) -> Result<(), Error> {
+        remove_nulls(&mut status);
         let Some(root) = self.current_root()? else { return Ok(()) };
-        let mut before = serde_json::to_value(&*root)?;
-        if without_nulls(take_status(&mut before)) == status {
+        let changed = (!Arc::ptr_eq(&root, &self.root)).then(|| Halves::of(&*root)).transpose()?;
+        let before = changed.as_ref().map_or_else(|| self.halves(), Ok)?;
+        if before.status == status {
             return Ok(());
         }
 
         // A custom resource's status ignores a uid in any other kind of patch.
-        let patch = Patch::Merge(json!([
-            {"op": "test", "path": "/metadata/uid", "value": root.meta().uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]));
+        let patch = Patch::Merge((
+            Operation { op: "test", path: "/metadata/uid", value: &root.meta().uid },
+            Operation { op: "add", path: "/status", value: status },
+        ));
         let request = self.roots().patch_subresource(
             "status",
             self.key().name(),
@@ -51,9 +70,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         };
 
         // The reply may be the store's first sight of someone else's edit, which must wake the key.
-        let mut after = serde_json::to_value(&reply)?;
-        take_status(&mut after);
-        if after == before
+        if Halves::of(&reply)?.rest == before.rest
             && let Some(Ok(version)) = reply.meta().resource_version.as_deref().map(Version::parse)
         {
             let pass = &self.pass;
@@ -80,13 +97,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
             Some((reason, message)) => self.condition("Reconciled", false, reason, message),
             None => self.condition("Reconciled", true, "Succeeded", ""),
         };
-        let mut status: Map<String, Value> = serde_json::from_value(serde_json::to_value(status)?)?;
+        let mut status = match serde_json::to_value(status)? {
+            Value::Object(fields) => fields,
+            other => Map::deserialize(other)?,
+        };
         status.insert("observedGeneration".into(), json!(self.root.meta().generation));
         status.insert(
             "conditions".into(),
             json!(Vec::from_iter(conditions.into_iter().chain([reconciled]))),
         );
-        let written = self.set_status(status).await;
+        let written = self.write_status(status.into()).await;
         if let Some((reason, message)) = &failure {
             self.warning(reason, message).await;
         }
@@ -102,8 +122,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// truth, so an unchanged condition makes an equal status.
     pub fn condition(&self, type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
         let status = if holds { "True" } else { "False" };
-        let root = serde_json::to_value(&*self.root).unwrap_or_default();
-        let mut conditions = root["status"]["conditions"].as_array().into_iter().flatten();
+        let root_status = self.halves().map_or(&Value::Null, |halves| &halves.status);
+        let mut conditions = root_status["conditions"].as_array().into_iter().flatten();
         let current = conditions
             .find(|condition| condition["type"] == type_ && condition["status"] == status);
         let since =
@@ -116,6 +136,23 @@ impl<K: View<Of = K> + Resource> Context<K> {
             observed_generation: self.root.meta().generation,
             last_transition_time: since.unwrap_or_else(|| Time(self.now())),
         }
+    }
+
+    fn halves(&self) -> Result<&Halves, Error> {
+        if let Some(halves) = self.halves.get() {
+            return Ok(halves);
+        }
+        let halves = Halves::of(&*self.root)?;
+        Ok(self.halves.get_or_init(|| halves))
+    }
+}
+
+impl Halves {
+    fn of(root: &impl Serialize) -> Result<Self, Error> {
+        let mut rest = serde_json::to_value(root)?;
+        let mut status = take_status(&mut rest);
+        remove_nulls(&mut status);
+        Ok(Self { status, rest })
     }
 }
 
@@ -140,13 +177,13 @@ fn take_status(object: &mut Value) -> Value {
 }
 
 /// The server stores a null field as no field.
-fn without_nulls(value: Value) -> Value {
+fn remove_nulls(value: &mut Value) {
     match value {
-        Value::Object(fields) => {
-            let present = fields.into_iter().filter(|(_, value)| !value.is_null());
-            present.map(|(key, value)| (key, without_nulls(value))).collect()
-        }
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        other => other,
+        Value::Object(fields) => fields.retain(|_, value| {
+            remove_nulls(value);
+            !value.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
     }
 }

@@ -1,4 +1,4 @@
-//! Requests on a store's collection, and the pages that they return.
+//! Requests on a store's collection.
 
 use std::{fmt, time::Duration};
 
@@ -8,21 +8,14 @@ use kube::{
     Resource,
     core::{ApiResource, DynamicObject, Status},
 };
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use trueup_protobuf::Schema;
 
 use super::{
     Shared,
+    page::Page,
     transport::{self, Failure, READ_TIMEOUT, Reply},
 };
-use crate::engine::{CacheId, Raw, Spec, Version};
-
-pub struct Page {
-    pub version: Version,
-    pub next: Option<String>,
-    pub items: Vec<Raw>,
-}
+use crate::engine::{CacheId, Spec};
 
 /// Why a list or a watch ended badly.
 pub enum Trouble {
@@ -70,42 +63,15 @@ impl Shared {
         query: &[(&str, &str)],
     ) -> Result<Page, Trouble> {
         let request = self.collection_request(spec, namespace, query, "List")?;
-        let reply = self.transport.fetch(&request, READ_TIMEOUT, None).await?;
-        if !reply.status().is_success() {
-            return Err(Trouble::answered(&reply));
-        }
-        let body = reply.body();
-        let (version, next, items) = match self
-            .schema(spec)
-            .filter(|_| transport::is_protobuf(&reply))
+        let response = self.transport.open(&request, READ_TIMEOUT, None).await?;
+        let succeeded = response.status().is_success();
+        if let Some(schema) =
+            self.schema(spec).filter(|_| succeeded && transport::is_protobuf(&response))
         {
-            Some(schema) => {
-                let list = trueup_protobuf::list(body).map_err(Trouble::garbled)?;
-                let items = list
-                    .items
-                    .iter()
-                    .map(|item| Raw { bytes: body.slice_ref(item), schema: Some(schema) });
-                (
-                    Version::parse(list.resource_version),
-                    list.continue_token.to_owned(),
-                    items.collect(),
-                )
-            }
-            None => {
-                let JsonList { metadata, items } =
-                    serde_json::from_slice(body).map_err(Trouble::garbled)?;
-                let items = items
-                    .iter()
-                    .flatten()
-                    .map(|item| typed(spec, body.slice_ref(item.get().as_bytes())));
-                (Version::parse(&metadata.resource_version), metadata.r#continue, items.collect())
-            }
-        };
-        Ok(Page {
-            version: version.map_err(Trouble::Garbled)?,
-            next: Some(next).filter(|next| !next.is_empty()),
-            items,
-        })
+            return Page::of_protobuf(spec, schema, response.into_body()).await;
+        }
+        let reply = transport::read_whole(response, READ_TIMEOUT).await?;
+        if succeeded { Page::of_json(spec, reply.body()) } else { Err(Trouble::answered(&reply)) }
     }
 
     /// `shape` is `List` for a list and empty for a watch: the server answers the wrong one with
@@ -184,40 +150,4 @@ impl fmt::Display for Trouble {
             Self::Rewound => f.write_str("the server's history was rewound"),
         }
     }
-}
-
-#[derive(Deserialize)]
-struct JsonList<'a> {
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ListMeta {
-    resource_version: String,
-    r#continue: String,
-}
-
-/// Gives an item of a built-in list the `apiVersion` and `kind` that it has in events and replies,
-/// so that a view which includes them is the same wherever it came from.
-fn typed(spec: &Spec, item: Bytes) -> Raw {
-    #[derive(Deserialize)]
-    struct Typed {
-        kind: Option<serde::de::IgnoredAny>,
-    }
-
-    let lacks_kind = || serde_json::from_slice(&item).is_ok_and(|item: Typed| item.kind.is_none());
-    if !(item.starts_with(br#"{"metadata":"#) && lacks_kind()) {
-        return Raw::json(item);
-    }
-    let mut bytes =
-        serde_json::json!({"apiVersion": spec.resource.api_version, "kind": spec.resource.kind})
-            .to_string()
-            .into_bytes();
-    bytes.pop();
-    bytes.push(b',');
-    bytes.extend_from_slice(&item[1..]);
-    Raw::json(bytes.into())
 }

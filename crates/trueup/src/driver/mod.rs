@@ -4,6 +4,7 @@ mod fence;
 mod lease;
 mod list;
 mod metrics;
+mod page;
 mod pass;
 mod plan;
 mod run;

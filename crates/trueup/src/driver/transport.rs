@@ -180,7 +180,7 @@ impl fmt::Display for Failure {
     }
 }
 
-fn timed_out(limit: Duration) -> Failure {
+pub fn timed_out(limit: Duration) -> Failure {
     Failure::Lost(format!("no reply within {limit:?}"))
 }
 

@@ -1,6 +1,10 @@
 //! How a store keeps one view.
 
-use std::{any::TypeId, marker::PhantomData, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    any::TypeId,
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -33,7 +37,10 @@ pub trait Column: Send + Sync {
 }
 
 /// Keeps the decoded view.
-pub struct Plain<V>(PhantomData<fn() -> V>);
+pub struct Plain<V> {
+    /// The first few values of a view that is only a few flags, which equal views then share.
+    common: [OnceLock<Arc<V>>; 8],
+}
 
 #[derive(PartialEq)]
 struct Undecodable(String);
@@ -68,7 +75,24 @@ impl Raw {
 
 impl<V> Default for Plain<V> {
     fn default() -> Self {
-        Self(PhantomData)
+        Self { common: Default::default() }
+    }
+}
+
+impl<V: View> Plain<V> {
+    fn share(&self, view: V) -> Arc<V> {
+        if size_of::<V>() > size_of::<u32>() {
+            return Arc::new(view);
+        }
+        let mut known = self.common.iter().map_while(OnceLock::get);
+        if let Some(common) = known.find(|common| ***common == view) {
+            return common.clone();
+        }
+        let view = Arc::new(view);
+        if let Some(free) = self.common.iter().find(|slot| slot.get().is_none()) {
+            _ = free.set(view.clone());
+        }
+        view
     }
 }
 
@@ -82,8 +106,10 @@ impl<V: View> Column for Plain<V> {
     }
 
     fn fill(&self, raw: &Raw) -> Cell {
-        match std::panic::catch_unwind(AssertUnwindSafe(|| raw.decode::<V>())) {
-            Ok(Ok(view)) => Arc::new(view),
+        match std::panic::catch_unwind(AssertUnwindSafe(|| {
+            raw.decode().map(|view| self.share(view))
+        })) {
+            Ok(Ok(view)) => view,
             Ok(Err(reason)) => Arc::new(Undecodable(reason)),
             Err(panic) => Arc::new(Undecodable(describe_panic(&*panic))),
         }

@@ -12,7 +12,8 @@ use crate::Key;
 pub type Cell = Arc<dyn Any + Send + Sync>;
 
 pub struct Record {
-    pub name: SmolStr,
+    /// Not inline, since most generated names wouldn't fit, and would then cost a third more.
+    pub name: Box<str>,
     pub uid: Uid,
     /// Seconds since the Unix epoch.
     pub created: i64,
@@ -51,7 +52,7 @@ impl Record {
     }
 
     pub fn key(&self) -> Key {
-        Key { namespace: self.profile.namespace.clone(), name: self.name.clone() }
+        Key { namespace: self.profile.namespace.clone(), name: SmolStr::new(&self.name) }
     }
 
     pub fn order(&self, other: &Self) -> Ordering {

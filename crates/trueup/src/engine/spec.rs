@@ -98,7 +98,7 @@ struct Envelope {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
-    name: SmolStr,
+    name: Box<str>,
     namespace: SmolStr,
     uid: Uid,
     resource_version: SmolStr,

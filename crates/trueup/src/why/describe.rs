@@ -1,12 +1,13 @@
 //! Turning the engine's causes into words. This happens as a pass starts, outside the lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
+use smol_str::SmolStr;
 
 use super::{Cause, diff};
-use crate::engine::{self, Change, Record};
+use crate::engine::{self, Change, Raw, Record};
 
 /// Parsing managed fields is the dear part, so it is done for a pass's first few causes only.
 const ATTRIBUTED: usize = 8;
@@ -32,12 +33,19 @@ pub(crate) fn describe(causes: &[engine::Cause]) -> Vec<Cause> {
 }
 
 fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
-    let entries = || attribute.then(|| managed_fields(change)).flatten().unwrap_or_default();
+    let raw = change.raw.upgrade().filter(|_| attribute);
+    let entries = || raw.as_deref().and_then(managed_fields).into_iter().flatten();
     let (reason, fields, managers): (_, _, BTreeSet<String>) = match (&change.old, &change.new) {
         (_, None) => ("deleted", Vec::new(), BTreeSet::new()),
         (Some(old), Some(new)) if old.uid == new.uid => {
-            let (old, mut new) = (visible(change, old), visible(change, new));
-            new["metadata"]["managedFields"] = entries().into();
+            let regrouped = old.profile != new.profile;
+            let [old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
+            let entry = |Entry { manager, fields_v1 }| {
+                let mut entry = json!({"manager": manager});
+                entry["fieldsV1"] = differing(fields_v1?, &old, &new);
+                Some(entry)
+            };
+            new["metadata"]["managedFields"] = entries().filter_map(entry).collect();
             let changes = diff(&old, &new);
             let managers =
                 changes.iter().filter_map(|change| change.manager).map(Into::into).collect();
@@ -54,15 +62,7 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
                 managers,
             )
         }
-        _ => (
-            "added",
-            Vec::new(),
-            entries()
-                .iter()
-                .filter_map(|entry| entry["manager"].as_str())
-                .map(Into::into)
-                .collect(),
-        ),
+        _ => ("added", Vec::new(), entries().filter_map(|entry| entry.manager).collect()),
     };
     Cause {
         reason: reason.into(),
@@ -75,8 +75,9 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
     }
 }
 
-/// All that a reader can see of a record, laid out like the object.
-fn visible(change: &Change, record: &Record) -> Value {
+/// All that a reader can see of a record, laid out like the object. Labels and owners are
+/// added only `with_profile`.
+fn visible(change: &Change, record: &Record, with_profile: bool) -> Value {
     let view = change
         .spec
         .view(change.column, record)
@@ -86,6 +87,10 @@ fn visible(change: &Change, record: &Record) -> Value {
         object["metadata"] = json!({});
     }
     let (metadata, profile) = (&mut object["metadata"], &record.profile);
+    metadata["deletionTimestamp"] = record.terminating.then_some(true).into();
+    if !with_profile {
+        return object;
+    }
     metadata["labels"] =
         profile.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
     metadata["ownerReferences"] = profile
@@ -93,21 +98,47 @@ fn visible(change: &Change, record: &Record) -> Value {
         .iter()
         .map(|owner| json!({"uid": owner.uid.to_string(), "controller": owner.controller}))
         .collect();
-    metadata["deletionTimestamp"] = record.terminating.then_some(true).into();
     object
 }
 
-fn managed_fields(change: &Change) -> Option<Vec<Value>> {
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<'a> {
+    manager: Option<String>,
+    #[serde(borrow)]
+    fields_v1: Option<&'a RawValue>,
+}
+
+fn managed_fields(raw: &Raw) -> Option<Vec<Entry<'_>>> {
     #[derive(Deserialize)]
-    struct Object {
-        metadata: Metadata,
+    struct Object<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
     }
 
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        managed_fields: Option<Vec<Value>>,
+    struct Metadata<'a> {
+        #[serde(borrow)]
+        managed_fields: Option<Vec<Entry<'a>>>,
     }
 
-    change.raw.upgrade()?.decode::<Object>().ok()?.metadata.managed_fields
+    raw.decode::<Object>().ok()?.metadata.managed_fields
+}
+
+/// Parses the branches of a `fieldsV1` tree under which `old` and `new` differ. The whole tree has
+/// hundreds of nodes, and building it would cost more than the rest of a short pass.
+fn differing(owned: &RawValue, old: &Value, new: &Value) -> Value {
+    if !new.is_object() {
+        return serde_json::from_str(owned.get()).unwrap_or_default();
+    }
+    let steps: BTreeMap<SmolStr, &RawValue> = serde_json::from_str(owned.get()).unwrap_or_default();
+    // An empty tree would say that the value is owned as a whole.
+    let mut kept = if steps.is_empty() { json!({}) } else { json!({".": {}}) };
+    for (step, owned) in steps {
+        if let Some(name) = step.strip_prefix("f:").filter(|&name| old[name] != new[name]) {
+            kept[step.as_str()] = differing(owned, &old[name], &new[name]);
+        }
+    }
+    kept
 }

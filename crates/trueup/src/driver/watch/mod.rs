@@ -12,8 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use self::frames::{Event, Frames};
 use super::{
     Shared,
-    list::{Page, Trouble},
+    list::Trouble,
     metrics::source_labels,
+    page::Page,
     transport::{self, Failure, READ_TIMEOUT},
 };
 use crate::{
@@ -136,10 +137,9 @@ impl Watch {
             });
             // Lets the next request leave, so that its page arrives while this one is decoded.
             tokio::task::yield_now().await;
-            let records = page.items.into_iter().map(|raw| self.spec.decode(&raw));
-            let records: Vec<_> = records.collect::<Result<_, _>>().map_err(Trouble::Garbled)?;
+            let records = page.items.into_records(&self.spec)?;
             self.feed(None, |store| {
-                records.into_iter().for_each(|(_, record)| store.listed(version, record))
+                records.into_iter().for_each(|record| store.listed(version, record))
             })?;
             let Some(following) = following else { break };
             page = following.await.map_err(Trouble::garbled)??;

@@ -195,8 +195,7 @@ impl Recorder {
             .shared
             .checked_list(store.cache, self.epoch, namespace, &[("fieldSelector", &selector)])
             .await?;
-        let records = page.items.iter().map(|raw| store.spec.decode(raw).map(|(_, record)| record));
-        let mut records: Vec<_> = records.collect::<Result<_, _>>().map_err(Trouble::Garbled)?;
+        let mut records = page.items.into_records(&store.spec)?;
         self.shared.feed(store.cache, self.epoch, None, |stored| match target.key() {
             Some(key) => {
                 stored.reply(page.version, records.pop().map_or(Input::Absent(key), Input::Present))

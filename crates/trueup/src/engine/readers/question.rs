@@ -51,7 +51,7 @@ impl Question {
     pub fn covers(&self, spec: &Spec, record: &Arc<Record>) -> bool {
         self.covers_profile(&record.profile)
             && match &self.criterion {
-                Criterion::Name(name) => record.name == *name,
+                Criterion::Name(name) => *record.name == **name,
                 Criterion::Index { keys, key, .. } => {
                     keys.apply(spec, self.column, record).map_or(true, |keys| keys.contains(key))
                 }
