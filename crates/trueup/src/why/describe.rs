@@ -142,3 +142,33 @@ fn differing(owned: &RawValue, old: &Value, new: &Value) -> Value {
     }
     kept
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_differing_branches_credit_the_same_managers_as_the_whole_trees() {
+        let pod = |value: &str| {
+            json!({
+                "metadata": {},
+                "spec": {"image": value, "selector": {"a": value}, "nodeName": value, "same": 1},
+                "status": {"conditions": [{"type": "Ready", "status": value}]},
+            })
+        };
+        let ready = json!({r#"k:{"type":"Ready"}"#: {"f:status": {}}});
+        let trees = [
+            ("kubectl", json!({"f:spec": {"f:image": {}, "f:selector": {}}})),
+            ("bystander", json!({"f:spec": {"f:same": {}}})),
+            ("kubelet", json!({"f:status": {"f:conditions": ready}})),
+        ];
+        let (old, mut new) = (pod("old"), pod("new"));
+        let entries = trees.map(|(manager, tree)| {
+            let tree = serde_json::value::to_raw_value(&tree).unwrap();
+            json!({"manager": manager, "fieldsV1": differing(&tree, &old, &new)})
+        });
+        new["metadata"]["managedFields"] = json!(entries);
+        let managers: Vec<_> = diff(&old, &new).iter().map(|change| change.manager).collect();
+        assert_eq!(managers, [Some("kubectl"), None, Some("kubectl"), Some("kubelet")]);
+    }
+}
