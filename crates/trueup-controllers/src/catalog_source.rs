@@ -118,9 +118,9 @@ async fn reconcile(
     let spec = &catalog.spec;
     let revision =
         names::hash(json!([content.data, spec.config_map, spec.image, spec.port]).to_string());
-    let registry = Replicas::new(1, pod_for(&catalog, &revision)?)
+    let registry = Replicas::<PodState>::new(1, pod_for(&catalog, &revision)?)
         .among(format!("{REVISION_LABEL}={revision}").parse()?)
-        .dead_when(PodState::has_ended);
+        .dead_when(|pod| pod.has_ended());
     let progress = async {
         supported?;
         roll_out(&registry, &revision, &cx).await

@@ -70,6 +70,8 @@ async fn reconcile(set: Arc<PodHealthySet>, cx: Context<PodHealthySet>) -> Resul
     let pods = cx.read::<PodReadiness>();
     let total_pods = pods.count(&selector, |pod| !pod.is_terminating())?;
     let ready_pods = pods.count(&selector, |pod| !pod.is_terminating() && pod.is_ready())?;
+    // A pod can arrive between the two reads. That wakes the key again.
+    let ready_pods = ready_pods.min(total_pods);
     let all = ready_pods == total_pods;
     let ready = cx.condition("Ready", all, if all { "AllPodsReady" } else { "PodsNotReady" }, "");
     let status = PodHealthySetStatus { total_pods, ready_pods, ..PodHealthySetStatus::default() };

@@ -84,8 +84,8 @@ pub fn controller() -> Controller {
 }
 
 async fn reconcile(set: Arc<PodSet>, cx: Context<PodSet>) -> Result<Action, Error> {
-    let pods =
-        Replicas::new(set.spec.replicas as usize, pod_for(&set)).dead_when(PodState::has_ended);
+    let pods = Replicas::<PodState>::new(set.spec.replicas as usize, pod_for(&set))
+        .dead_when(|pod| pod.has_ended());
     let progress = pods.keep(&cx, deletion_order).await;
 
     let members = pods.members(&cx)?;

@@ -7,17 +7,19 @@ use std::time::Duration;
 #[must_use]
 pub struct Action {
     pub(crate) after: Option<Duration>,
+    /// The pause stands in for a backoff, so the key's own writes don't cut it short.
+    pub(crate) firm: bool,
 }
 
 impl Action {
     /// Rest until something that the pass read changes.
     pub fn await_change() -> Self {
-        Self { after: None }
+        Self { after: None, firm: false }
     }
 
     /// Run again after `delay` at the latest. The next pass cancels the timer, whatever causes it.
     pub fn requeue(delay: Duration) -> Self {
-        Self { after: Some(delay) }
+        Self { after: Some(delay), firm: false }
     }
 
     /// Run again at once.

@@ -34,7 +34,7 @@ pub(crate) type Reconcile =
     Arc<dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync>;
 
 /// Wakes a controller's keys from outside, for state that the runtime can't watch.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Trigger(pub(crate) Arc<OnceLock<(Weak<Shared>, ControllerId)>>);
 
 impl Controller {
@@ -73,7 +73,7 @@ impl Controller {
             writes: Vec::new(),
             min_interval: Duration::ZERO,
             reconcile: Arc::new(reconcile),
-            trigger: Trigger::default(),
+            trigger: Trigger(Arc::default()),
         }
     }
 
@@ -86,7 +86,8 @@ impl Controller {
         self
     }
 
-    /// Declares the RBAC verbs, such as `create`, with which passes write `K`.
+    /// Declares the RBAC verbs, such as `create`, with which passes write `K`. A verb on a
+    /// subresource is written as in `eviction/create`.
     ///
     /// This only feeds [`rbac::rules`](crate::rbac::rules). The roots' status and Events need
     /// no declaration.

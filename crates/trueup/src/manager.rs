@@ -75,7 +75,8 @@ impl Manager {
         Ok(Self::on(client, &server))
     }
 
-    /// Sets how the manager runs.
+    /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election
+    /// binds only from then on.
     pub fn settings(mut self, settings: Settings) -> Self {
         self.shared.fence.configure(settings.leader_election.is_some());
         self.settings = settings;

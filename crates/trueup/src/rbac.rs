@@ -17,6 +17,9 @@ pub(crate) struct Right {
 
 impl Right {
     pub fn new(resource: &ApiResource, namespaced: bool, verb: &str) -> Self {
+        if let Some((subresource, verb)) = verb.split_once('/') {
+            return Self::new(resource, namespaced, verb).on(subresource);
+        }
         Self {
             group: resource.group.clone(),
             resource: resource.plural.clone(),

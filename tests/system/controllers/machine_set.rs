@@ -3,7 +3,7 @@ use std::time::Duration;
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use trueup_controllers::machine_set::controller;
-use trueup_testkit::{Match, eventually};
+use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::{Rig, condition, root};
 
 use super::machine_set;
@@ -69,6 +69,26 @@ async fn orphans_are_adopted_and_strays_released_and_others_machines_left_alone(
 }
 
 #[tokio::test]
+async fn of_two_sets_that_want_one_orphan_the_first_keeps_it() {
+    let rig = Rig::new().await;
+    rig.create(machine("orphan", "pool")).await;
+    let _operator = rig.run(controller()).await;
+    let slow = rig.proxy.inject(Match::patch("machines").first(1), Fault::HoldRequest);
+    let mut loser = machine_set("pool", 1);
+    loser["metadata"]["name"] = "loser".into();
+    rig.create(loser).await;
+    slow.until_hits(1).await.unwrap();
+    rig.create(machine_set("pool", 1)).await;
+    rig.until_status("MachineSet", "pool", json!({"replicas": 1})).await;
+    slow.remove();
+    rig.until_status("MachineSet", "loser", json!({"replicas": 1})).await;
+    assert_eq!(
+        rig.get("Machine", "orphan").await["metadata"]["ownerReferences"][0]["name"],
+        "pool"
+    );
+}
+
+#[tokio::test]
 async fn a_set_deleted_with_orphan_propagation_does_not_take_its_machines_back() {
     let rig = Rig::new().await;
     let (machines, operator) = (rig.ledger("Machine").await, rig.run(controller()).await);
@@ -107,6 +127,8 @@ async fn machines_that_admission_takes_out_of_the_selector_do_not_pile_up() {
             .contains("doesn't match the selector pool=pool"),
         "{set}"
     );
+    rig.scale("MachineSet", "pool", 0).await;
+    machines.until(|counts| counts.live == 0).await.unwrap();
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 use trueup_controllers::pod_set::controller;
-use trueup_testkit::{Match, PodState, eventually};
+use trueup_testkit::{Fault, Match, PodState, eventually};
 use trueup_tests::{Rig, condition, root};
 
 use crate::{LAG, conflicts, pod_set, reads, writes};
@@ -196,6 +196,20 @@ async fn a_terminating_pod_is_replaced_at_once_and_from_the_current_template() {
     let selected =
         kube::api::ListParams::default().labels(set["status"]["selector"].as_str().unwrap());
     assert_eq!(rig.api("Pod").list(&selected).await.unwrap().items.len(), 2);
+}
+
+#[tokio::test]
+async fn a_scale_up_stops_at_the_batch_in_which_the_roots_deletion_is_seen() {
+    let rig = Rig::new().await;
+    let operator = rig.run(controller()).await;
+    let first = rig.proxy.inject(Match::create("pods").first(1), Fault::HoldReply);
+    rig.create(pod_set("web", 100)).await;
+    first.until_hits(1).await.unwrap();
+    rig.delete("PodSet", "web").await;
+    operator.until_metric(r#"trueup_store_objects{group="trueup.dev""#, |sets| sets == 0.0).await;
+    first.remove();
+    operator.until_idle().await;
+    assert_eq!(rig.proxy.count(Match::create("pods")), 1);
 }
 
 /// The two share one test because each must watch for a whole minute.

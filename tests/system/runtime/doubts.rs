@@ -38,8 +38,7 @@ async fn twenty_sets_get_two_hundred_pods_when_every_seventh_create_goes_wrong()
         for controller in [controller, quickstart::controller] {
             let rig = Rig::new().await;
             rig.proxy.delay_events("pods", LAG);
-            let rule =
-                fault.clone().map(|fault| rig.proxy.inject(Match::create("pods").every(7), fault));
+            let rule = fault.map(|fault| rig.proxy.inject(Match::create("pods").every(7), fault));
             let (pods, operator) = (rig.ledger("Pod").await, rig.run(controller()).await);
             let names = Vec::from_iter((0..20).map(|n| format!("set-{n}")));
             join_all(names.iter().map(|name| rig.create(pod_set(name, 10)))).await;
@@ -61,7 +60,7 @@ async fn a_create_a_delete_and_a_status_each_take_effect_once_with_no_nudge() {
         let rig = Rig::new().await;
         rig.proxy.hold_events("pods");
         let writes = [Match::create("pods"), Match::delete("pods"), Match::patch("podsets/status")];
-        let rules = writes.map(|write| rig.proxy.inject(write.first(1), fault.clone()));
+        let rules = writes.map(|write| rig.proxy.inject(write.first(1), fault));
         let (pods, operator) =
             (rig.ledger("Pod").await, rig.run_with([quickstart::controller()], impatient).await);
         rig.create(pod_set("web", 1)).await;
@@ -162,6 +161,15 @@ async fn a_write_that_is_unsafe_to_repeat_is_sent_once_and_the_store_learns_its_
     );
 }
 
+#[tokio::test]
+async fn a_create_that_carries_a_version_is_refused_once_and_is_no_doubt() {
+    let rig = Rig::new().await;
+    let mut puppet = Puppet::start(&rig, |controller| controller).await;
+    let clone = from_value(json!({"metadata": {"name": "a", "resourceVersion": "5"}})).unwrap();
+    let error = puppet.pass().await.cx.create_owned::<ConfigMap>(clone).await.unwrap_err();
+    assert_eq!((error.code(), rig.proxy.count(Match::writes())), (Some(400), 1), "{error}");
+}
+
 fn finalizing() -> Controller {
     Controller::new(async |_: Arc<PodSet>, cx: Context<PodSet>| {
         _ = cx.finalizer("example.com/ours", async { Ok::<_, Error>(()) }).await?;
@@ -175,14 +183,14 @@ async fn a_finalizer_in_doubt_is_added_once_and_removed_once() {
         let rig = Rig::new().await;
         let (sets, operator) =
             (rig.ledger("PodSet").await, rig.run_with([finalizing()], impatient).await);
-        let _adding = rig.proxy.inject(Match::patch("podsets").first(1), fault.clone());
+        let _adding = rig.proxy.inject(Match::patch("podsets").first(1), fault);
         rig.create(pod_set("web", 0)).await;
         rig.until("PodSet", "web", |set| {
             set["metadata"]["finalizers"] == json!(["example.com/ours"])
         })
         .await;
         operator.until_idle().await;
-        let removing = rig.proxy.inject(Match::patch("podsets").first(1), fault.clone());
+        let removing = rig.proxy.inject(Match::patch("podsets").first(1), fault);
         rig.delete("PodSet", "web").await;
         rig.until("PodSet", "web", Value::is_null).await;
         operator.until_metric("trueup_store_objects", |objects| objects == 0.0).await;

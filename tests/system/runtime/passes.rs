@@ -93,6 +93,28 @@ async fn the_next_pass_waits_for_a_write_whose_caller_gave_up_and_a_stale_contex
 }
 
 #[tokio::test]
+async fn reading_again_does_not_forgive_the_removal_of_what_the_pass_left_terminating() {
+    let rig = Rig::new().await;
+    rig.create(
+        json!({"kind": "ConfigMap", "metadata": {"name": "a", "finalizers": ["example.com/hold"]}}),
+    )
+    .await;
+    let mut puppet =
+        Puppet::start(&rig, |controller| controller.reads(Source::<ConfigMap>::all())).await;
+    let pass = puppet.pass().await;
+    pass.cx.delete(&pass.cx.get::<ConfigMap>("a").unwrap().unwrap()).await.unwrap();
+    rig.patch("ConfigMap", "a", json!({"metadata": {"finalizers": null}})).await;
+    trueup_testkit::eventually(
+        || async { pass.cx.get::<ConfigMap>("a").unwrap() },
+        Option::is_none,
+    )
+    .await
+    .unwrap();
+    drop(pass);
+    puppet.pass().await;
+}
+
+#[tokio::test]
 async fn an_edit_that_only_a_status_reply_shows_wakes_the_key() {
     let rig = Rig::new().await;
     rig.create(pod_set("web", 1)).await;

@@ -52,7 +52,9 @@ pub struct Sent {
 
 impl World {
     pub fn sending(&mut self, process: usize, call: &Call) -> Sent {
-        self.check_store(process);
+        if call.resource != "leases" {
+            self.check_store(process);
+        }
         let (sender, at) = (&self.processes[process], Instant::now());
         let sent = Sent { process, at, pass: self.passes(process), pods_seen: sender.pods_seen };
         if self.elected && !["", "leases"].contains(&call.resource.as_str()) {

@@ -15,8 +15,6 @@ use crate::{
     names,
 };
 
-const FIELD_MANAGER: &str = "trueup-adoption";
-
 impl<V: View> Replicas<V>
 where
     V::Of: Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned,
@@ -101,14 +99,16 @@ where
     K: View<Of = K> + Resource,
     V: View<Of: Resource<DynamicType = ()>>,
 {
-    // An apply adds to the owners of any kind, and the server refuses a second controller.
+    // An apply adds to the owners of any kind, and the server refuses a second controller. Under a
+    // shared field manager, one root's apply would replace another's reference instead.
+    let manager = format!("trueup-adoption-{}", cx.owner_reference().uid);
     let patch = Patch::Apply(json!({
         "apiVersion": V::Of::api_version(&()),
         "kind": V::Of::kind(&()),
         "metadata": {"name": orphan.name(), "uid": orphan.uid(), "ownerReferences": [cx.owner_reference()]},
     }));
     let request =
-        collection(orphan).patch(orphan.name(), &PatchParams::apply(FIELD_MANAGER).force(), &patch);
+        collection(orphan).patch(orphan.name(), &PatchParams::apply(&manager).force(), &patch);
     cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
 }
 

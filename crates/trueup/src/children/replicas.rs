@@ -1,9 +1,9 @@
 //! Keeping N interchangeable children.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
 use kube::{Resource, ResourceExt, core::Request};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -14,6 +14,7 @@ use crate::{
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
 const BURST: usize = 500;
+const UNCOUNTABLE: &str = "was created with labels by which it can't be counted";
 
 /// N children made from one template, and read through the view `V`.
 ///
@@ -26,8 +27,10 @@ pub struct Replicas<V: View> {
     pub(super) template: V::Of,
     pub(super) selector: Option<Selector>,
     among: Selector,
-    is_dead: fn(&V) -> bool,
+    is_dead: Box<Predicate<V>>,
 }
+
+type Predicate<V> = dyn Fn(&Object<V>) -> bool + Send + Sync;
 
 /// How far [`Replicas::keep`] got. It converts into the [`Action`] that carries on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub struct Replicas<V: View> {
 pub enum Progress {
     /// There is nothing left to do.
     Settled,
-    /// The pass has made as many writes as one may.
+    /// The pass has made as many writes as one may, or the root has changed under it.
     Unfinished,
     /// Children keep dying young, so the next is created only after this pause.
     HeldBack(Duration),
@@ -58,13 +61,19 @@ where
 {
     /// `count` copies of `template`. Its name is ignored.
     pub fn new(count: usize, template: V::Of) -> Self {
-        Self { count, template, selector: None, among: Selector::default(), is_dead: |_| false }
+        Self {
+            count,
+            template,
+            selector: None,
+            among: Selector::default(),
+            is_dead: Box::new(|_| false),
+        }
     }
 
     /// Says which children have ended for good, as a Failed pod has. They are replaced, with a
     /// growing pause if they keep dying young, and only the newest five are kept.
-    pub fn dead_when(self, is_dead: fn(&V) -> bool) -> Self {
-        Self { is_dead, ..self }
+    pub fn dead_when(self, is_dead: impl Fn(&Object<V>) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_dead: Box::new(is_dead), ..self }
     }
 
     /// Adopts orphans that match `selector` and releases children that stop matching, as
@@ -101,9 +110,16 @@ where
         K: View<Of = K> + Resource,
         R: Ord,
     {
-        if cx.root().meta().deletion_timestamp.is_some() || !self.claim(cx).await? {
+        if cx.root().meta().deletion_timestamp.is_some() {
             return Ok(Progress::Settled);
         }
+        let obstacle = match self.claim(cx).await {
+            Ok(true) => None,
+            Ok(false) => return Ok(Progress::Settled),
+            // What keeps new children from being made need not hold up a scale-down.
+            Err(obstacle @ Error::Child { .. }) => Some(obstacle),
+            Err(error) => return Err(error),
+        };
         let (mut live, mut dead) = self.live_and_dead(&cx.owned()?);
         let surplus = live.len().saturating_sub(self.count);
         if surplus > 0 {
@@ -114,6 +130,7 @@ where
             live[..surplus].iter().chain(&dead[..dead.len().saturating_sub(KEPT_DEAD)]).collect();
         let deletes: Vec<_> = doomed.iter().take(BURST).map(|child| cx.delete(child)).collect();
         join_all(deletes).await.into_iter().collect::<Result<(), _>>()?;
+        obstacle.map_or(Ok(()), Err)?;
         match doomed.len() {
             ..=BURST if live.len() < self.count => self.fill(cx).await,
             ..=BURST => Ok(Progress::Settled),
@@ -143,9 +160,17 @@ where
     }
 
     async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
-        let mut slots = slot_names(cx);
+        let (mut slots, mut out_of_sight) = (Slots::of(cx), HashSet::new());
         let (mut batch, mut budget) = (1, BURST);
         loop {
+            // A deletion or an edit of the root wakes the key, and the next pass knows better.
+            let is_as_it_was = |root: Arc<K>| {
+                root.meta().deletion_timestamp.is_none()
+                    && root.meta().generation == cx.root().meta().generation
+            };
+            if !cx.current_root()?.is_some_and(is_as_it_was) {
+                return Ok(Progress::Unfinished);
+            }
             let owned = cx.owned::<V>()?;
             let (live, dead) = self.live_and_dead(&owned);
             let missing = self.count.saturating_sub(live.len());
@@ -167,23 +192,32 @@ where
             };
             let taken: HashSet<&str> = owned.iter().map(Object::name).collect();
             let mut creates = Vec::new();
-            while creates.len() < size
-                && let Some(name) = slots.next()
-            {
-                if !taken.contains(name.as_str()) && self.reader(cx).get(&name)?.is_none() {
-                    creates.push(self.create(cx, name));
+            // From the start each time, since a lower slot may have come free since the last batch.
+            for index in 0.. {
+                let name = slots.name(index);
+                if !taken.contains(name)
+                    && !out_of_sight.contains(name)
+                    && self.reader(cx).get(name)?.is_none()
+                {
+                    creates.push(self.create(cx, name.to_owned()));
+                }
+                if creates.len() == size {
+                    break;
                 }
             }
-            join_all(creates).await.into_iter().collect::<Result<(), _>>()?;
+            for skipped in join_all(creates).await {
+                out_of_sight.extend(skipped?);
+            }
             (batch, budget) = ((batch * 2).min(BURST), budget - size);
         }
     }
 
+    /// Returns the name if it is held by an object that the store will never show.
     async fn create<K: View<Of = K> + Resource>(
         &self,
         cx: &Context<K>,
         name: String,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<String>, Error> {
         let mut child = self.template.clone();
         child.meta_mut().name = Some(name.clone());
         let created = cx.create_owned(child).await;
@@ -194,18 +228,17 @@ where
                 if self.among.matches(child.labels())
                     && self.reader(cx).selects(child.labels())? =>
             {
-                self.check_selected(&child)
+                self.check_selected(&child).map(|()| None)
             }
-            Ok(_) => Err(Error::child::<V::Of>(
-                &name,
-                "was created with labels by which it can't be counted",
-            )),
+            Ok(_) => Err(Error::child::<V::Of>(&name, UNCOUNTABLE)),
             // The store has the holder of the name now, so the next count is right.
-            Err(Error::Refused(status)) if status.is_already_exists() && holder.is_some() => Ok(()),
+            Err(Error::Refused(status)) if status.is_already_exists() && holder.is_some() => {
+                Ok(None)
+            }
             Err(Error::Refused(status))
                 if status.is_already_exists() && self.is_out_of_sight(cx, &name).await? =>
             {
-                Ok(())
+                Ok(Some(name))
             }
             Err(error) => Err(error),
         }
@@ -221,7 +254,15 @@ where
         let home = cx.home_of::<V::Of>(name, self.template.meta().namespace.as_deref())?;
         let request =
             Request::new(V::Of::url_path(&(), home.as_deref())).get(name, &Default::default());
-        Ok(!self.reader(cx).selects(cx.send::<V::Of>(request).await?.labels())?)
+        let holder: V::Of = cx.send(request).await?;
+        let is_child = holder
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == cx.root().meta().uid.as_ref());
+        match self.reader(cx).selects(holder.labels())? {
+            false if is_child => Err(Error::child::<V::Of>(name, UNCOUNTABLE)),
+            selected => Ok(!selected),
+        }
     }
 
     /// Reads where the children live, which under a cluster-scoped root only the template says.
@@ -244,10 +285,24 @@ where
     }
 }
 
-fn slot_names<K: View<Of = K> + Resource>(
-    cx: &Context<K>,
-) -> impl Iterator<Item = String> + use<K> {
-    let root = cx.owner_reference();
-    let first = if Safeguard::SlotNames.is_on() { 0 } else { u64::from(fastrand::u32(..)) };
-    (first..).map(move |index| names::with_hash(&root.name, &format!("{}/{index}", root.uid)))
+/// A root's slot names, each worked out once.
+struct Slots {
+    root: OwnerReference,
+    first: usize,
+    names: Vec<String>,
+}
+
+impl Slots {
+    fn of<K: View<Of = K> + Resource>(cx: &Context<K>) -> Self {
+        let first = if Safeguard::SlotNames.is_on() { 0 } else { fastrand::usize(..1 << 30) };
+        Self { root: cx.owner_reference(), first, names: Vec::new() }
+    }
+
+    fn name(&mut self, index: usize) -> &str {
+        for next in self.names.len()..=index {
+            let identity = format!("{}/{}", self.root.uid, self.first + next);
+            self.names.push(names::with_hash(&self.root.name, &identity));
+        }
+        &self.names[index]
+    }
 }

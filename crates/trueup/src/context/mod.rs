@@ -182,7 +182,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
-    fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
+    pub(crate) fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
         let Pass { shared, root_part, key, root, .. } = &*self.pass;
         let record = shared.with(|engine| {
             engine.caches[root_part.cache].store.get(&key.namespace, &key.name).cloned()

@@ -84,6 +84,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Ends a pass in the standard way. Sets `status`, with `observedGeneration`, `conditions` and
     /// a `Reconciled` condition that carries the error of `outcome`, which is also a Warning.
     ///
+    /// `status` must serialize as a map, and those two of its fields are overwritten.
+    ///
     /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
     /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
     pub async fn conclude(
@@ -112,7 +114,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
         match outcome {
             Err(error) if error.is_transient() => Err(error),
-            outcome => written.map(|()| outcome.unwrap_or(Action::requeue(SECOND_LOOK))),
+            outcome => {
+                written.map(|()| outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true }))
+            }
         }
     }
 

@@ -17,7 +17,10 @@ enum State {
     Leading {
         deadline: Instant,
     },
-    Stopped,
+    /// A request that is still waiting for a connection stays bound by the last deadline.
+    Stopped {
+        deadline: Option<Instant>,
+    },
 }
 
 impl Fence {
@@ -27,13 +30,14 @@ impl Fence {
 
     pub fn extend(&self, deadline: Instant) {
         let mut state = self.0.lock();
-        if !matches!(*state, State::Stopped) {
+        if !matches!(*state, State::Stopped { .. }) {
             *state = State::Leading { deadline };
         }
     }
 
     pub fn stop(&self) {
-        *self.0.lock() = State::Stopped;
+        let mut state = self.0.lock();
+        *state = State::Stopped { deadline: state.deadline() };
     }
 
     pub fn is_open(&self) -> bool {
@@ -42,7 +46,7 @@ impl Fence {
             State::Leading { deadline } => {
                 Instant::now() < deadline || !Safeguard::Deadline.is_on()
             }
-            State::Standby | State::Stopped => false,
+            State::Standby | State::Stopped { .. } => false,
         }
     }
 
@@ -53,14 +57,39 @@ impl Fence {
     /// Completes when a leader's deadline passes without having been extended.
     pub async fn expired(&self) {
         loop {
-            let state = *self.0.lock();
-            match state {
-                State::Leading { deadline } if Instant::now() < deadline => {
-                    sleep_until(deadline).await
-                }
-                State::Leading { .. } if Safeguard::Deadline.is_on() => return,
+            let deadline = self.0.lock().deadline();
+            match deadline {
+                Some(deadline) if Instant::now() < deadline => sleep_until(deadline).await,
+                Some(_) if Safeguard::Deadline.is_on() => return,
                 _ => std::future::pending().await,
             }
         }
+    }
+}
+
+impl State {
+    fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Leading { deadline } => Some(deadline),
+            Self::Stopped { deadline } => deadline,
+            Self::Open | Self::Standby => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_stop_does_not_lift_the_deadline() {
+        let fence = Fence::default();
+        fence.extend(Instant::now() - Duration::from_millis(1));
+        fence.stop();
+        assert_eq!(fence.expired().now_or_never(), Some(()));
     }
 }

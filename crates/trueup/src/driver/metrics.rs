@@ -149,12 +149,12 @@ impl PassMetrics {
         self.work_time.observe(took.as_secs_f64());
         let [success, requeue, requeue_after, error] = &self.results;
         match outcome {
-            Ok(Action { after: None }) => success.inc(),
-            Ok(Action { after: Some(Duration::ZERO) }) => requeue.inc(),
+            Ok(Action { after: None, .. }) => success.inc(),
+            Ok(Action { after: Some(Duration::ZERO), .. }) => requeue.inc(),
             Ok(_) => requeue_after.inc(),
             Err(_) => error.inc(),
         };
-        self.retries.inc_by((!matches!(outcome, Ok(Action { after: None }))).into());
+        self.retries.inc_by((!matches!(outcome, Ok(Action { after: None, .. }))).into());
         self.errors.inc_by(outcome.is_err().into());
         self.panics.inc_by(matches!(outcome, Err(Fault::Panic(_))).into());
         self.timeouts.inc_by(matches!(outcome, Err(Fault::Timeout(_))).into());

@@ -110,14 +110,18 @@ async fn run(
     let outcome = pass.reconcile(limit).instrument(span.clone()).await;
     shared.with(|engine| engine.close(id));
     pass.writes.close();
+    if matches!(outcome, Err(Fault::Panic(_) | Fault::Timeout(_))) {
+        // Writes that are still waiting their turn were cancelled with the pass.
+        pass.connections.close();
+    }
     if Safeguard::AwaitWrites.is_on() {
         pass.writes.wait().await;
     }
 
     let result = match &outcome {
-        Ok(Action { after: None }) => "await change".to_owned(),
-        Ok(Action { after: Some(Duration::ZERO) }) => "again".to_owned(),
-        Ok(Action { after: Some(delay) }) => format!("requeue after {delay:?}"),
+        Ok(Action { after: None, .. }) => "await change".to_owned(),
+        Ok(Action { after: Some(Duration::ZERO), .. }) => "again".to_owned(),
+        Ok(Action { after: Some(delay), .. }) => format!("requeue after {delay:?}"),
         Err(Fault::Error(error)) => format!("error: {error}"),
         Err(Fault::Panic(message)) => message.clone(),
         Err(Fault::Timeout(limit)) => format!("timed out after {limit:?}"),
@@ -153,11 +157,14 @@ impl Pass {
     }
 
     async fn reconcile(self: &Arc<Self>, limit: Duration) -> Result<Action, Fault> {
-        let reconcile =
-            AssertUnwindSafe(async { timeout(limit, (self.wiring.reconcile)(self.clone())).await });
-        match reconcile.catch_unwind().await {
-            Ok(Ok(result)) => result.map_err(|error| Fault::Error(describe(&*error))),
-            Ok(Err(_)) => Err(Fault::Timeout(limit)),
+        let reconcile = async {
+            let result = timeout(limit, (self.wiring.reconcile)(self.clone())).await;
+            result
+                .map_err(|_| Fault::Timeout(limit))?
+                .map_err(|error| Fault::Error(describe(&*error)))
+        };
+        match AssertUnwindSafe(reconcile).catch_unwind().await {
+            Ok(result) => result,
             Err(panic) => Err(Fault::Panic(describe_panic(&*panic))),
         }
     }

@@ -50,6 +50,10 @@ pub async fn run(
         .clone()
         .map(|election| Candidate::new(shared.clone(), election));
     let start = async {
+        // A write that began before the stores existed is in none of them, so lists must follow it.
+        shared.writes.close();
+        shared.writes.wait().await;
+        shared.writes.reopen();
         greet(&shared).await?;
         if let Some(candidate) = &mut candidate {
             candidate.acquire().await;

@@ -22,7 +22,12 @@ pub struct Journal {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Receipt {
     Created,
+    /// The object is gone.
     Deleted,
+    /// A delete left the object terminating. Its removal will be someone else's doing.
+    Terminated {
+        version: Version,
+    },
     /// `guard` is the version that the write required the object to have.
     Updated {
         version: Version,
@@ -93,6 +98,7 @@ impl Journal {
             Receipt::Created if replaced => Some(Claim::Mixed),
             Receipt::Created => old.is_none().then_some(Claim::Pure),
             Receipt::Deleted => new.is_none_or(|new| new.terminating).then_some(Claim::Pure),
+            Receipt::Terminated { version } => (version == change.version).then_some(Claim::Pure),
             Receipt::Updated { version, .. } | Receipt::Status { version }
                 if version != change.version =>
             {

@@ -143,7 +143,7 @@ impl Engine {
         for (change, own) in running.journal.unanswered(ending.failed) {
             let cause = Cause::Change { change, own };
             if own {
-                ending.outdated = true;
+                ending.outdated = action.is_none_or(|action| !action.firm);
                 self.keys.states[pass.key].causes.add(cause);
             } else {
                 self.keys.wake(pass.key, cause, now);

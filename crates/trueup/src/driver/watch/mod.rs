@@ -18,7 +18,7 @@ use super::{
     transport::{self, Failure, READ_TIMEOUT},
 };
 use crate::{
-    engine::{CacheId, Input, Raw, Spec, Store, backoff},
+    engine::{CacheId, Input, Raw, Spec, Store, Version, backoff},
     error::describe,
 };
 
@@ -44,7 +44,7 @@ pub struct Watch {
 #[derive(Clone, Copy, PartialEq)]
 enum Next {
     List,
-    /// The server went away, and may be back with an older history. A watch would not say so: it
+    /// The server went away or said nothing, and may now have an older history. A watch would not say so: it
     /// would wait in silence for the version that it was given.
     Probe,
     Watch,
@@ -85,10 +85,13 @@ impl Watch {
             Next::Watch => {}
         }
         self.next = Next::Watch;
-        let began = Instant::now();
-        let result = self.watch().await;
+        let (began, from) = (Instant::now(), self.watched()?);
+        let result = self.watch(from).await;
         if began.elapsed() >= HEALTHY {
             self.failures = 1;
+        }
+        if result.is_ok() && self.watched()? == from {
+            self.next = Next::Probe;
         }
         result
     }
@@ -159,9 +162,12 @@ impl Watch {
             .await
     }
 
-    async fn watch(&self) -> Result<(), Trouble> {
-        let mut version = Default::default();
-        self.feed(None, |store| version = store.watched())?;
+    fn watched(&self) -> Result<Version, Trouble> {
+        let mut version = Version::default();
+        self.feed(None, |store| version = store.watched()).map(|()| version)
+    }
+
+    async fn watch(&self, version: Version) -> Result<(), Trouble> {
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),

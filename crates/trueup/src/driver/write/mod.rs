@@ -73,7 +73,7 @@ async fn handle(
     // A task of its own, so that the reply is recorded even if the caller stops waiting.
     let task = async move {
         let _permit = match &pass {
-            Some(pass) => pass.connections.acquire().await.ok(),
+            Some(pass) => Some(pass.connections.acquire().await.map_err(|_| Error::PassEnded)?),
             None => None,
         };
         let result = write.perform().await;

@@ -119,7 +119,8 @@ impl Recorder {
         let (uid, removed) =
             (summary.uid().or(intent.uid_guard.as_ref()), summary.is_removal(intent.verb));
         let receipt = match version {
-            _ if removed || intent.verb == Verb::Delete => Some(Receipt::Deleted),
+            _ if removed => Some(Receipt::Deleted),
+            Some(version) if intent.verb == Verb::Delete => Some(Receipt::Terminated { version }),
             Some(_) if reply.status() == StatusCode::CREATED => Some(Receipt::Created),
             Some(version) => Some(Receipt::Updated { version, guard: intent.version_guard }),
             None => None,
@@ -130,7 +131,7 @@ impl Recorder {
         for store in &self.stores {
             let is_object = summary.is_object_of(&store.spec);
             let mut recorded = false;
-            // This fails only after a rewind, and then the list that follows shows the write.
+            // This fails only after a rewind, which leaves it unknown which history the reply is of.
             let fed = match target.key().zip(uid) {
                 Some((key, uid)) if removed && (is_object || summary.is_status()) => {
                     // The removal of a last finalizer is answered with the version before it.
@@ -150,7 +151,7 @@ impl Recorder {
                 }
                 _ => Ok(()),
             };
-            if fed.is_ok() && !recorded {
+            if fed.is_err() || !recorded {
                 self.settle_in(store, target, &summary.item_names()).await?;
             }
         }
@@ -190,13 +191,14 @@ impl Recorder {
             .as_ref()
             .map(|name| format!("metadata.name={}", escape(name)))
             .unwrap_or_default();
-        let namespace = target.namespace.as_deref();
+        let (namespace, epoch) =
+            (target.namespace.as_deref(), self.shared.with(|engine| engine.epoch));
         let page = self
             .shared
-            .checked_list(store.cache, self.epoch, namespace, &[("fieldSelector", &selector)])
+            .checked_list(store.cache, epoch, namespace, &[("fieldSelector", &selector)])
             .await?;
         let mut records = page.items.into_records(&store.spec)?;
-        self.shared.feed(store.cache, self.epoch, None, |stored| match target.key() {
+        self.shared.feed(store.cache, epoch, None, |stored| match target.key() {
             Some(key) => {
                 stored.reply(page.version, records.pop().map_or(Input::Absent(key), Input::Present))
             }

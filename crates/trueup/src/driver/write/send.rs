@@ -18,6 +18,10 @@ use crate::{
 
 /// How many generated names are tried if they turn out to be taken, as in the server.
 const NAME_ATTEMPTS: u32 = 8;
+const MISTAKES: [&str; 2] = [
+    "failed to create typed patch object",
+    "resourceVersion should not be set on objects to be created",
+];
 
 impl Write {
     pub(super) async fn perform(&mut self) -> Result<Reply, Error> {
@@ -127,12 +131,12 @@ fn failed_before_storage(reply: &Reply) -> bool {
         .starts_with("Internal error occurred: failed calling webhook")
 }
 
-/// The server answers an apply that has an unknown or mistyped field with a 500. It is the
-/// caller's mistake, and no retry can help.
+/// The server answers two of its caller's mistakes with a 500, though no retry can help: an apply
+/// with an unknown or mistyped field, and a create that carries a version.
 fn as_refusal_if_known(reply: Reply) -> Reply {
     if reply.status() == StatusCode::INTERNAL_SERVER_ERROR
         && let Status { message, .. } = transport::status_of(&reply)
-        && message.starts_with("failed to create typed patch object")
+        && MISTAKES.iter().any(|mistake| message.contains(mistake))
     {
         return transport::reply_of(
             StatusCode::BAD_REQUEST,
