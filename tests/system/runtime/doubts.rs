@@ -113,6 +113,29 @@ async fn a_taken_slot_that_cannot_be_read_is_not_skipped() {
 }
 
 #[tokio::test]
+async fn a_slot_in_doubt_is_filled_before_a_lower_one_that_came_free() {
+    let rig = Rig::new().await;
+    let (pods, operator) = (rig.ledger("Pod").await, rig.run(controller()).await);
+    rig.create(pod_set("web", 1)).await;
+    rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+    let first = rig.names("Pod").await.remove(0);
+    rig.patch("Pod", &first, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    let late =
+        rig.proxy.inject(Match::create("pods"), Fault::CommitLate(Duration::from_secs(3600)));
+    rig.delete("Pod", &first).await;
+    let unsettled = r#"trueup_doubts_total{outcome="unsettled"}"#;
+    operator.until_metric(unsettled, |doubts| doubts >= 1.0).await;
+    rig.patch("Pod", &first, json!({"metadata": {"finalizers": null}})).await;
+    operator.until_metric(r#"trueup_store_objects{group="""#, |pods| pods == 0.0).await;
+    let before = operator.metric(unsettled).await;
+    operator.until_metric(unsettled, |doubts| doubts >= before + 2.0).await;
+
+    late.remove();
+    until_all_landed(&rig).await;
+    assert_eq!(pods.sync().await.unwrap().created, 2);
+}
+
+#[tokio::test]
 async fn a_create_that_filled_the_quota_is_a_success_though_its_resend_is_refused() {
     let rig = Rig::new().await;
     rig.limit_pods(1, 0).await;

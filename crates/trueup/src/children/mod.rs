@@ -5,6 +5,7 @@ mod applied;
 mod apply;
 mod churn;
 mod replicas;
+mod slots;
 
 pub use self::{
     applied::Applied,

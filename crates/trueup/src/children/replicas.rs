@@ -3,14 +3,15 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt, core::Request};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::churn::{self, Allowance, KEPT_DEAD};
-use crate::{
-    Action, Context, Error, Object, Objects, Reader, Selector, View, internals::Safeguard, names,
+use super::{
+    churn::{self, Allowance, KEPT_DEAD},
+    slots::Slots,
 };
+use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View};
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
 const BURST: usize = 500;
@@ -160,7 +161,7 @@ where
     }
 
     async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
-        let (mut slots, mut out_of_sight) = (Slots::of(cx), HashSet::new());
+        let (mut slots, mut out_of_sight) = (Slots::new(cx.owner_reference()), HashSet::new());
         let (mut batch, mut budget) = (1, BURST);
         loop {
             // A deletion or an edit of the root wakes the key, and the next pass knows better.
@@ -192,13 +193,13 @@ where
             };
             let taken: HashSet<&str> = owned.iter().map(Object::name).collect();
             let mut creates = Vec::new();
-            // From the start each time, since a lower slot may have come free since the last batch.
-            for index in 0.. {
+            let mut chosen = HashSet::new();
+            for index in
+                slots.in_order(&cx.names_in_doubt(&self.collection(cx, "")?), owned.len() + BURST)
+            {
                 let name = slots.name(index);
-                if !taken.contains(name)
-                    && !out_of_sight.contains(name)
-                    && self.reader(cx).get(name)?.is_none()
-                {
+                let is_free = !taken.contains(name) && !out_of_sight.contains(name);
+                if is_free && self.reader(cx).get(name)?.is_none() && chosen.insert(index) {
                     creates.push(self.create(cx, name.to_owned()));
                 }
                 if creates.len() == size {
@@ -251,9 +252,7 @@ where
         cx: &Context<K>,
         name: &str,
     ) -> Result<bool, Error> {
-        let home = cx.home_of::<V::Of>(name, self.template.meta().namespace.as_deref())?;
-        let request =
-            Request::new(V::Of::url_path(&(), home.as_deref())).get(name, &Default::default());
+        let request = Request::new(self.collection(cx, name)?).get(name, &Default::default());
         let holder: V::Of = cx.send(request).await?;
         let is_child = holder
             .owner_references()
@@ -263,6 +262,16 @@ where
             false if is_child => Err(Error::child::<V::Of>(name, UNCOUNTABLE)),
             selected => Ok(!selected),
         }
+    }
+
+    /// The path at which a child is created. Its name is for the error.
+    fn collection<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        name: &str,
+    ) -> Result<String, Error> {
+        let home = cx.home_of::<V::Of>(name, self.template.meta().namespace.as_deref())?;
+        Ok(V::Of::url_path(&(), home.as_deref()))
     }
 
     /// Reads where the children live, which under a cluster-scoped root only the template says.
@@ -282,27 +291,5 @@ where
             !child.is_terminating() && self.among.matches_with(|key| child.label(key))
         };
         owned.iter().filter(counts).cloned().partition(|child| !(self.is_dead)(child))
-    }
-}
-
-/// A root's slot names, each worked out once.
-struct Slots {
-    root: OwnerReference,
-    first: usize,
-    names: Vec<String>,
-}
-
-impl Slots {
-    fn of<K: View<Of = K> + Resource>(cx: &Context<K>) -> Self {
-        let first = if Safeguard::SlotNames.is_on() { 0 } else { fastrand::usize(..1 << 30) };
-        Self { root: cx.owner_reference(), first, names: Vec::new() }
-    }
-
-    fn name(&mut self, index: usize) -> &str {
-        for next in self.names.len()..=index {
-            let identity = format!("{}/{}", self.root.uid, self.first + next);
-            self.names.push(names::with_hash(&self.root.name, &identity));
-        }
-        &self.names[index]
     }
 }

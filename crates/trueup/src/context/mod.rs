@@ -173,6 +173,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(self.client().request(request.map_err(kube::Error::BuildRequest)?).await?)
     }
 
+    /// The names, other than generated ones, of the key's creates in `collection` that may yet land.
+    pub(crate) fn names_in_doubt(&self, collection: &str) -> Vec<Key> {
+        self.pass.shared.with(|engine| engine.names_in_doubt(self.pass.id, collection))
+    }
+
     /// Builds requests on the collection that the root is in.
     pub(crate) fn roots(&self) -> Request {
         Request::new(driver::collection_path(

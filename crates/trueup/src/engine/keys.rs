@@ -48,10 +48,10 @@ pub struct Running {
     pub journal: Journal,
 }
 
-/// A generated name whose create may yet land.
+/// A name whose create may yet land.
 #[derive(Clone)]
 pub struct DoubtedName {
-    /// The collection's path and the `generateName` prefix.
+    /// The collection's path, and for a generated name its prefix.
     pub origin: String,
     pub key: Key,
     /// The stores that would show the object.

@@ -12,6 +12,9 @@ use super::{
 };
 use crate::{Action, Error, Key};
 
+/// Bounds what a key can pile up by trying ever new names while the server doesn't answer.
+const MOST_NAMES_IN_DOUBT: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PassId {
     key: KeyId,
@@ -99,11 +102,18 @@ impl Engine {
         }
     }
 
-    /// Keeps a generated name for the key's next create of the same origin.
+    /// Keeps a name for the key's next create of the same origin.
     pub fn keep_name(&mut self, pass: PassId, name: DoubtedName) {
         if let Some(state) = self.state(pass) {
+            state.doubted.retain(|kept| (&kept.origin, &kept.key) != (&name.origin, &name.key));
+            state.doubted.drain(..state.doubted.len().saturating_sub(MOST_NAMES_IN_DOUBT));
             state.doubted.push(name);
         }
+    }
+
+    pub fn names_in_doubt(&mut self, pass: PassId, origin: &str) -> Vec<Key> {
+        let doubted = self.state(pass).into_iter().flat_map(|state| &state.doubted);
+        doubted.filter(|name| name.origin == origin).map(|name| name.key.clone()).collect()
     }
 
     pub fn take_name(&mut self, pass: PassId, origin: &str) -> Option<DoubtedName> {

@@ -4,14 +4,14 @@ use http::StatusCode;
 use kube::core::Status;
 use tokio::time::{Instant, sleep};
 
-use super::{Naming, Write, look::Found};
+use super::{Naming, Write, intent::Verb, look::Found};
 use crate::{
     Error, Settings,
     driver::{
         metrics::labels,
         transport::{self, Failure, Reply},
     },
-    engine::{Attempt, Doubt, DoubtedName, Step},
+    engine::{Attempt, Doubt, DoubtedName, PassId, Step},
     internals::Safeguard,
     names,
 };
@@ -25,11 +25,15 @@ const MISTAKES: [&str; 2] = [
 
 impl Write {
     pub(super) async fn perform(&mut self) -> Result<Reply, Error> {
+        let pass = self.pass.as_ref().map(|pass| pass.id).filter(|_| Safeguard::ReuseNames.is_on());
         let Some(prefix) = self.intent.name_prefix().map(str::to_owned) else {
-            return self.send(Naming::Given).await.0;
+            let (result, may_land) = self.send(Naming::Given).await;
+            if may_land && self.intent.verb == Verb::Create {
+                self.keep_name(pass, &self.intent.target.collection);
+            }
+            return result;
         };
         let origin = format!("{}/{prefix}", self.intent.target.collection);
-        let pass = self.pass.as_ref().map(|pass| pass.id).filter(|_| Safeguard::ReuseNames.is_on());
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -40,10 +44,8 @@ impl Write {
                 &kept.map_or_else(|| names::generate(&prefix), |kept| kept.key.name().to_owned()),
             );
             let (result, may_land) = self.send(naming).await;
-            if let Some((pass, key)) = pass.zip(self.intent.target.key()).filter(|_| may_land) {
-                let name =
-                    DoubtedName { origin: origin.clone(), key, caches: self.recorder().caches() };
-                self.shared.with(|engine| engine.keep_name(pass, name));
+            if may_land {
+                self.keep_name(pass, &origin);
             }
             let taken = |reply: &Reply| {
                 reply.status() == StatusCode::CONFLICT
@@ -52,6 +54,13 @@ impl Write {
             if may_land || attempts == NAME_ATTEMPTS || !result.as_ref().is_ok_and(taken) {
                 return result;
             }
+        }
+    }
+
+    fn keep_name(&self, pass: Option<PassId>, origin: &str) {
+        if let Some((pass, key)) = pass.zip(self.intent.target.key()) {
+            let name = DoubtedName { origin: origin.into(), key, caches: self.recorder().caches() };
+            self.shared.with(|engine| engine.keep_name(pass, name));
         }
     }
 

@@ -1,0 +1,40 @@
+//! The names that a root's replicas take.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use crate::{Key, internals::Safeguard, names};
+
+/// A root's slot names, each worked out once.
+pub struct Slots {
+    root: OwnerReference,
+    first: usize,
+    names: Vec<String>,
+}
+
+impl Slots {
+    pub fn new(root: OwnerReference) -> Self {
+        let first = if Safeguard::SlotNames.is_on() { 0 } else { fastrand::usize(..1 << 30) };
+        Self { root, first, names: Vec::new() }
+    }
+
+    /// The slots to try: those below `bound` whose create is in doubt, and then all from the lowest.
+    /// Passing over one in doubt for a lower one that has come free could fill both.
+    pub fn in_order(
+        &mut self,
+        in_doubt: &[Key],
+        bound: usize,
+    ) -> impl Iterator<Item = usize> + use<> {
+        let doubted = in_doubt
+            .iter()
+            .filter_map(|key| (0..bound).find(|&index| self.name(index) == key.name()));
+        Vec::from_iter(doubted).into_iter().chain(0..)
+    }
+
+    pub fn name(&mut self, index: usize) -> &str {
+        for next in self.names.len()..=index {
+            let identity = format!("{}/{}", self.root.uid, self.first + next);
+            self.names.push(names::with_hash(&self.root.name, &identity));
+        }
+        &self.names[index]
+    }
+}
