@@ -78,6 +78,22 @@ async fn a_silent_watch_is_replaced_and_a_cut_one_resumed_without_a_relist() {
 }
 
 #[tokio::test]
+async fn a_pod_that_comes_and_goes_between_its_create_and_a_relist_is_replaced() {
+    let rig = Rig::new().await;
+    rig.proxy.hold_events("pods");
+    let _operator = rig.run(crate::examples::quickstart::controller()).await;
+    let slow = rig.proxy.inject(Match::create("pods").first(1), Fault::HoldReply);
+    rig.create(pod_set("web", 1)).await;
+    slow.until_hits(1).await.unwrap();
+    rig.delete("Pod", &rig.names("Pod").await[0]).await;
+    rig.until_watching("pods", 1).await;
+    rig.proxy.expire_watches("pods");
+    rig.until_watching("pods", 2).await;
+    slow.remove();
+    rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+}
+
+#[tokio::test]
 async fn a_plain_text_429_is_waited_out_as_told() {
     let rig = Rig::new().await;
     let (pause, requests) = (Duration::from_secs(2), || {

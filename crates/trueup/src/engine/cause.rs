@@ -13,7 +13,7 @@ pub enum Cause {
     Retry,
     Requeue,
     Trigger,
-    /// A create found the object of an earlier one that had been in doubt.
+    /// A write turned out not to have had the effect that the last pass believed.
     Doubt,
     Change {
         change: Arc<Change>,

@@ -124,8 +124,8 @@ impl Engine {
             .map(|position| doubted.remove(position))
     }
 
-    /// A create under a kept name found the earlier create's object. The pass may have counted
-    /// that object already, and no delta will tell it so.
+    /// A write didn't do what the pass believes, and no delta will tell it so: a create under a kept
+    /// name found an object that the pass may have counted already, or a relist found a write undone.
     pub fn recount(&mut self, pass: PassId, now: Instant) {
         if self.state(pass).is_some() {
             self.keys.wake(pass.key, Cause::Doubt, now);

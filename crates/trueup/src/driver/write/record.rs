@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
+use tokio::time::Instant;
 
 use super::{
     intent::{Intent, Verb},
@@ -130,7 +131,7 @@ impl Recorder {
         let raw = Raw::json(reply.body().clone());
         for store in &self.stores {
             let is_object = summary.is_object_of(&store.spec);
-            let mut recorded = false;
+            let (mut recorded, mut undone) = (false, false);
             // This fails only after a rewind, which leaves it unknown which history the reply is of.
             let fed = match target.key().zip(uid) {
                 Some((key, uid)) if removed && (is_object || summary.is_status()) => {
@@ -146,11 +147,15 @@ impl Recorder {
                 {
                     recorded = true;
                     self.shared.feed(store.cache, self.epoch, None, |stored| {
-                        stored.reply(version, Input::Present(record))
+                        undone = stored.was_undone(version, &record);
+                        stored.reply(version, Input::Present(record));
                     })
                 }
                 _ => Ok(()),
             };
+            if let Some(pass) = self.pass.filter(|_| undone) {
+                self.shared.with(|engine| engine.recount(pass, Instant::now()));
+            }
             if fed.is_err() || !recorded {
                 self.settle_in(store, target, &summary.item_names()).await?;
             }

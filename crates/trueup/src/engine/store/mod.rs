@@ -20,6 +20,8 @@ pub struct Store {
     table: Table,
     /// The version of the watch's last event, bookmark or applied list.
     watched: Version,
+    /// The version of the last applied list.
+    listed: Version,
     /// The highest version of any input.
     highest: Version,
     /// Entries that writes have put ahead of the watch.
@@ -52,6 +54,7 @@ impl Store {
             spec,
             table: Table::default(),
             watched: Version::default(),
+            listed: Version::default(),
             highest: Version::default(),
             ahead: BTreeSet::new(),
             relisted: Vec::new(),
@@ -115,9 +118,7 @@ impl Store {
         }
         let entry = self.table.find(record.namespace(), &record.name);
         let unchanged = |entry: &u32| match self.table[*entry].record() {
-            Some(old) => {
-                !(0..old.cells.len()).any(|column| self.spec.differs(column, old, &record))
-            }
+            Some(old) => !self.differs(old, &record),
             None => self.table[*entry].hidden() == Some(&record.uid),
         };
         match entry.filter(|entry| self.table[*entry].as_of >= version || unchanged(entry)) {
@@ -136,7 +137,7 @@ impl Store {
             self.reply(version, Input::Absent(key));
         }
         self.advance(version);
-        self.synced = true;
+        (self.listed, self.synced) = (version, true);
     }
 
     /// Takes a list of all that a namespace holds, or all namespaces, outside the watch's course.
@@ -154,7 +155,7 @@ impl Store {
 
     /// Forgets all versions, because the server's history was rewound. A list must follow.
     pub fn rewind(&mut self) {
-        (self.watched, self.highest, self.synced) = Default::default();
+        (self.watched, self.listed, self.highest, self.synced) = Default::default();
         self.ahead.clear();
         for entry in self.table.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             self.table[entry].as_of = Version::default();
@@ -163,6 +164,15 @@ impl Store {
                 self.table.forget_if_absent(entry);
             }
         }
+    }
+
+    /// Whether a list has passed over a write and found it undone. No delta then shows either the
+    /// write or its undoing, so the writer would go on believing in it.
+    pub fn was_undone(&self, version: Version, written: &Record) -> bool {
+        let held = self.get(written.namespace(), &written.name);
+        version <= self.listed
+            && self.spec.selects(written)
+            && held.is_none_or(|held| self.differs(held, written))
     }
 
     pub fn take_deltas(&mut self) -> Vec<Delta> {
@@ -248,6 +258,10 @@ impl Store {
             self.table.clear(entry, Safeguard::HideDeleted.is_on().then(|| uid.clone()));
             self.deltas.push(Delta { entry, old, new: None, since, version: since });
         }
+    }
+
+    fn differs(&self, old: &Record, new: &Record) -> bool {
+        (0..old.cells.len()).any(|column| self.spec.differs(column, old, new))
     }
 
     fn raise(&mut self, entry: u32, version: Version) {
