@@ -136,6 +136,22 @@ async fn a_slot_in_doubt_is_filled_before_a_lower_one_that_came_free() {
 }
 
 #[tokio::test]
+async fn a_pod_that_is_deleted_while_its_create_is_in_doubt_is_replaced() {
+    let rig = Rig::new().await;
+    rig.proxy.hold_events("pods");
+    let _operator = rig.run(quickstart::controller()).await;
+    let _lost = rig.proxy.inject(Match::create("pods").first(1), Fault::LoseReply);
+    let look = rig.proxy.inject(Match::get("pods").first(1), Fault::HoldRequest);
+    rig.create(pod_set("web", 1)).await;
+    look.until_hits(1).await.unwrap();
+    let name = rig.names("Pod").await.remove(0);
+    rig.patch("Pod", &name, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    rig.delete("Pod", &name).await;
+    look.remove();
+    rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+}
+
+#[tokio::test]
 async fn a_create_that_filled_the_quota_is_a_success_though_its_resend_is_refused() {
     let rig = Rig::new().await;
     rig.limit_pods(1, 0).await;

@@ -47,7 +47,7 @@ impl Write {
                 recorder.refused(intent, StatusCode::CONFLICT).await;
                 return Found::Taken;
             }
-            (Verb::Create, _) => *reply.status_mut() = StatusCode::CREATED,
+            (Verb::Create, _) => {}
             (_, StatusCode::OK)
                 if uid == intent.uid_guard
                     && object["metadata"]["deletionTimestamp"].is_string() => {}
@@ -59,6 +59,11 @@ impl Write {
         }
         if recorder.found(intent, &reply).await.is_err() {
             return Found::Nothing;
+        }
+        // Only now: others may have changed the object since its creation, so the pass must not be
+        // forgiven it as it would be a create's own reply.
+        if intent.verb == Verb::Create {
+            *reply.status_mut() = StatusCode::CREATED;
         }
         if let Some(pass) = self.pass.as_ref().filter(|_| naming == Naming::Inherited) {
             self.shared.with(|engine| engine.recount(pass.id, Instant::now()));
