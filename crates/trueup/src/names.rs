@@ -75,6 +75,12 @@ fn is_word(text: &str, inner: impl Fn(char) -> bool) -> bool {
     text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
 }
 
+/// The field selector that picks the object of this name, whatever characters it has.
+pub fn field_selector(name: &str) -> String {
+    let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    format!("metadata.name={name}")
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;

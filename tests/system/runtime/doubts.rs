@@ -8,10 +8,10 @@ use kube::api::Patch;
 use serde_json::{Value, from_value, json};
 use trueup::{Action, Context, Controller, Error, Source};
 use trueup_controllers::pod_set::{PodSet, controller};
-use trueup_testkit::{Fault, Match};
+use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::{Rig, pod};
 
-use super::Puppet;
+use super::{Cx, Puppet, generated_pod};
 use crate::{LAG, examples::quickstart, pod_set};
 
 const SOON: Duration = Duration::from_millis(300);
@@ -29,7 +29,7 @@ async fn until_all_landed(rig: &Rig) {
             matches!(write.fault, Some(Fault::CommitLate(_))) && write.server_status.is_none()
         }))
     };
-    trueup_testkit::eventually(late, |late| *late == 0).await.unwrap();
+    eventually(late, |late| *late == 0).await.unwrap();
 }
 
 #[tokio::test]
@@ -149,6 +149,34 @@ async fn a_pod_that_is_deleted_while_its_create_is_in_doubt_is_replaced() {
     rig.delete("Pod", &name).await;
     look.remove();
     rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+}
+
+#[tokio::test]
+async fn the_sight_of_a_first_attempt_that_was_deleted_does_not_settle_its_resend() {
+    let rig = Rig::new().await;
+    let mut puppet = Puppet::start(&rig, |controller| controller.reads(Source::<Pod>::all())).await;
+    let pass = puppet.pass().await;
+    let uids = |cx: &Cx| Vec::from_iter(cx.owned::<Pod>().unwrap().iter().map(|pod| pod.uid()));
+    let resend = rig.proxy.inject(Match::create("pods").nth(2), Fault::HoldRequest);
+    let _lost = rig.proxy.inject(Match::create("pods").first(1), Fault::LoseReply);
+    let _unread = rig.proxy.inject(Match::get("pods"), Fault::Cut);
+    assert!(uids(&pass.cx).is_empty());
+
+    // The test makes the second pod itself. To the operator it is the re-send's.
+    let (created, second) = tokio::join!(pass.cx.create_owned(generated_pod()), async {
+        resend.until_hits(1).await.unwrap();
+        eventually(|| async { uids(&pass.cx) }, |uids| uids.len() == 1).await.unwrap();
+        rig.proxy.hold_events("pods");
+        let mut first = rig.list("Pod").await.remove(0);
+        rig.delete("Pod", first["metadata"]["name"].as_str().unwrap()).await;
+        (first["kind"], first["metadata"]["resourceVersion"]) = ("Pod".into(), Value::Null);
+        let second = rig.create(first).await;
+        resend.remove();
+        second
+    });
+    assert!(matches!(created, Err(Error::InDoubt { .. })));
+    drop(pass);
+    assert_eq!(json!(uids(&puppet.pass().await.cx)), json!([second["metadata"]["uid"]]));
 }
 
 #[tokio::test]

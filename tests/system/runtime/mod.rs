@@ -7,13 +7,19 @@ mod watches;
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ServiceAccount;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use serde_json::{from_value, json};
 use tokio::sync::{mpsc, oneshot};
 use trueup::{Action, Context, Controller, Error, Source};
-use trueup_tests::{Operator, Rig};
+use trueup_tests::{Operator, Rig, pod};
 
 type Cx = Context<ServiceAccount>;
+
+fn generated_pod() -> Pod {
+    let mut pod = pod("", json!({}));
+    pod["metadata"] = json!({"generateName": "pod-"});
+    from_value(pod).unwrap()
+}
 
 /// A controller whose passes last until the test ends them, so that the test is the reconciler.
 struct Puppet {

@@ -2,21 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use serde_json::{from_value, json};
-use trueup::{Action, Context, Controller, Error, Key, Manager, Source};
+use serde_json::json;
+use trueup::{Action, Context, Controller, Error, Key, Manager, Replicas, Source};
 use trueup_controllers::pod_set::PodSet;
 use trueup_testkit::{Fault, Match};
-use trueup_tests::{Rig, pod};
+use trueup_tests::Rig;
 
-use super::Puppet;
+use super::{Puppet, generated_pod};
 use crate::pod_set;
-
-fn generated_pod() -> Pod {
-    let mut pod = pod("", json!({}));
-    pod["metadata"] = json!({"generateName": "pod-"});
-    from_value(pod).unwrap()
-}
 
 #[tokio::test]
 async fn a_reconciler_that_adds_one_pod_a_pass_converges_without_the_watch() {
@@ -61,6 +56,64 @@ async fn a_panic_or_a_hang_stays_with_its_key() {
     assert!(
         (2.0..40.0).contains(&operator.metric("controller_runtime_reconcile_panics_total").await)
     );
+}
+
+#[tokio::test]
+async fn an_error_that_panics_when_shown_stays_with_its_key() {
+    #[derive(Debug)]
+    struct Shy;
+
+    impl std::error::Error for Shy {}
+
+    impl std::fmt::Display for Shy {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("on purpose")
+        }
+    }
+
+    let rig = Rig::new().await;
+    let operator = rig.run(Controller::new(async |_, _: Context<PodSet>| Err(Shy))).await;
+    rig.create(pod_set("web", 0)).await;
+    let report = operator.until_why("podset", "web", |report| report.passes.len() >= 2).await;
+    assert_eq!(report.passes[0].result, "panicked: on purpose");
+}
+
+#[tokio::test]
+async fn writes_that_were_waiting_their_turn_end_with_a_pass_that_panics() {
+    let rig = Rig::new().await;
+    let held = rig.proxy.inject(Match::create("pods"), Fault::HoldRequest);
+    let (rule, first) = (held.clone(), std::sync::Once::new());
+    let controller = Controller::new(move |_, cx: Context<PodSet>| {
+        let (rule, mut creates) = (rule.clone(), 0);
+        first.call_once(|| creates = 40);
+        async move {
+            tokio::select! {
+                biased;
+                _ = join_all((0..creates).map(|_| cx.create_owned(generated_pod()))) => {}
+                _ = rule.until_hits(16) => panic!("on purpose"),
+            }
+            Ok::<_, Error>(Action::await_change())
+        }
+    });
+    let operator = rig.run(controller).await;
+    rig.create(pod_set("web", 0)).await;
+    held.until_hits(16).await.unwrap();
+    held.remove();
+    operator.until_why("podset", "web", |report| report.passes.len() == 2).await;
+    assert_eq!(rig.proxy.count(Match::create("pods")), 16);
+}
+
+#[tokio::test]
+async fn replicas_that_their_source_cannot_show_are_an_error_and_not_a_flood() {
+    let rig = Rig::new().await;
+    let pods = Source::<Pod>::all().matching("app=other".parse().unwrap());
+    let mut puppet = Puppet::start(&rig, |controller| controller.reads(pods)).await;
+    let (pass, replicas) = (puppet.pass().await, Replicas::<Pod>::new(3, generated_pod()));
+    for _ in 0..2 {
+        let error = replicas.keep(&pass.cx, |_| 0).await.unwrap_err();
+        assert!(error.to_string().contains("can't be counted"), "{error}");
+    }
+    assert_eq!(rig.names("Pod").await.len(), 1);
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
 //! The whole runtime and the real PodSet logic, against a model of the API server.
 //!
 //! Each seed runs on one thread with a virtual clock, so it replays exactly.
-//! `TRUEUP_SEEDS=1000000` runs that many, and `TRUEUP_SEED=7` runs one and prints its trace.
+//! `TRUEUP_SEEDS=1000000` runs that many, from `TRUEUP_FIRST_SEED` or 0. `TRUEUP_SEED=7` runs one
+//! and prints its trace.
 
 mod checks;
 mod conformance;
@@ -10,7 +11,7 @@ mod model;
 mod scenario;
 mod world;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 
 use trueup::internals::Safeguard;
 
@@ -28,46 +29,40 @@ fn setting(name: &str) -> Option<u64> {
         .map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-/// Runs seeds on all cores until one breaks a promise in a way that `counts`.
+/// Runs seeds on all cores, until `most` of them have broken a promise in a way that `counts`.
 fn search(
-    seeds: u64,
+    seeds: Range<u64>,
     off: Option<Safeguard>,
+    most: usize,
     counts: impl Fn(&str) -> bool + Sync,
-) -> Option<(u64, Outcome)> {
-    let next = AtomicU64::new(0);
+) -> BTreeMap<u64, String> {
+    let (seeds, found) = (Mutex::new(seeds), Mutex::new(BTreeMap::new()));
+    let claim = || seeds.lock().unwrap().next().filter(|_| found.lock().unwrap().len() < most);
     let work = || {
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|seed| *seed < seeds);
-        let mut outcomes = claimed.map(|seed| (seed, simulate(seed, off, false)));
-        let found = outcomes.find(|(_, outcome)| outcome.violation.as_deref().is_some_and(&counts));
-        next.fetch_max(seeds, Ordering::Relaxed);
-        found
+        for seed in std::iter::from_fn(claim) {
+            let violation = simulate(seed, off, false).violation.filter(|text| counts(text));
+            found.lock().unwrap().extend(violation.map(|violation| (seed, violation)));
+        }
     };
     std::thread::scope(|scope| {
-        let threads = Vec::from_iter(
-            (0..std::thread::available_parallelism().map_or(1, usize::from))
-                .map(|_| scope.spawn(work)),
-        );
-        threads
-            .into_iter()
-            .filter_map(|thread| thread.join().unwrap())
-            .min_by_key(|(seed, _)| *seed)
-    })
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    found.into_inner().unwrap()
 }
 
 #[test]
 fn every_seed_keeps_every_promise() {
-    let seed = match setting("TRUEUP_SEED") {
-        Some(seed) => seed,
-        None => match search(setting("TRUEUP_SEEDS").unwrap_or(DEFAULT_SEEDS), None, |_| true) {
-            Some((seed, _)) => seed,
-            None => return,
-        },
-    };
-    let Outcome { violation, trace } = simulate(seed, None, true);
-    println!("{}", trace.join("\n"));
-    assert_eq!(violation, None, "replay it with TRUEUP_SEED={seed}");
-    assert!(setting("TRUEUP_SEED").is_some(), "seed {seed} failed once and then passed");
+    if let Some(seed) = setting("TRUEUP_SEED") {
+        let Outcome { violation, trace } = simulate(seed, None, true);
+        println!("{}", trace.join("\n"));
+        return assert_eq!(violation, None);
+    }
+    let first = setting("TRUEUP_FIRST_SEED").unwrap_or(0);
+    let seeds = first..first + setting("TRUEUP_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let broken = search(seeds, None, 10, |_| true);
+    assert!(broken.is_empty(), "replay one of these with TRUEUP_SEED: {broken:#?}");
 }
 
 #[test]
@@ -95,9 +90,8 @@ fn without_any_one_safeguard_some_seed_breaks_its_promise() {
         (Safeguard::Absorb, "exact wake-ups"),
         (Safeguard::Deadline, "handover"),
     ] {
-        let found =
-            search(DEFAULT_SEEDS, Some(safeguard), |violation| violation.starts_with(promise));
-        let (seed, outcome) = found.unwrap_or_else(|| panic!("no seed misses {safeguard:?}"));
-        println!("without {safeguard:?}, seed {seed}: {}", outcome.violation.unwrap());
+        let found = search(0..DEFAULT_SEEDS, Some(safeguard), 1, |text| text.starts_with(promise));
+        assert!(!found.is_empty(), "no seed misses {safeguard:?}");
+        println!("without {safeguard:?}: {found:?}");
     }
 }

@@ -7,6 +7,7 @@ mod metrics;
 mod page;
 mod pass;
 mod plan;
+mod refresh;
 mod run;
 mod serve;
 mod transport;

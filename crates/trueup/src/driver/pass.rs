@@ -81,7 +81,7 @@ async fn run(
     started: Started,
     limit: Duration,
 ) {
-    let Started { id, root, cache, causes: mut merged, waited } = started;
+    let Started { id, root, cache, causes: mut merged, waited, sighted } = started;
     let (began, wall, key) = (Instant::now(), internals::now(), root.key());
     shared.metrics.set_running(wiring.id, &key, Some(began));
     // Describing runs a view's `Serialize`, and nothing may keep the pass from finishing.
@@ -107,6 +107,7 @@ async fn run(
         log: Mutex::default(),
     });
 
+    shared.confirm(id, sighted).instrument(span.clone()).await;
     let outcome = pass.reconcile(limit).instrument(span.clone()).await;
     shared.with(|engine| engine.close(id));
     pass.writes.close();

@@ -178,6 +178,10 @@ impl Engine {
             .filter_map(|(id, controller)| std::mem::take(&mut controller.stirred).then_some(id))
     }
 
+    pub fn spec(&self, cache: CacheId) -> Arc<Spec> {
+        self.caches[cache].store.spec.clone()
+    }
+
     pub fn queue(&self, controller: ControllerId) -> Option<&Queue> {
         self.keys.controllers.get(controller).map(|controller| &controller.queue)
     }

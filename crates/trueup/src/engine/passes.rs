@@ -28,6 +28,8 @@ pub struct Started {
     pub causes: Causes,
     /// How long the key had been ready.
     pub waited: Duration,
+    /// The key's names in doubt under which a store now shows an object.
+    pub sighted: Vec<(CacheId, Key)>,
 }
 
 /// What a key depends on now.
@@ -54,10 +56,10 @@ impl Engine {
             |cache: CacheId, key: &Key| self.caches[cache].store.get(&key.namespace, &key.name);
         let root =
             held(state.root.0, &state.key).expect("an idle key is forgotten with its root").clone();
-        // This pass will see these objects, so they no longer stand in for one that it creates.
-        state
-            .doubted
-            .retain(|name| name.caches.iter().all(|&cache| held(cache, &name.key).is_none()));
+        let sighted = Vec::from_iter(state.doubted.iter().filter_map(|name| {
+            let cache = name.caches.iter().find(|&&cache| held(cache, &name.key).is_some())?;
+            Some((*cache, name.key.clone()))
+        }));
         match start.timer {
             Some(Timer::Retry) => state.causes.add(Cause::Retry),
             Some(Timer::Requeue) => state.causes.add(Cause::Requeue),
@@ -67,7 +69,7 @@ impl Engine {
         let (serial, journal) = (self.passes, Default::default());
         state.pass = Some(Box::new(Running { serial, open: true, root_deleted: false, journal }));
         let (id, causes) = (PassId { key: start.key, serial }, std::mem::take(&mut state.causes));
-        Ok(Started { id, root, cache: state.root.0, causes, waited: start.waited })
+        Ok(Started { id, root, cache: state.root.0, causes, waited: start.waited, sighted })
     }
 
     /// Answers a question and records it. It is recorded even if an object can't be read, so that
@@ -108,6 +110,15 @@ impl Engine {
             state.doubted.retain(|kept| (&kept.origin, &kept.key) != (&name.origin, &name.key));
             state.doubted.drain(..state.doubted.len().saturating_sub(MOST_NAMES_IN_DOUBT));
             state.doubted.push(name);
+        }
+    }
+
+    /// A store has just been told the truth about a name, and the pass has yet to read. If there is
+    /// an object, the pass will see it, so it no longer stands in for one that the pass creates.
+    pub fn confirm_name(&mut self, pass: PassId, cache: CacheId, key: &Key) {
+        let is_held = self.caches[cache].store.get(&key.namespace, &key.name).is_some();
+        if let Some(state) = self.state(pass).filter(|_| is_held) {
+            state.doubted.retain(|name| !(name.key == *key && name.caches.contains(&cache)));
         }
     }
 

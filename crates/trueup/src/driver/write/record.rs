@@ -11,7 +11,6 @@ use super::{
     target::Target,
 };
 use crate::{
-    Key,
     driver::{Shared, list::Trouble, transport::Reply},
     engine::{CacheId, Input, PassId, Raw, Receipt, Spec, Uid, Version},
     internals::Safeguard,
@@ -182,44 +181,18 @@ impl Recorder {
         Ok(())
     }
 
-    /// Lists the target and records the answer at the list's version. A GET's 404 would have none.
     async fn refresh(
         &self,
         store: &Before,
         target: &Target,
         deleted: &[&str],
     ) -> Result<Version, Trouble> {
-        let escape =
-            |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let selector = target
-            .name
-            .as_ref()
-            .map(|name| format!("metadata.name={}", escape(name)))
-            .unwrap_or_default();
-        let (namespace, epoch) =
-            (target.namespace.as_deref(), self.shared.with(|engine| engine.epoch));
-        let page = self
-            .shared
-            .checked_list(store.cache, epoch, namespace, &[("fieldSelector", &selector)])
-            .await?;
-        let mut records = page.items.into_records(&store.spec)?;
-        self.shared.feed(store.cache, epoch, None, |stored| match target.key() {
-            Some(key) => {
-                stored.reply(page.version, records.pop().map_or(Input::Absent(key), Input::Present))
-            }
+        match target.key() {
+            Some(key) => self.shared.refresh(store.cache, key).await,
             None => {
-                stored.settle_all(page.version, namespace, records);
-                // These may be objects that the watch has yet to show. Any that survive were just
-                // recorded at this same version, which makes the store refuse their absence.
-                for name in deleted {
-                    stored.reply(
-                        page.version,
-                        Input::Absent(Key::namespaced(namespace.unwrap_or_default(), name)),
-                    );
-                }
+                self.shared.refresh_all(store.cache, target.namespace.as_deref(), deleted).await
             }
-        })?;
-        Ok(page.version)
+        }
     }
 
     fn note(&self, uid: Option<&Uid>, receipt: Option<Receipt>) {
