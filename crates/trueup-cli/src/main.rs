@@ -9,10 +9,11 @@ mod terminal;
 mod trace;
 mod why;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use kube::config::Kubeconfig;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,8 +53,9 @@ enum Command {
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
     /// Run the demo's reconciler on kube-runtime, as something for `race` to convict
+    // It makes duplicates on purpose, so it never looks for a cluster by itself.
     #[command(hide = true)]
-    KubeRsPodset(trueup::args::ClusterArgs),
+    KubeRsPodset { kubeconfig: PathBuf },
 }
 
 #[tokio::main]
@@ -83,8 +85,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))?;
         }
-        Command::KubeRsPodset(cluster) => {
-            demo::on_kube_runtime(cluster.config().await?.try_into()?, None).await
+        Command::KubeRsPodset { kubeconfig } => {
+            demo::on_kube_runtime(Kubeconfig::read_from(kubeconfig)?.try_into()?, None).await
         }
     }
     Ok(ExitCode::SUCCESS)

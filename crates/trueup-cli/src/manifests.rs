@@ -42,8 +42,12 @@ pub fn run(args: Args) -> Result<()> {
     let mut objects: Vec<Value> = trueup_controllers::crds().iter().map(|crd| json!(crd)).collect();
     objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}}));
     objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(NAME, Some(home))}));
-    for (namespace, rules) in trueup::rbac::rules(&args.controllers.build(), &settings)? {
-        objects.extend(grant(namespace.as_deref(), &rules, home));
+    let rules = trueup::rbac::rules(&args.controllers.build(), &settings)?;
+    if !rules.cluster.is_empty() {
+        objects.extend(grant(None, &rules.cluster, home));
+    }
+    for (namespace, rules) in &rules.namespaces {
+        objects.extend(grant(Some(namespace), rules, home));
     }
     objects.push(deployment(&args));
     Ok(terminal::print(&yaml(objects)?)?)

@@ -104,8 +104,13 @@ async fn search(args: &Args) -> Result<Report> {
     for finding in report.findings().filter(|_| args.replay.is_none()) {
         let name = finding.fault().map_or("no-fault".into(), |fault| fault.to_string());
         let path = args.schedules.join(name).with_extension("json");
-        save(&path, &finding.schedule().to_json())?;
-        let _ = writeln!(io::stdout(), "To repeat: trueup race --replay {path:?} -- COMMAND");
+        // The verdict stands in a folder that can't be written.
+        match save(&path, &finding.schedule().to_json()) {
+            Ok(()) => {
+                _ = writeln!(io::stdout(), "To repeat: trueup race --replay {path:?} -- COMMAND")
+            }
+            Err(error) => terminal::report(&error),
+        }
     }
     Ok(report)
 }

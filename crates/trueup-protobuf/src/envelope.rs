@@ -1,44 +1,16 @@
-//! What the server wraps around messages: the `k8s\0` envelope, lists and watch events.
+//! What the server wraps around messages: the `k8s\0` envelope and watch events.
 
 use crate::Error;
-use crate::wire::{Payload, Records};
-
-/// One page of a list.
-#[derive(Clone, Debug)]
-pub struct List<'a> {
-    /// The version that the whole list is a snapshot of.
-    pub resource_version: &'a str,
-    /// Empty on the last page.
-    pub continue_token: &'a str,
-    /// Bare messages, for [`Schema::decode`](crate::Schema::decode).
-    pub items: Vec<&'a [u8]>,
-}
+use crate::wire::Payload;
 
 /// One event of a watch.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Event<'a> {
     /// `ADDED`, `MODIFIED`, `DELETED`, `BOOKMARK` or `ERROR`.
     pub kind: &'a str,
     /// A bare message: a `Status` for `ERROR`, otherwise of the watched kind.
     pub object: &'a [u8],
-}
-
-/// Splits the whole body of a list response, without decoding its items.
-pub fn list(body: &[u8]) -> Result<List<'_>, Error> {
-    let mut list = List { resource_version: "", continue_token: "", items: Vec::new() };
-    let mut records = Records(unwrap(body)?);
-    while let Some((number, payload)) = records.next()? {
-        match number {
-            1 => {
-                let [_self_link, resource_version, continue_token] = payload.fields()?;
-                list.resource_version = resource_version.str()?;
-                list.continue_token = continue_token.str()?;
-            }
-            2 => list.items.push(payload.bytes()?),
-            _ => {}
-        }
-    }
-    Ok(list)
 }
 
 /// Splits one frame of a watch. The four bytes of big-endian length before it are the caller's.

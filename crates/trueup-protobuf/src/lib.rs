@@ -49,7 +49,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-pub use envelope::{Event, List, event, list, unwrap};
+pub use envelope::{Event, event, unwrap};
 pub use error::Error;
 pub use list_reader::{ListEnd, ListReader};
 
@@ -69,7 +69,7 @@ impl Schema {
         table::KINDS.iter().find(|entry| entry.1 == kind && entry.0 == api_version).map(Schema)
     }
 
-    /// Decodes a bare message, as [`list`], [`event`] and [`unwrap`] return them.
+    /// Decodes a bare message, as [`ListReader`], [`event`] and [`unwrap`] return them.
     ///
     /// `apiVersion` and `kind` are not in the message, and come from the schema.
     pub fn decode<'de, T: Deserialize<'de>>(self, message: &'de [u8]) -> Result<T, Error> {

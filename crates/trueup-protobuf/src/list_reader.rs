@@ -3,8 +3,8 @@
 use crate::Error;
 use crate::wire::{Payload, Records};
 
-/// Does what [`list`](crate::list) does for a body that comes in chunks, and keeps none of it
-/// beyond the item that is still incomplete.
+/// Splits the body of a list response as its chunks arrive, without decoding the items. It keeps
+/// nothing beyond the item that is still incomplete.
 #[derive(Debug, Default)]
 pub struct ListReader {
     buffer: Vec<u8>,
@@ -15,6 +15,7 @@ pub struct ListReader {
 
 /// What a page says besides its items.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct ListEnd {
     /// The version that the whole list is a snapshot of.
     pub resource_version: String,

@@ -50,6 +50,8 @@ mod wait;
 pub use access::Access;
 pub use error::{Error, Result};
 pub use feed::Change;
+pub use k8s_openapi;
+pub use kube;
 pub use ledger::{Counts, Entry, Ledger};
 pub use nodes::{FakeNodes, PodState};
 pub use plane::{Builder, ControlPlane, Revision, Snapshot};

@@ -1,6 +1,9 @@
 //! Child processes that can't outlive their parent.
 
 use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     os::unix::process::CommandExt,
@@ -99,7 +102,8 @@ impl Process {
         let path = Path::new(command.get_program());
         let program = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", GUARD, "sh"]).arg(path).args(command.get_args()).process_group(0);
+        shell.args(["-c", GUARD, "sh"]).args(beyond_the_shell(command));
+        shell.arg(path).args(command.get_args()).process_group(0);
         for (name, value) in command.get_envs() {
             match value {
                 Some(value) => shell.env(name, value),
@@ -173,6 +177,21 @@ impl Process {
     fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }
+}
+
+/// A shell drops variables with names such as `spring.profiles.active`, so `env` sets them again.
+fn beyond_the_shell(command: &Command) -> Vec<OsString> {
+    let mut variables =
+        BTreeMap::from_iter(env::vars_os().map(|(name, value)| (name, Some(value))));
+    variables.extend(command.get_envs().map(|(name, value)| (name.into(), value.map(Into::into))));
+    let is_odd = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
+    let odd = variables.into_iter().filter(|(name, _)| name.as_encoded_bytes().iter().any(is_odd));
+    let mut words =
+        Vec::from_iter(odd.filter_map(|(name, value)| Some([name, value?].join(OsStr::new("=")))));
+    if !words.is_empty() {
+        words.splice(..0, ["/usr/bin/env".into(), "--".into()]);
+    }
+    words
 }
 
 impl Drop for Process {

@@ -12,10 +12,10 @@ pub(crate) fn printable(text: &str) -> String {
     for character in COLOUR.replace_all(text, "").chars() {
         match character {
             '\t' => line.push(' '),
-            // Besides controls: changes of writing direction, and the two characters that XML forbids.
+            // Besides controls: separators, changes of direction, and the two characters that XML forbids.
             '\0'..='\x1f'
             | '\x7f'..='\u{9f}'
-            | '\u{202a}'..='\u{202e}'
+            | '\u{2028}'..='\u{202e}'
             | '\u{2066}'..='\u{2069}'
             | '\u{fffe}'
             | '\u{ffff}' => {

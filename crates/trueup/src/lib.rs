@@ -30,6 +30,7 @@ mod managed;
 mod manager;
 pub mod names;
 mod object;
+pub mod objects;
 pub mod rbac;
 mod reader;
 mod selector;
@@ -50,7 +51,8 @@ pub use crate::{
     filter::{Filter, Index},
     key::Key,
     manager::{Manager, ManagerError},
-    object::{Object, Objects},
+    object::Object,
+    objects::Objects,
     reader::Reader,
     selector::{Selector, SelectorError},
     settings::{LeaderElection, Settings},

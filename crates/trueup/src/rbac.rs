@@ -33,13 +33,19 @@ impl Right {
     }
 }
 
-/// The rules that `controllers` need under `settings`: for each namespace those of a Role, and
-/// under `None` those of a ClusterRole. With leader election, the settings must name the Lease's
-/// namespace.
-pub fn rules(
-    controllers: &[Controller],
-    settings: &Settings,
-) -> Result<BTreeMap<Option<String>, Vec<PolicyRule>>, ManagerError> {
+/// What an operator's ServiceAccount must be granted.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    /// The rules of a ClusterRole. There are none if every right is confined to namespaces.
+    pub cluster: Vec<PolicyRule>,
+    /// The rules of a Role, for each namespace that needs one.
+    pub namespaces: BTreeMap<String, Vec<PolicyRule>>,
+}
+
+/// The rules that `controllers` need under `settings`. With leader election, the settings must
+/// name the Lease's namespace.
+pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, ManagerError> {
     settings.check().map_err(ManagerError::Settings)?;
     let mut grants = Grants::default();
     for Controller { roots, reads, writes, .. } in controllers {
@@ -76,7 +82,8 @@ pub fn rules(
         };
         let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
         rules
-            .entry(Some(election.namespace.clone().ok_or_else(unnamed)?))
+            .namespaces
+            .entry(election.namespace.clone().ok_or_else(unnamed)?)
             .or_default()
             .extend([lease(&["create"]), named]);
     }
@@ -99,14 +106,14 @@ impl Grants {
         }
     }
 
-    fn into_rules(self) -> BTreeMap<Option<String>, Vec<PolicyRule>> {
-        let mut rules = BTreeMap::<_, Vec<_>>::new();
+    fn into_rules(self) -> Rules {
+        let mut rules = Rules::default();
         for ((scope, group, resource), verbs) in self.0 {
-            rules.entry(scope).or_default().push(rule(
-                &group,
-                &resource,
-                verbs.iter().map(String::as_str),
-            ));
+            let role = match scope {
+                Some(namespace) => rules.namespaces.entry(namespace).or_default(),
+                None => &mut rules.cluster,
+            };
+            role.push(rule(&group, &resource, verbs.iter().map(String::as_str)));
         }
         rules
     }

@@ -64,9 +64,8 @@ pub async fn run(args: Args) -> Result<()> {
         ),
         false => (Api::all_with(client, &resource), String::new()),
     };
-    let escape = |name: &str| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let config = watcher::Config {
-        field_selector: name.map(|name| format!("metadata.name={}", escape(name))),
+        field_selector: name.map(trueup::names::field_selector),
         label_selector: args.selector.as_ref().map(Selector::to_string),
         ..watcher::Config::default()
     };

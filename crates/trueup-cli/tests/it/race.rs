@@ -49,7 +49,7 @@ impl Folder {
 
 #[test]
 fn kube_rs_is_convicted_under_lag_and_the_schedule_replays_without_the_manifests() {
-    let (folder, operator) = (Folder::new(), [TRUEUP, "kube-rs-podset"]);
+    let (folder, operator) = (Folder::new(), [TRUEUP, "kube-rs-podset", "{kubeconfig}"]);
     let outputs = "--report out/race.html --json out/race.json --junit out/race.xml";
     let printed = folder.race(
         &format!("--setup crds.yaml --step web.yaml --faults lag {outputs}"),

@@ -2,21 +2,13 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
-use trueup_protobuf::{Error, ListEnd, ListReader, Schema, event, list, unwrap};
+use trueup_protobuf::{Schema, event, unwrap};
 
-use crate::record;
 use crate::vectors::VECTORS;
+use crate::{read_in_chunks, record};
 
 fn envelope(message: &[u8]) -> Vec<u8> {
     [&b"k8s\0"[..], &record(2, message)].concat()
-}
-
-fn read_in_chunks(page: &[u8], size: usize) -> Result<(Vec<Vec<u8>>, ListEnd), Error> {
-    let (mut reader, mut items) = (ListReader::default(), Vec::new());
-    for chunk in page.chunks(size) {
-        reader.push(chunk, |item| items.push(item.to_vec()))?;
-    }
-    Ok((items, reader.finish()?))
 }
 
 fn mutate(rng: &mut fastrand::Rng, bytes: &mut Vec<u8>) {
@@ -51,8 +43,7 @@ fn mutated_input_never_panics_or_blows_up() {
             for bytes in [&mut frame, &mut page, &mut message] {
                 mutate(&mut rng, bytes);
             }
-            let _ =
-                (event(&frame), list(&page), unwrap(&page), vector.schema.decode::<Pod>(&message));
+            let _ = (event(&frame), unwrap(&page), vector.schema.decode::<Pod>(&message));
             let _ = read_in_chunks(&page, rng.usize(1..8));
             // Now and then, one kind's bytes under another's schema.
             let schema =
@@ -89,9 +80,8 @@ fn a_list_survives_any_chunking() {
 #[test]
 fn a_list_cut_anywhere_is_an_error() {
     let page = envelope(&[record(1, &record(2, b"7")), record(2, b"a"), record(2, b"b")].concat());
-    assert_eq!(list(&page).unwrap().items, [b"a", b"b"]);
+    assert_eq!(read_in_chunks(&page, 3).unwrap().0, [b"a", b"b"]);
     for length in 0..page.len() {
-        assert!(list(&page[..length]).is_err(), "cut at {length}");
         assert!(read_in_chunks(&page[..length], 3).is_err(), "cut at {length}");
     }
 }

@@ -9,7 +9,7 @@ use kube::client::Body;
 use kube::core::TypeMeta;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use trueup_protobuf::{CONTENT_TYPE, Schema, event, list, unwrap};
+use trueup_protobuf::{CONTENT_TYPE, Schema, event, unwrap};
 use trueup_testkit::ControlPlane;
 
 use crate::assert_same;
@@ -115,7 +115,8 @@ async fn every_kind_is_the_same_in_a_get_a_list_and_a_watch() {
 
         let only = format!("{collection}?fieldSelector=metadata.name%3D{name}");
         let page = server.get(&only, CONTENT_TYPE).await;
-        let [item] = list(&page).unwrap().items[..] else { panic!("{only} doesn't list one item") };
+        let (items, _) = crate::read_in_chunks(&page, 1000).unwrap();
+        let [item] = &items[..] else { panic!("{only} doesn't list one item") };
         assert_decodes_to(item, &json, &only);
 
         let version = json["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
@@ -162,8 +163,8 @@ async fn pages_carry_the_version_and_the_way_on() {
     let server = Server::new().await;
     let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles?limit=2";
     let first = server.get(path, CONTENT_TYPE).await;
-    let first = list(&first).unwrap();
+    let (items, first) = crate::read_in_chunks(&first, 1000).unwrap();
     let second = server.json(&format!("{path}&continue={}", first.continue_token)).await;
-    assert_eq!(first.items.len(), 2);
+    assert_eq!(items.len(), 2);
     assert_eq!(second["metadata"]["resourceVersion"], first.resource_version);
 }

@@ -27,8 +27,12 @@ pub enum Error {
         output: Option<String>,
     },
     /// The budget ran out before one fault had been tried.
-    #[error("the budget of {0:?} ran out before any fault had been tried")]
-    Budget(Duration),
+    #[error("the budget of {budget:?} ran out before any fault had been tried")]
+    #[non_exhaustive]
+    Budget {
+        /// How long the search was given.
+        budget: Duration,
+    },
     /// The control plane failed.
     #[error(transparent)]
     Kit(#[from] crate::Error),

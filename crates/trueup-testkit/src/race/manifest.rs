@@ -20,10 +20,13 @@ const MAX_OBJECTS: usize = 10_000;
 
 /// Kubernetes objects that are applied together. Those without a namespace go to `default`, and a
 /// namespace that doesn't exist is created.
+#[derive(Clone, Debug)]
+pub struct Manifests(pub(super) Batch);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Manifests {
-    pub(super) name: String,
-    pub(super) objects: Vec<Manifest>,
+pub(super) struct Batch {
+    pub name: String,
+    pub objects: Vec<Manifest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,33 +49,40 @@ impl Manifests {
             files.retain(|file| is_manifest(file));
             files.sort();
         }
-        let mut manifests = Self { name, objects: Vec::new() };
+        let mut manifests = Batch { name, objects: Vec::new() };
         for file in files {
             manifests.add_text(&file.display().to_string(), &read_text(&file)?)?;
         }
-        manifests.not_empty()
+        manifests.not_empty().map(Self)
     }
 
     /// Parses YAML or JSON: one document or several, each an object, a `List` or an array. Errors and
     /// reports call it `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let mut manifests = Self { name: name.into(), objects: Vec::new() };
+        let mut manifests = Batch { name: name.into(), objects: Vec::new() };
         manifests.add_text(name, text)?;
-        manifests.not_empty()
+        manifests.not_empty().map(Self)
     }
 
     /// Takes typed objects, or JSON values. Errors and reports call them `name`.
     pub fn of(name: &str, objects: impl IntoIterator<Item: Serialize>) -> Result<Self> {
-        let mut manifests = Self { name: name.into(), objects: Vec::new() };
+        let mut manifests = Batch { name: name.into(), objects: Vec::new() };
         for object in objects {
             manifests.add(
                 name.into(),
                 serde_json::to_value(object).map_err(|error| Error::input(name, error))?,
             )?;
         }
-        manifests.not_empty()
+        manifests.not_empty().map(Self)
     }
 
+    /// Each object as it will be applied, after its file and line.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.0.objects.iter().map(|manifest| (manifest.place.as_str(), &manifest.object))
+    }
+}
+
+impl Batch {
     fn add_text(&mut self, file: &str, text: &str) -> Result<()> {
         let text = text.trim_start_matches('\u{feff}');
         // JSON is YAML, except for several values in a row, as `jq` prints them.

@@ -33,7 +33,7 @@ mod search;
 
 use std::time::Duration;
 
-use self::schedule::Script;
+use self::schedule::{Saved, Script};
 pub use self::{
     aim::FaultKind,
     error::Error,
@@ -77,18 +77,19 @@ impl Race {
 
     /// Repeats the run that led to a finding, with the manifests and settings that it had.
     pub fn replay(operator: Operator, schedule: Schedule) -> Self {
-        Self { script: schedule.script, plan: Plan::Replay(schedule.aim), ..Self::new(operator) }
+        let Saved { script, aim, .. } = schedule.0;
+        Self { script, plan: Plan::Replay(aim), ..Self::new(operator) }
     }
 
     /// Applies these before the operator starts.
     pub fn setup(mut self, manifests: Manifests) -> Self {
-        self.script.setup.push(manifests);
+        self.script.setup.push(manifests.0);
         self
     }
 
     /// Applies these once the operator has gone quiet after the step before.
     pub fn step(mut self, manifests: Manifests) -> Self {
-        self.script.steps.push(manifests);
+        self.script.steps.push(manifests.0);
         self
     }
 
@@ -130,7 +131,8 @@ impl Race {
         self
     }
 
-    /// Neither faults nor compares `resource`, a plural name. Events and Leases are always ignored.
+    /// Neither faults nor compares `resource`, such as `secrets` or `deployments.apps`. Events and
+    /// Leases are always ignored.
     pub fn ignore(mut self, resource: impl Into<String>) -> Self {
         self.script.ignored.push(resource.into());
         self

@@ -117,9 +117,8 @@ fn isolate(command: &mut Command, access: &Access) -> io::Result<()> {
         for (name, folder) in
             [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup"), ("GOPATH", "go")]
         {
-            let folder = real.join(folder);
-            if env::var_os(name).is_none() && folder.is_dir() {
-                command.env(name, folder);
+            if env::var_os(name).is_none() {
+                command.env(name, real.join(folder));
             }
         }
     }

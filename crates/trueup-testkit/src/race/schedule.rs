@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Error, Manifests, Result,
+    Error, Result,
     aim::Aim,
-    manifest::{Manifest, read_text},
+    manifest::{Batch, Manifest, read_text},
 };
 
 const FORMAT: u64 = 1;
@@ -16,12 +16,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 /// The manifests, settings and fault that led to a finding, for [`Race::replay`](super::Race::replay).
 /// It doesn't name the operator, so reading one never runs anything.
+#[derive(Clone, Debug)]
+pub struct Schedule(pub(super) Saved);
+
+/// A schedule's file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Schedule {
+pub(super) struct Saved {
     format: u64,
-    pub(super) aim: Option<Aim>,
+    pub aim: Option<Aim>,
     #[serde(flatten)]
-    pub(super) script: Script,
+    pub script: Script,
 }
 
 impl Schedule {
@@ -36,7 +40,7 @@ impl Schedule {
             )
         };
         match serde_json::from_str::<Value>(text).map_err(broken)?["format"].as_u64() {
-            Some(FORMAT) => serde_json::from_str(text).map_err(broken),
+            Some(FORMAT) => serde_json::from_str(text).map(Self).map_err(broken),
             Some(other) => Err(Error::input(
                 &file,
                 format_args!("has format {other}; this version reads {FORMAT}"),
@@ -47,11 +51,11 @@ impl Schedule {
 
     /// The schedule as JSON, with a format version.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a schedule has only strings for keys") + "\n"
+        serde_json::to_string_pretty(&self.0).expect("a schedule has only strings for keys") + "\n"
     }
 
     pub(super) fn new(script: &Script, aim: Option<&Aim>) -> Self {
-        Self { format: FORMAT, aim: aim.cloned(), script: script.clone() }
+        Self(Saved { format: FORMAT, aim: aim.cloned(), script: script.clone() })
     }
 }
 
@@ -66,8 +70,8 @@ pub(super) struct Script {
     pub nodes: bool,
     pub workload_controllers: bool,
     pub ignored: Vec<String>,
-    pub setup: Vec<Manifests>,
-    pub steps: Vec<Manifests>,
+    pub setup: Vec<Batch>,
+    pub steps: Vec<Batch>,
 }
 
 impl Default for Script {
@@ -117,7 +121,7 @@ impl Script {
             ("" | "events.k8s.io", "events")
                 | ("coordination.k8s.io" | "authentication.k8s.io" | "authorization.k8s.io", _)
                 | (_, "kopfpeerings" | "clusterkopfpeerings")
-        ) || self.ignored.iter().any(|ignored| ignored == resource)
+        ) || self.ignored.iter().any(|name| is_name_of(name, group, resource))
     }
 
     /// A run's phases are the operator's start, and then each step.
@@ -126,6 +130,11 @@ impl Script {
             .checked_sub(1)
             .map_or("start-up".into(), |step| format!("step {phase} ({})", self.steps[step].name))
     }
+}
+
+/// A resource is named as `deployments` or as `deployments.apps`.
+pub(super) fn is_name_of(name: &str, group: &str, plural: &str) -> bool {
+    name == plural || name.split_once('.') == Some((plural, group))
 }
 
 mod seconds {

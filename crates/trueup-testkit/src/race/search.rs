@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Error, Finding, Operator, Plan, Race, Report, Result,
     aim::Aim,
-    judge::{Baseline, judge_alone},
+    judge::{Baseline, judge_alone, judge_pair},
     report::{Outcome, Run},
     run::{self, Purpose, Stage, Tape},
     schedule::Script,
@@ -32,8 +32,8 @@ pub(super) async fn search(race: Race) -> Result<Report> {
         runs: Vec::new(),
     };
 
-    let reference = search.run(Purpose::Reference, true).await?.ok_or(Error::Budget(budget))?;
-    search.record_faultless(Purpose::Reference, &reference);
+    let reference = search.run(Purpose::Reference, true).await?.ok_or(Error::Budget { budget })?;
+    search.record_faultless(Purpose::Reference, &reference, &reference);
     if let Err(unfit) = search.check_fit(&reference) {
         return if search.has_finding() { Ok(Report::new(search.runs)) } else { Err(unfit) };
     }
@@ -59,7 +59,7 @@ pub(super) async fn search(race: Race) -> Result<Report> {
         .iter()
         .any(|run| run.fault.is_some() && !matches!(run.outcome, Outcome::Skipped { .. }));
     if !tried && !search.has_finding() && !aims.is_empty() && Instant::now() >= deadline {
-        return Err(Error::Budget(budget));
+        return Err(Error::Budget { budget });
     }
     for fault in faults.into_iter().filter(|fault| aims.iter().all(|aim| aim.fault != *fault)) {
         search.runs.push(Run::skipped(
@@ -99,7 +99,7 @@ impl Search {
             self.bar.inc_length(1);
             if let Some(control) = self.run(Purpose::Control, false).await? {
                 baseline.widen(&control);
-                self.record_faultless(Purpose::Control, &control);
+                self.record_faultless(Purpose::Control, &control, baseline.reference());
             }
         }
         let outcome = match baseline.judge(&tape) {
@@ -135,12 +135,13 @@ impl Search {
         AbortOnDropHandle::new(tokio::spawn(Stage::start(self.script.clone())))
     }
 
-    fn record_faultless(&mut self, purpose: Purpose<'_>, tape: &Tape) {
+    fn record_faultless(&mut self, purpose: Purpose<'_>, tape: &Tape, reference: &Tape) {
         let known = self.runs.iter().any(|run| run.fault.is_none() && run.finding().is_some());
-        let outcome = match judge_alone(tape) {
+        let racy = judge_alone(tape).map(|verdict| (tape, verdict));
+        let outcome = match racy.or_else(|| judge_pair(reference, tape)) {
             Some(_) if known => Outcome::Skipped { reason: "as racy as the first".into() },
-            Some((phase, differences)) => {
-                Finding::new(&self.script, None, tape, phase, &differences).into()
+            Some((racy, (phase, differences))) => {
+                Finding::new(&self.script, None, racy, phase, &differences).into()
             }
             None => Outcome::Clear,
         };

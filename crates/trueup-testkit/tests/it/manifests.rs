@@ -16,11 +16,10 @@ fn read(bytes: impl AsRef<[u8]>) -> String {
 }
 
 fn list(manifests: &Manifests) -> String {
-    let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let line = |entry: &Value| {
-        format!("{} {}", text(&entry["place"]), text(&entry["object"]["metadata"]["name"]))
+    let line = |(place, object): (&str, &Value)| {
+        format!("{place} {}", object["metadata"]["name"].as_str().unwrap())
     };
-    json!(manifests)["objects"].as_array().unwrap().iter().map(line).collect::<Vec<_>>().join(", ")
+    Vec::from_iter(manifests.iter().map(line)).join(", ")
 }
 
 #[test]
@@ -44,7 +43,8 @@ fn scalars_mean_what_they_do_to_kubectl_and_another_clusters_identity_is_dropped
     let text = format!(
         "{A}  uid: abc\n  resourceVersion: '7'\nspec: {{mode: 0644, flag: yes, text: '0644', port: 80}}"
     );
-    let object = &json!(Manifests::parse("m", &text).unwrap())["objects"][0]["object"];
+    let manifests = Manifests::parse("m", &text).unwrap();
+    let (_, object) = manifests.iter().next().unwrap();
     assert_eq!(object["metadata"], json!({"name": "a"}));
     assert_eq!(object["spec"], json!({"mode": 420, "flag": true, "text": "0644", "port": 80}));
 }

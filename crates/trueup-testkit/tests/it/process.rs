@@ -95,3 +95,10 @@ async fn a_wait_that_runs_out_shows_the_last_value() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_variable_whose_name_no_shell_takes_reaches_the_program() {
+    let mut command = Command::new("printenv");
+    let process = Process::spawn(command.arg("a.b-c").env("a.b-c", "x=y z")).unwrap();
+    eventually(|| async { process.output() }, |output| output.trim() == "x=y z").await.unwrap();
+}

@@ -1,8 +1,14 @@
 //! The race engine, against Kubernetes' own ReplicaSet controller and operators with one flaw each.
 
-use std::{collections::HashSet, ffi::OsStr, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    ffi::OsStr,
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
 use serde_json::json;
 use trueup_testkit::{
@@ -74,16 +80,33 @@ async fn herder(access: Access, habit: Habit) -> trueup_testkit::Result<()> {
     std::future::pending().await
 }
 
+/// An operator that does `work` once there is a herd, and then nothing.
+fn once<F>(work: impl Fn(kube::Client) -> F + Send + Sync + 'static) -> Operator
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    Operator::task(move |access| {
+        let work = work(access.client());
+        async move {
+            let herds = Ledger::start(Api::<Herd>::default_namespaced(access.client())).await;
+            herds.unwrap().until_objects(|herds| !herds.is_empty()).await.unwrap();
+            work.await;
+            std::future::pending::<()>().await
+        }
+    })
+}
+
 async fn race(habit: Habit, faults: &[FaultKind]) -> Report {
-    Race::new(Operator::task(move |access| herder(access, habit)))
+    over_a_herd(Operator::task(move |access| herder(access, habit)), faults).run().await.unwrap()
+}
+
+fn over_a_herd(operator: Operator, faults: &[FaultKind]) -> Race {
+    Race::new(operator)
         .setup(Manifests::of("crd", [Herd::crd()]).unwrap())
         .step(Manifests::of("<b>herd</b>", [Herd::new("cows", HerdSpec { size: 2 })]).unwrap())
         .faults(faults.iter().copied())
         .without_nodes()
         .quiet_period(Duration::from_millis(500))
-        .run()
-        .await
-        .unwrap()
 }
 
 /// The fault and the first difference of each finding.
@@ -136,6 +159,51 @@ async fn duplicates_in_the_reference_run_are_reported_as_such_and_names_stay_tex
         );
         assert!(!page.contains("<b>herd"));
     }
+}
+
+#[tokio::test]
+async fn an_operator_whose_faultless_runs_disagree_is_not_cleared_by_the_worse_one() {
+    static RUNS: AtomicUsize = AtomicUsize::new(0);
+    let operator = once(async |client| {
+        let maps = Api::<ConfigMap>::default_namespaced(client);
+        for _ in 0..=RUNS.fetch_add(1, Ordering::Relaxed).min(1) {
+            let map = object(json!({"metadata": {"generateName": "member-"}}));
+            _ = maps.create(&Default::default(), &map).await;
+        }
+    });
+    let report = over_a_herd(operator, &[FaultKind::LostReply]).run().await.unwrap();
+    assert_eq!(verdicts(&report), [(None, "configmaps: 2 created, not 1")], "{report}");
+}
+
+#[tokio::test]
+async fn the_set_ups_namespaces_a_temporary_object_and_ignored_pods_are_no_race() {
+    let operator = once(async |client| {
+        let named = |name: &str| json!({"metadata": {"name": name}});
+        let namespaces = Api::<Namespace>::all(client.clone());
+        _ = namespaces.create(&Default::default(), &object(named("tenant"))).await;
+        let maps = Api::<ConfigMap>::default_namespaced(client.clone());
+        for name in ["db", "db-init"] {
+            _ = maps.create(&Default::default(), &object(named(name))).await;
+        }
+        _ = maps.delete("db-init", &Default::default()).await;
+        let pods = Api::<Pod>::default_namespaced(client);
+        loop {
+            pods.create(&Default::default(), &pod("restless")).await.unwrap();
+            pods.delete("restless", &Default::default()).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    });
+    let shop = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: a, namespace: shop}}";
+    let race = over_a_herd(operator, &[FaultKind::LostReply]).ignore("pods");
+    let report = race.setup(Manifests::parse("shop", shop).unwrap()).run().await.unwrap();
+    assert!(report.to_string().ends_with("No race found in 4 runs.\n"), "{report}");
+}
+
+#[tokio::test]
+async fn ignoring_a_name_that_no_resource_has_is_an_error() {
+    let race = over_a_herd(once(async |_| {}), &[]).ignore("deployments.apps").ignore("secret");
+    let error = race.run().await.unwrap_err().to_string();
+    assert!(error.starts_with("secret: can't be ignored"), "{error}");
 }
 
 #[tokio::test]

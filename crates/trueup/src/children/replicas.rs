@@ -140,7 +140,8 @@ where
     }
 
     /// The root's Ready condition, given what [`keep`](Self::keep) returned and how many members
-    /// are ready.
+    /// are ready. Its reason is `ReplicasReady`, `ReplicasFailing` or `ReplicasNotReady`; the
+    /// wording of its message may change.
     pub fn readiness<K: View<Of = K> + Resource>(
         &self,
         cx: &Context<K>,

@@ -59,7 +59,7 @@ pub(super) struct Count {
     pub created: usize,
     pub deleted: usize,
     pub peak: usize,
-    live: usize,
+    pub live: usize,
 }
 
 pub(super) type Census = BTreeMap<Group, Count>;
@@ -99,8 +99,7 @@ pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
     let scrubber = Scrubber::new(tape);
     let mut duplicates = HashSet::new();
     for phase in &tape.phases {
-        let changes: Vec<_> =
-            tape.changes.iter().filter(|stored| phase.time.contains(&stored.at)).collect();
+        let changes = Vec::from_iter(tape.changes_in(phase.versions.clone()));
         let mut left = HashMap::new();
         for (order, stored) in changes.iter().enumerate().filter(|(_, stored)| is_leaving(stored)) {
             left.entry(uid(&*stored.object)).or_insert(order);
@@ -114,7 +113,9 @@ pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
         {
             // A child that is replaced because it inherits the nudge is no duplicate.
             let nudged = json!(*stored.object).to_string().contains(NUDGE);
-            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object), nudged);
+            // Generated and numbered names are alike in length, and `db` and `db-init` are not.
+            let length = stored.object.name_any().len();
+            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object), nudged, length);
             twins.entry(looks).or_default().push((order, uid(&*stored.object)));
         }
         for twins in twins.into_values() {

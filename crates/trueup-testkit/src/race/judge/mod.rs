@@ -16,7 +16,8 @@ use self::{
     census::{Census, Count, Group, census, duplicates},
     state::{State, Subject, state},
 };
-use super::run::{Stored, Tape};
+use super::run::{Phase, Stored, Tape};
+use crate::Change;
 
 /// What the operator does when no fault is injected: the reference run, and later a second one.
 pub(super) struct Baseline {
@@ -82,6 +83,32 @@ pub(super) fn judge_alone(tape: &Tape) -> Option<(usize, Vec<Difference>)> {
     first_phase(tape, |phase| {
         surplus(&census(tape, phase, &HashSet::new()), &[&census(tape, phase, &duplicates)])
     })
+}
+
+/// Of two runs with no fault, the one that made more objects for the same step, and in which phase.
+pub(super) fn judge_pair<'a>(
+    reference: &'a Tape,
+    control: &'a Tape,
+) -> Option<(&'a Tape, (usize, Vec<Difference>))> {
+    for phase in 0..reference.phases.len() {
+        let Phase { versions, first_stint, .. } = &control.phases[phase];
+        // An operator that was only pausing, or that answers a nudge with objects, proves nothing.
+        let mut later = control.changes_in(first_stint.end..versions.end);
+        if later.any(|stored| stored.change == Change::Created) {
+            return None;
+        }
+        for (more, fewer) in [(reference, control), (control, reference)] {
+            let [made, expected] = [more, fewer].map(|tape| census(tape, phase, &HashSet::new()));
+            let outnumbers = |(group, count): &(Group, Count)| {
+                expected.get(group).is_some_and(|other| count.live > other.live)
+            };
+            let differences = surplus(&made.into_iter().filter(outnumbers).collect(), &[&expected]);
+            if !differences.is_empty() {
+                return Some((more, (phase, differences)));
+            }
+        }
+    }
+    None
 }
 
 /// Such as `Pod web-x7k2p`, or `Pod shop/web-x7k2p` outside the default namespace.

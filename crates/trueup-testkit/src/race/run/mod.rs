@@ -67,7 +67,9 @@ pub(super) async fn run(
         phases,
         marks,
     };
-    run.observer.observe(&run.stage, "", "v1", "pods").await;
+    if !script.ignores("", "pods") {
+        run.observer.observe(&run.stage, "", "v1", "pods").await;
+    }
     if let Purpose::Trial(_, baseline) = purpose {
         for write in baseline.reference().writes() {
             run.observer.observe(&run.stage, &write.group, &write.version, &write.resource).await;
@@ -75,6 +77,10 @@ pub(super) async fn run(
     }
     for phase in 0..=script.steps.len() {
         run.play(phase).await?;
+    }
+    // Only now, since the operator may install CRDs of its own.
+    if matches!(purpose, Purpose::Reference) {
+        run.stage.check_resources(&script.ignored).await?;
     }
     Ok(run.tape())
 }
@@ -125,20 +131,34 @@ impl Run<'_> {
             self.strike(aim, rule).await?;
         }
 
-        let went_quiet = match self.purpose {
-            Purpose::Reference => self.settle_freely(self.script.quiet).await?,
-            Purpose::Control => {
-                self.settle_freely(self.script.quiet * 2).await? && {
-                    !self.nudge().await?
-                        || self.quiet(self.script.quiet, self.script.timeout).await?
-                }
-            }
+        let mut went_quiet = match self.purpose {
             Purpose::Trial(_, baseline) => self.settle_like(baseline).await?,
+            _ => self.settle_freely(self.script.quiet).await?,
         };
+        let rested = self.next_version().await?;
+        if matches!(self.purpose, Purpose::Control) {
+            let Script { quiet, timeout, .. } = *self.script;
+            went_quiet = went_quiet
+                && self.settle_freely(quiet * 2).await?
+                && (!self.nudge().await? || self.quiet(quiet, timeout).await?);
+        }
+        let end = self.next_version().await?;
         self.observer.sync().await?;
-        let now = Instant::now();
-        self.phases.push(Phase { time: std::mem::replace(&mut self.began, now)..now, went_quiet });
+        let phase = self.phase(rested, end, went_quiet);
+        self.began = phase.time.end;
+        self.phases.push(phase);
         Ok(())
+    }
+
+    /// The current phase, were it to end now and before the version `end`.
+    fn phase(&self, rested: u64, end: u64, went_quiet: bool) -> Phase {
+        let first = self.phases.last().map_or(0, |phase| phase.versions.end);
+        let time = self.began..Instant::now();
+        Phase { time, versions: first..end, first_stint: first..rested, went_quiet }
+    }
+
+    async fn next_version(&self) -> Result<u64> {
+        Ok(self.stage.plane.revision().await?.0 + 1)
     }
 
     /// Starts the operator, and waits until it watches something or plainly isn't going to.
@@ -204,7 +224,7 @@ impl Run<'_> {
     /// How the run differs from `baseline`, were the current phase to end now.
     fn differences(&self, baseline: &Baseline) -> Vec<Difference> {
         let mut tape = self.tape();
-        tape.phases.push(Phase { time: self.began..Instant::now(), went_quiet: true });
+        tape.phases.push(self.phase(u64::MAX, u64::MAX, true));
         baseline.differences(&tape, self.phases.len())
     }
 

@@ -101,7 +101,7 @@ impl Observer {
     }
 
     /// Starts a ledger, from the start of the run, unless there is one or the resource can't be listed.
-    /// What has happened so far gets the present time, so the sooner the better.
+    /// In the report, what has happened so far gets the present time, so the sooner the better.
     pub async fn observe(&mut self, stage: &Stage, group: &str, version: &str, plural: &str) {
         let key = (group.to_owned(), plural.to_owned());
         if self.ledgers.contains_key(&key) {

@@ -10,7 +10,7 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
     core::{ApiResource, DynamicObject, GroupVersion},
-    discovery::{self, Scope},
+    discovery::{self, ApiGroup, Discovery, Scope},
 };
 use serde_json::json;
 
@@ -18,7 +18,11 @@ use crate::{
     ControlPlane, FakeNodes, PodState, Request, Revision,
     error::During,
     feed::uid,
-    race::{Error, Manifests, Result, manifest::Manifest, schedule::Script},
+    race::{
+        Error, Result,
+        manifest::{Batch, Manifest},
+        schedule::{Script, is_name_of},
+    },
 };
 
 /// The annotation that a nudge sets.
@@ -88,7 +92,7 @@ impl Stage {
         self.kinds.values().map(|(resource, _)| resource).filter(|resource| !is_scenery(resource))
     }
 
-    pub(super) async fn apply(&mut self, manifests: &Manifests) -> Result<()> {
+    pub(super) async fn apply(&mut self, manifests: &Batch) -> Result<()> {
         for manifest in &manifests.objects {
             self.apply_one(manifest).await.map_err(|error| refused(manifest, &error))?;
         }
@@ -126,6 +130,23 @@ impl Stage {
                 .delete(name, &Default::default())
                 .await;
         }
+    }
+
+    /// Refuses a name in `ignored` that stands for no resource, as a singular or a kind would.
+    pub(super) async fn check_resources(&self, ignored: &[String]) -> Result<()> {
+        if ignored.is_empty() {
+            return Ok(());
+        }
+        let discovery = Discovery::new(self.client.clone()).run_aggregated().await;
+        let discovery = discovery.during("list the resources")?;
+        let served = Vec::from_iter(discovery.groups().flat_map(ApiGroup::resources_by_stability));
+        let is_served = |name: &&String| {
+            served.iter().any(|(resource, _)| is_name_of(name, &resource.group, &resource.plural))
+        };
+        ignored.iter().find(|name| !is_served(name)).map_or(Ok(()), |name| {
+            let reason = "can't be ignored: no resource has that plural name, such as `secrets`";
+            Err(Error::input(name, reason))
+        })
     }
 
     async fn apply_one(&mut self, manifest: &Manifest) -> kube::Result<()> {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, ops::Range, sync::Arc, time::Instant};
 
 use kube::core::{ApiResource, DynamicObject};
 
-use crate::{Change, Request, Verb, proxy::Delivery};
+use crate::{Change, Request, Verb, feed::version_of, proxy::Delivery};
 
 #[derive(Debug)]
 pub(in crate::race) struct Tape {
@@ -27,6 +27,10 @@ pub(in crate::race) struct Tape {
 #[derive(Clone, Debug)]
 pub(in crate::race) struct Phase {
     pub time: Range<Instant>,
+    /// The server's changes belong to a phase by version, since a ledger may hear of them late.
+    pub versions: Range<u64>,
+    /// The versions up to the operator's first rest. A control run goes on after it.
+    pub first_stint: Range<u64>,
     pub went_quiet: bool,
 }
 
@@ -59,7 +63,11 @@ impl Tape {
 
     /// The changes up to the end of `phase`.
     pub fn changes_through(&self, phase: usize) -> impl Iterator<Item = &Stored> {
-        self.changes.iter().filter(move |stored| stored.at < self.phases[phase].time.end)
+        self.changes_in(0..self.phases[phase].versions.end)
+    }
+
+    pub fn changes_in(&self, versions: Range<u64>) -> impl Iterator<Item = &Stored> {
+        self.changes.iter().filter(move |stored| versions.contains(&version_of(&*stored.object)))
     }
 
     pub fn seconds(&self, at: Instant) -> f64 {
