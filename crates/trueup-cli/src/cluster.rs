@@ -27,6 +27,7 @@ async fn serve(args: Args) -> Result<()> {
     let builder = ControlPlane::builder()
         .crds(trueup_controllers::crds())
         .garbage_collector()
+        .workload_controllers()
         .quota_controller();
     let plane = if args.no_nodes { builder } else { builder.scheduler() }.start().await?;
     let _nodes = if args.no_nodes { None } else { Some(plane.nodes(None, PodState::Ready).await?) };

@@ -81,9 +81,9 @@ async fn reconcile(app: Arc<App>, cx: Context<App>) -> Result<Action, Error> {
     };
     // Pods come last, since they mount the ConfigMaps and learn the Services' addresses as they start.
     let results = [
-        cx.apply::<ConfigMap>(of_kind("ConfigMap")).await,
-        cx.apply::<Service>(of_kind("Service")).await,
-        cx.apply::<Pod>(of_kind("Pod")).await,
+        cx.apply::<ConfigMap>(of_kind("ConfigMap")).recreating().await,
+        cx.apply::<Service>(of_kind("Service")).recreating().await,
+        cx.apply::<Pod>(of_kind("Pod")).recreating().await,
     ];
     let worst =
         results.into_iter().filter_map(Result::err).min_by_key(|error| !error.is_transient());

@@ -127,7 +127,7 @@ async fn reconcile(
     }
     .await;
 
-    let pod = registry.members(&cx)?.into_iter().next();
+    let pod = registry.members(&cx)?.first().cloned();
     let ready = registry.readiness(&cx, &progress, pod.iter().filter(|pod| pod.is_ready()).count());
     status.registry_pod = pod.map(|pod| pod.name().to_owned());
     status.config_map_hash = Some(content.data.clone());
@@ -167,6 +167,7 @@ async fn apply_support(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> 
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": account},
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": cx.key().namespace()}],
     })])
+    .recreating()
     .await?;
     cx.apply::<Service>([json!({
         "metadata": {"name": service_name(catalog), "labels": labels},

@@ -103,6 +103,7 @@ impl Controller {
     }
 
     /// Declares the source and the verbs that [`Context::apply`] needs for children of kind `K`.
+    /// That source holds metadata alone, so to read the children, also declare [`reads`](Self::reads).
     pub fn applies<K: Resource<DynamicType = (), Scope: 'static> + 'static>(self) -> Self {
         self.reads(Source::<Applied<K>>::all()).writes::<K>(&["create", "patch", "delete"])
     }

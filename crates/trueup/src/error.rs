@@ -15,9 +15,7 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// The controller never declared this source. Retrying can't help.
-    #[error(
-        "no source of {view} is declared: add `.reads(Source::<{view}>::all())` to the controller"
-    )]
+    #[error("no source of {view} is declared: add `{}` to the controller", declaration(.view))]
     #[non_exhaustive]
     UndeclaredSource {
         /// The view's type.
@@ -94,6 +92,24 @@ pub enum Error {
         /// What stands in the way.
         reason: String,
     },
+    /// A pass applied one kind twice, so one call would prune the other's children. Retrying can't help.
+    #[error("{kind} is applied twice in one pass: name all in one call, or use `without_pruning`")]
+    #[non_exhaustive]
+    AppliedTwice {
+        /// The children's kind.
+        kind: String,
+    },
+    /// The reconciler's own failure, from [`Error::transient`] or [`Error::permanent`].
+    #[error("{}", describe(&**.source))]
+    #[non_exhaustive]
+    Custom {
+        /// The reason of its condition and its Event.
+        reason: &'static str,
+        /// Whether a retry can help.
+        transient: bool,
+        /// What went wrong.
+        source: BoxError,
+    },
     /// A label selector is malformed.
     #[error(transparent)]
     Selector(#[from] SelectorError),
@@ -106,6 +122,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// A failure of the reconciler's own that a retry may mend, such as an outside API's, for
+    /// [`Context::conclude`](crate::Context::conclude). `reason` is one word in upper camel case,
+    /// and `error` is any error or a message.
+    pub fn transient(reason: &'static str, error: impl Into<BoxError>) -> Self {
+        Self::Custom { reason, transient: true, source: error.into() }
+    }
+
+    /// As [`transient`](Self::transient), for a failure that lasts until something that the pass
+    /// read has changed, such as a missing ConfigMap.
+    pub fn permanent(reason: &'static str, error: impl Into<BoxError>) -> Self {
+        Self::Custom { reason, transient: false, source: error.into() }
+    }
+
     /// The HTTP status with which the server refused the request, if it did.
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -120,6 +149,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused(status) => !matches!(status.code, 400 | 422),
+            Self::Custom { transient, .. } => *transient,
             Self::Rebuilding { .. }
             | Self::NotLeading
             | Self::InDoubt { .. }
@@ -143,6 +173,14 @@ impl From<kube::Error> for Error {
             },
             other => Self::Request(Box::new(other)),
         }
+    }
+}
+
+/// The call that declares a source of `view`.
+fn declaration(view: &str) -> String {
+    match view.strip_prefix("Applied<") {
+        Some(kind) => format!(".applies::<{kind}()"),
+        None => format!(".reads(Source::<{view}>::all())"),
     }
 }
 

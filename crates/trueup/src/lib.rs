@@ -44,7 +44,7 @@ pub use kube;
 
 pub use crate::{
     action::Action,
-    children::{Applied, Progress, Replicas},
+    children::{Applied, Apply, Progress, Replicas},
     context::{Context, Lifecycle},
     controller::{Controller, Trigger},
     error::Error,

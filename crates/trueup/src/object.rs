@@ -1,6 +1,7 @@
 use std::{fmt, ops::Deref, sync::Arc};
 
 use jiff::Timestamp;
+use serde::{Serialize, Serializer};
 
 use crate::engine::Record;
 
@@ -70,6 +71,13 @@ impl<V> Deref for Object<V> {
 impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
         Self { record: self.record.clone(), view: self.view.clone() }
+    }
+}
+
+/// As the view.
+impl<V: Serialize> Serialize for Object<V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.view.serialize(serializer)
     }
 }
 

@@ -27,6 +27,11 @@ impl<V> Objects<V> {
         self.0.is_empty()
     }
 
+    /// The first of them.
+    pub fn first(&self) -> Option<&Object<V>> {
+        self.0.first()
+    }
+
     /// The objects, in order.
     pub fn iter(&self) -> Iter<'_, V> {
         Iter(self.0.iter())

@@ -7,7 +7,8 @@ use crate::names::{is_label_key, is_label_value};
 
 /// A valid label selector, which matches as the API server's does.
 ///
-/// Make one from a `LabelSelector`, or parse kubectl's syntax. The default matches everything.
+/// Make one from a `LabelSelector` or a map of labels, or parse kubectl's syntax. The default
+/// matches everything.
 ///
 /// ```
 /// let selector: trueup::Selector = "app=shop,tier in (web, api),!canary".parse()?;
@@ -90,6 +91,18 @@ impl Requirement {
             Some(key) => Self::new(key.trim(), &[], true),
             None => Self::new(text, &[], false),
         }
+    }
+}
+
+/// Selects the objects that have all of these labels, as a Service's selector does.
+impl TryFrom<&BTreeMap<String, String>> for Selector {
+    type Error = SelectorError;
+
+    fn try_from(labels: &BTreeMap<String, String>) -> Result<Self, SelectorError> {
+        Self::try_from(&LabelSelector {
+            match_labels: Some(labels.clone()),
+            match_expressions: None,
+        })
     }
 }
 

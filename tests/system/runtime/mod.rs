@@ -1,3 +1,4 @@
+mod apply;
 mod doubts;
 mod leases;
 mod own_writes;

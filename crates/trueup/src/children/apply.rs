@@ -1,46 +1,109 @@
 //! Keeping a set of named children by server-side apply.
 
-use std::collections::BTreeSet;
+use std::{any::TypeId, collections::BTreeSet, marker::PhantomData, pin::Pin};
 
 use kube::{
     Resource,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
-    core::Request,
+    api::{Patch, PatchParams, PostParams},
 };
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde::{Serialize, de::IgnoredAny};
 
-use super::applied::{Applied, FIELD_MANAGER, HASH_ANNOTATION};
-use crate::{Context, Error, Object, Reader, View, managed, names};
+use super::{
+    applied::{Applied, FIELD_MANAGER},
+    manifest::Manifest,
+};
+use crate::{Context, Error, Object, Reader, View};
 
 /// An apply that carries a version creates a missing object all the same, and conflicts with an
 /// existing one. No object has this version, so it makes an apply that can only create.
 const CREATE_ONLY: &str = "1";
 
+/// A call of [`Context::apply`], which takes effect when it is awaited.
+#[must_use = "nothing is applied until this is awaited"]
+pub struct Apply<'a, K, T> {
+    cx: &'a Context<K>,
+    wanted: Result<Vec<Manifest>, Error>,
+    options: Options,
+    of: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    prune: bool,
+    recreate: bool,
+}
+
+impl<K, T> Apply<'_, K, T> {
+    /// Deletes a child and makes it anew if the server refuses to change one of its fields, with
+    /// an Event. That suits a Pod, and loses a PersistentVolumeClaim's data.
+    pub fn recreating(mut self) -> Self {
+        self.options.recreate = true;
+        self
+    }
+
+    /// Leaves alone the children that this call doesn't name, so a pass may make several such calls.
+    pub fn without_pruning(mut self) -> Self {
+        self.options.prune = false;
+        self
+    }
+}
+
+impl<'a, K, T> IntoFuture for Apply<'a, K, T>
+where
+    K: View<Of = K> + Resource,
+    T: Resource<DynamicType = (), Scope: 'static> + 'static,
+{
+    type Output = Result<(), Error>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { cx, wanted, options, .. } = self;
+        Box::pin(cx.apply_all::<T>(wanted, options))
+    }
+}
+
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Makes the root's applied children of kind `T` exactly `manifests`, each a `T` or its JSON.
     ///
     /// A child is written only if it is missing, if its manifest has changed, or if someone has
-    /// changed a field that the manifest sets. Defaults and admission's edits are not changes. If
-    /// the server refuses to change a field, the child is deleted and made anew. Children that an
-    /// earlier call applied and this one doesn't name are deleted.
+    /// changed a field that the manifest sets. Defaults and admission's edits are not changes. The
+    /// write is a forced server-side apply, by the field manager `trueup-apply`. A child goes to the
+    /// root's namespace, or under a cluster-scoped root to the one that its manifest names.
     ///
+    /// **Children that were applied before and aren't named now are deleted**, in every namespace:
+    /// `None::<T>` deletes them all. So name all of a kind in one call. A second is an
+    /// [`Error::AppliedTwice`], unless both are [`without_pruning`](Apply::without_pruning).
+    ///
+    /// A change to an immutable field is the server's error, unless [`recreating`](Apply::recreating).
     /// An object that the root doesn't control is left alone, and is an [`Error::Child`]. One
     /// child's error doesn't stop the others. Nothing is done for a root that is being deleted.
     ///
     /// Declare each kind with [`Controller::applies`](crate::Controller::applies).
-    pub async fn apply<T>(
-        &self,
-        manifests: impl IntoIterator<Item = impl Serialize>,
-    ) -> Result<(), Error>
+    pub fn apply<T>(&self, manifests: impl IntoIterator<Item = impl Serialize>) -> Apply<'_, K, T>
     where
         T: Resource<DynamicType = (), Scope: 'static> + 'static,
     {
+        let wanted = manifests.into_iter().map(|manifest| Manifest::new::<K, T>(self, manifest));
+        let options = Options { prune: true, recreate: false };
+        Apply { cx: self, wanted: wanted.collect(), options, of: PhantomData }
+    }
+
+    async fn apply_all<T: Resource<DynamicType = ()> + 'static>(
+        &self,
+        wanted: Result<Vec<Manifest>, Error>,
+        options: Options,
+    ) -> Result<(), Error> {
         if self.root().meta().deletion_timestamp.is_some() {
             return Ok(());
         }
-        let wanted = manifests.into_iter().map(|manifest| self.manifest::<T>(manifest));
-        let wanted: Vec<Manifest> = wanted.collect::<Result<_, _>>()?;
+        let wanted = wanted?;
+        // Each call would delete the other's children, for ever.
+        if self
+            .note_apply(TypeId::of::<T>(), options.prune)
+            .is_some_and(|pruned| pruned || options.prune)
+        {
+            return Err(Error::AppliedTwice { kind: T::kind(&()).into_owned() });
+        }
         let mut named = BTreeSet::new();
         for child in &wanted {
             if !named.insert((child.namespace.as_deref(), child.name.as_str())) {
@@ -50,7 +113,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let mut errors = Vec::new();
         // Pruning first frees what a successor may need, such as quota or a node port.
         for child in self.owned::<Applied<T>>()? {
-            if child.last.is_some()
+            if options.prune
+                && child.last.is_some()
                 && !child.is_terminating()
                 && !named.contains(&(child.namespace(), child.name()))
             {
@@ -58,7 +122,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             }
         }
         for child in &wanted {
-            errors.extend(self.keep_applied::<T>(child).await.err());
+            errors.extend(self.keep_applied::<T>(child, options).await.err());
         }
         // Reading again keeps these creates and deletes from waking the key.
         self.owned::<Applied<T>>()?;
@@ -68,13 +132,19 @@ impl<K: View<Of = K> + Resource> Context<K> {
     async fn keep_applied<T: Resource<DynamicType = ()> + 'static>(
         &self,
         wanted: &Manifest,
+        options: Options,
     ) -> Result<(), Error> {
         if let Some(child) = self.current::<T>(wanted)? {
             if child.is_terminating() || wanted.is_met_by(&child) {
                 return Ok(());
             }
             match self.send_apply(wanted, "uid", &child.uid()).await {
-                Err(error) if error.code() == Some(422) && self.could_create(wanted).await => {
+                Err(error)
+                    if options.recreate
+                        && error.code() == Some(422)
+                        && self.could_create(wanted).await =>
+                {
+                    self.event("Recreating", &error.to_string()).await;
                     self.delete(&child).await?
                 }
                 result => return result,
@@ -100,8 +170,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
             wanted.namespace.as_deref().map_or(self.read(), |home| self.read().namespace(home));
         match reader.get(&wanted.name)? {
             Some(object) if object.controller_uid() != self.root().meta().uid => {
+                let home = object.namespace().filter(|_| self.key().namespace().is_none());
                 let reason = format!(
-                    "already exists, and doesn't belong to this {}",
+                    "already exists{}, and doesn't belong to this {}",
+                    home.map(|home| format!(" in {home}")).unwrap_or_default(),
                     self.owner_reference().kind
                 );
                 Err(Error::child::<T>(&wanted.name, &reason))
@@ -134,61 +206,5 @@ impl<K: View<Of = K> + Resource> Context<K> {
             }
             Err(_) => false,
         }
-    }
-
-    fn manifest<T: Resource<DynamicType = (), Scope: 'static>>(
-        &self,
-        manifest: impl Serialize,
-    ) -> Result<Manifest, Error> {
-        let mut fields: Map<String, Value> =
-            serde_json::from_value(serde_json::to_value(manifest)?)?;
-        fields.retain(|field, _| !matches!(field.as_str(), "apiVersion" | "kind" | "status"));
-        let given =
-            ObjectMeta::deserialize(fields.remove("metadata").unwrap_or_else(|| json!({})))?;
-        let name = given
-            .name
-            .filter(|name| !name.is_empty())
-            .ok_or_else(|| Error::child::<T>("", "needs a name"))?;
-        let namespace = self.home_of::<T>(&name, given.namespace.as_deref())?;
-        // An empty collection would make every apply to a custom resource a new version.
-        let metadata = ObjectMeta {
-            labels: given.labels.filter(|labels| !labels.is_empty()),
-            annotations: given.annotations.filter(|annotations| !annotations.is_empty()),
-            finalizers: given.finalizers.filter(|finalizers| !finalizers.is_empty()),
-            owner_references: Some(vec![self.owner_reference()]),
-            ..ObjectMeta::default()
-        };
-        fields.insert("metadata".into(), serde_json::to_value(metadata)?);
-        let mut fields = Value::Object(fields);
-        fields.sort_all_objects();
-        let hash = names::hash(fields.to_string());
-        fields["metadata"]["annotations"][HASH_ANNOTATION] = hash.as_str().into();
-
-        let mut body = fields.clone();
-        body["apiVersion"] = T::api_version(&()).into();
-        body["kind"] = T::kind(&()).into();
-        body["metadata"]["name"] = name.as_str().into();
-        let collection = Request::new(T::url_path(&(), namespace.as_deref()));
-        Ok(Manifest { collection, namespace, name, hash, fields, body })
-    }
-}
-
-struct Manifest {
-    collection: Request,
-    namespace: Option<String>,
-    name: String,
-    hash: String,
-    /// The fields that an apply makes ours.
-    fields: Value,
-    /// Those, and the object's identity.
-    body: Value,
-}
-
-impl Manifest {
-    fn is_met_by<T>(&self, child: &Applied<T>) -> bool {
-        child.last.as_ref().is_some_and(|last| {
-            last.hash.as_ref() == Some(&self.hash)
-                && managed::covers(last.fields.as_ref(), &self.fields)
-        })
     }
 }

@@ -4,10 +4,12 @@ mod adoption;
 mod applied;
 mod apply;
 mod churn;
+mod manifest;
 mod replicas;
 mod slots;
 
 pub use self::{
     applied::Applied,
+    apply::Apply,
     replicas::{Progress, Replicas},
 };

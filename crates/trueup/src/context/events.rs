@@ -31,7 +31,8 @@ struct Sent {
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
-    /// Records a Normal Event on the root. `reason` is one word in upper camel case.
+    /// Records a Normal Event on the root. `reason` is one word in upper camel case. A
+    /// cluster-scoped root's Events go to the namespace `default`.
     ///
     /// Events are best effort: a failure is only logged. Within ten minutes a repeat is dropped,
     /// and so is a root's sixth Event for one reason.

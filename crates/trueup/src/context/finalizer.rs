@@ -28,6 +28,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     ///
     /// `cleanup` may run more than once. Other clients' finalizers are never lost or doubled,
     /// because each write is guarded by the root's version. It needs the right to `patch` roots.
+    ///
+    /// An `async` block must name its error type, as in `async { Ok::<_, Error>(()) }`.
     pub async fn finalizer<E: From<Error>>(
         &self,
         name: &str,

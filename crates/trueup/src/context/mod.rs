@@ -2,7 +2,11 @@ mod events;
 mod finalizer;
 mod status;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    any::TypeId,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -11,6 +15,7 @@ use kube::{
     api::{DeleteParams, PostParams, Preconditions},
     core::{NamespaceResourceScope, Request},
 };
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
 
 pub(crate) use self::events::RecentEvents;
@@ -27,9 +32,17 @@ use crate::{
 pub struct Context<K> {
     pass: Arc<Pass>,
     root: Arc<K>,
-    client: Arc<OnceLock<Client>>,
-    /// `root` as JSON, which each condition and each status write needs.
-    halves: Arc<OnceLock<status::Halves>>,
+    scratch: Arc<Scratch>,
+}
+
+/// What a pass makes only if it needs it.
+#[derive(Default)]
+struct Scratch {
+    client: OnceLock<Client>,
+    /// The root as JSON, which each condition and each status write needs.
+    halves: OnceLock<status::Halves>,
+    /// The kinds that have been applied, and whether the first call pruned.
+    applied: Mutex<BTreeMap<TypeId, bool>>,
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
@@ -73,12 +86,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Every write through it shows in the store by the time it returns, and is settled if its
     /// reply is lost. Its reads go to the server, and are not recorded.
     pub fn client(&self) -> Client {
-        self.client
+        self.scratch
+            .client
             .get_or_init(|| driver::client(self.pass.shared.clone(), Some(self.pass.clone())))
             .clone()
     }
 
-    /// A plain `Api` on [`client`](Self::client), in the root's namespace.
+    /// A plain `Api` on [`client`](Self::client), in the root's namespace. For another namespace
+    /// or a cluster-scoped kind, give that client to `Api::namespaced` or `Api::all`.
     pub fn api<T: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<T> {
         Api::default_namespaced(self.client())
     }
@@ -121,7 +136,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
         let root = pass.open(&pass.root_part, pass.root.clone())?.view;
-        Ok(Self { pass, root, client: Arc::default(), halves: Arc::default() })
+        Ok(Self { pass, root, scratch: Arc::default() })
     }
 
     pub(crate) async fn create_with<T>(&self, mut child: T, params: &PostParams) -> Result<T, Error>
@@ -178,6 +193,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.pass.shared.with(|engine| engine.names_in_doubt(self.pass.id, collection))
     }
 
+    /// Notes an apply of a kind. If it isn't the pass's first, returns whether that one pruned.
+    pub(crate) fn note_apply(&self, kind: TypeId, prunes: bool) -> Option<bool> {
+        let mut applied = self.scratch.applied.lock();
+        let first = applied.get(&kind).copied();
+        applied.entry(kind).or_insert(prunes);
+        first
+    }
+
     /// Builds requests on the collection that the root is in.
     pub(crate) fn roots(&self) -> Request {
         Request::new(driver::collection_path(
@@ -199,12 +222,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
-        Self {
-            pass: self.pass.clone(),
-            root: self.root.clone(),
-            client: self.client.clone(),
-            halves: self.halves.clone(),
-        }
+        Self { pass: self.pass.clone(), root: self.root.clone(), scratch: self.scratch.clone() }
     }
 }
 

@@ -38,7 +38,8 @@ struct Operation<T> {
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Replaces the root's whole status, unless it is equal already or the root is gone.
     ///
-    /// This can't conflict with other writers, and is the one change that doesn't wake the key.
+    /// It never fails with a conflict, so it erases fields that others have written to the status.
+    /// It is the one change that doesn't wake the key.
     pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
         self.write_status(serde_json::to_value(status)?).await
     }
@@ -84,6 +85,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Ends a pass in the standard way. Sets `status`, with `observedGeneration`, `conditions` and
     /// a `Reconciled` condition that carries the error of `outcome`, which is also a Warning.
     ///
+    /// For a failure of your own, see [`Error::transient`] and [`Error::permanent`].
     /// `status` must serialize as a map, and those two of its fields are overwritten.
     ///
     /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
@@ -120,12 +122,19 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
     }
 
-    /// A condition for the root's status, at the root's generation.
+    /// A condition for the root's status, at the root's generation. `holds` is a `bool`, or `None`
+    /// for Unknown.
     ///
     /// It keeps the transition time of the root's condition of this type if that has the same
     /// truth, so an unchanged condition makes an equal status.
-    pub fn condition(&self, type_: &str, holds: bool, reason: &str, message: &str) -> Condition {
-        let status = if holds { "True" } else { "False" };
+    pub fn condition(
+        &self,
+        type_: &str,
+        holds: impl Into<Option<bool>>,
+        reason: &str,
+        message: &str,
+    ) -> Condition {
+        let status = holds.into().map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let root_status = self.halves().map_or(&Value::Null, |halves| &halves.status);
         let mut conditions = root_status["conditions"].as_array().into_iter().flatten();
         let current = conditions
@@ -143,11 +152,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     fn halves(&self) -> Result<&Halves, Error> {
-        if let Some(halves) = self.halves.get() {
+        if let Some(halves) = self.scratch.halves.get() {
             return Ok(halves);
         }
         let halves = Halves::of(&*self.root)?;
-        Ok(self.halves.get_or_init(|| halves))
+        Ok(self.scratch.halves.get_or_init(|| halves))
     }
 }
 
@@ -162,6 +171,7 @@ impl Halves {
 
 fn reason_of(error: &Error) -> &'static str {
     match error {
+        Error::Custom { reason, .. } => reason,
         Error::Refused(_) => "Refused",
         Error::InDoubt { .. } => "InDoubt",
         Error::Child { .. } => "ChildBlocked",

@@ -93,7 +93,12 @@ impl Write {
         };
         tracing::debug!(write = %self.intent, outcome, "wrote");
         if let Some(pass) = &self.pass {
-            pass.log_write(|| format!("{}: {outcome}", self.intent));
+            pass.log_write(|| match self.intent.target.namespace.as_deref() {
+                Some(other) if Some(other) != pass.key.namespace() => {
+                    format!("{} in {other}: {outcome}", self.intent)
+                }
+                _ => format!("{}: {outcome}", self.intent),
+            });
         }
     }
 
