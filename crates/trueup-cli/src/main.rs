@@ -11,9 +11,10 @@ mod why;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use kube::config::Kubeconfig;
+use tokio::runtime::Builder;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,9 +59,19 @@ enum Command {
     KubeRsPodset { kubeconfig: PathBuf },
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match dispatch(Cli::parse().command).await {
+/// With glibc's, a fifth of a pass goes to allocating, and a large store takes a tenth more memory.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // The controllers outrun an API server on one core, and a second thread costs them 40% more CPU.
+    let mut builder = match command {
+        Command::Run(_) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build().context("cannot start the runtime");
+    match runtime.and_then(|runtime| runtime.block_on(dispatch(command))) {
         Ok(code) => code,
         Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

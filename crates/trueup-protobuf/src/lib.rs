@@ -51,7 +51,7 @@ use serde::Deserialize;
 
 pub use envelope::{Event, event, unwrap};
 pub use error::Error;
-pub use list_reader::{ListEnd, ListReader};
+pub use list_reader::{ListMeta, ListReader};
 
 /// The media type to put in `Accept`, and to look for at the start of `Content-Type`.
 pub const CONTENT_TYPE: &str = "application/vnd.kubernetes.protobuf";

@@ -10,13 +10,13 @@ pub struct ListReader {
     buffer: Vec<u8>,
     /// How much of the list's message is unread, once the start of the envelope has been.
     left: Option<usize>,
-    end: ListEnd,
+    meta: Option<ListMeta>,
 }
 
 /// What a page says besides its items.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct ListEnd {
+pub struct ListMeta {
     /// The version that the whole list is a snapshot of.
     pub resource_version: String,
     /// Empty on the last page.
@@ -40,8 +40,10 @@ impl ListReader {
             match number {
                 1 => {
                     let [_self_link, resource_version, continue_token] = payload.fields()?;
-                    self.end.resource_version = resource_version.str()?.into();
-                    self.end.continue_token = continue_token.str()?.into();
+                    self.meta = Some(ListMeta {
+                        resource_version: resource_version.str()?.into(),
+                        continue_token: continue_token.str()?.into(),
+                    });
                 }
                 2 => item(payload.bytes()?),
                 _ => {}
@@ -52,8 +54,14 @@ impl ListReader {
         Ok(())
     }
 
+    /// What the page says of itself, once that has arrived. The server sends it ahead of the items,
+    /// so the next page can be asked for while this one is still on its way.
+    pub fn meta(&self) -> Option<&ListMeta> {
+        self.meta.as_ref()
+    }
+
     /// Checks that the body was complete.
-    pub fn finish(self) -> Result<ListEnd, Error> {
+    pub fn finish(self) -> Result<ListMeta, Error> {
         if self.left != Some(0) {
             return Err(Error::malformed("the list is cut short or invalid"));
         }
@@ -61,7 +69,7 @@ impl ListReader {
         if !encoding.bytes()?.is_empty() {
             return Err(Error::malformed("the envelope has a content encoding"));
         }
-        Ok(self.end)
+        Ok(self.meta.unwrap_or_default())
     }
 }
 

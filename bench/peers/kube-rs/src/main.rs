@@ -10,6 +10,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kube::runtime::controller;
 
+/// The allocator that `trueup run` has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 struct Options {
     #[arg(long)]

@@ -6,7 +6,7 @@ mod types;
 mod vectors;
 
 use serde_json::Value;
-use trueup_protobuf::{Error, ListEnd, ListReader};
+use trueup_protobuf::{Error, ListMeta, ListReader};
 
 /// Fails with the first path at which two values differ, since whole objects are too long to read.
 #[track_caller]
@@ -45,7 +45,7 @@ fn record(number: u8, payload: &[u8]) -> Vec<u8> {
     record
 }
 
-fn read_in_chunks(page: &[u8], size: usize) -> Result<(Vec<Vec<u8>>, ListEnd), Error> {
+fn read_in_chunks(page: &[u8], size: usize) -> Result<(Vec<Vec<u8>>, ListMeta), Error> {
     let (mut reader, mut items) = (ListReader::default(), Vec::new());
     for chunk in page.chunks(size) {
         reader.push(chunk, |item| items.push(item.to_vec()))?;

@@ -23,11 +23,19 @@ pub struct Page {
     pub items: Items,
 }
 
+/// A page's objects, which are decoded while the server prepares the next page.
 pub enum Items {
-    /// Decoded while the next page arrives.
     Json(Vec<Raw>),
-    /// Decoded as they came. A page of pods is megabytes, which the allocator would not give back.
-    Protobuf(Result<Vec<Record>, String>),
+    Protobuf(Box<Arriving>),
+}
+
+/// A body that is decoded as it comes. A page of pods is megabytes, which the allocator would not
+/// give back.
+pub struct Arriving {
+    body: Body,
+    schema: Schema,
+    reader: ListReader,
+    records: Vec<Result<Record, String>>,
 }
 
 impl Page {
@@ -39,28 +47,14 @@ impl Page {
         Self::new(&metadata.resource_version, metadata.r#continue, Items::Json(items.collect()))
     }
 
-    pub async fn of_protobuf(spec: &Spec, schema: Schema, mut body: Body) -> Result<Self, Trouble> {
-        let (mut reader, mut records) = (ListReader::default(), Vec::new());
-        let read = async {
-            while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|error| Failure::Lost(describe(&error)))?;
-                let decode = |item: &[u8]| {
-                    let raw = Raw { bytes: Bytes::copy_from_slice(item), schema: Some(schema) };
-                    records.push(spec.decode(&raw).map(|(_, record)| record));
-                };
-                reader
-                    .push(frame.data_ref().map_or(&[], |chunk| chunk), decode)
-                    .map_err(Trouble::garbled)?;
-            }
-            Ok::<_, Trouble>(())
-        };
-        timeout(READ_TIMEOUT, read).await.map_err(|_| transport::timed_out(READ_TIMEOUT))??;
-        let end = reader.finish().map_err(Trouble::garbled)?;
-        Self::new(
-            &end.resource_version,
-            end.continue_token,
-            Items::Protobuf(records.into_iter().collect()),
-        )
+    /// Reads only as far as the page's metadata.
+    pub async fn of_protobuf(spec: &Spec, schema: Schema, body: Body) -> Result<Self, Trouble> {
+        let (reader, records) = Default::default();
+        let mut items = Box::new(Arriving { body, schema, reader, records });
+        items.read_until(spec, |reader| reader.meta().is_some()).await?;
+        let meta = items.reader.meta().cloned();
+        let meta = meta.ok_or_else(|| Trouble::garbled("the list has no metadata"))?;
+        Self::new(&meta.resource_version, meta.continue_token, Items::Protobuf(items))
     }
 
     fn new(version: &str, next: String, items: Items) -> Result<Self, Trouble> {
@@ -70,12 +64,41 @@ impl Page {
 }
 
 impl Items {
-    pub fn into_records(self, spec: &Spec) -> Result<Vec<Record>, Trouble> {
-        let records = match self {
+    pub async fn into_records(self, spec: &Spec) -> Result<Vec<Record>, Trouble> {
+        let records: Result<_, String> = match self {
             Self::Json(items) => items.iter().map(|raw| Ok(spec.decode(raw)?.1)).collect(),
-            Self::Protobuf(records) => records,
+            Self::Protobuf(mut items) => {
+                items.read_until(spec, |_| false).await?;
+                items.reader.finish().map_err(Trouble::garbled)?;
+                items.records.into_iter().collect()
+            }
         };
         records.map_err(Trouble::Garbled)
+    }
+}
+
+impl Arriving {
+    async fn read_until(
+        &mut self,
+        spec: &Spec,
+        done: fn(&ListReader) -> bool,
+    ) -> Result<(), Trouble> {
+        let Self { body, schema, reader, records } = self;
+        let read = async {
+            while !done(reader)
+                && let Some(frame) = body.frame().await
+            {
+                let frame = frame.map_err(|error| Failure::Lost(describe(&error)))?;
+                let decode = |item: &[u8]| {
+                    let raw = Raw { bytes: Bytes::copy_from_slice(item), schema: Some(*schema) };
+                    records.push(spec.decode(&raw).map(|(_, record)| record));
+                };
+                let chunk = frame.data_ref().map_or(&[][..], |chunk| chunk);
+                reader.push(chunk, decode).map_err(Trouble::garbled)?;
+            }
+            Ok(())
+        };
+        timeout(READ_TIMEOUT, read).await.map_err(|_| transport::timed_out(READ_TIMEOUT))?
     }
 }
 

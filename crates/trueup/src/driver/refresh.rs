@@ -14,7 +14,7 @@ impl Shared {
         let query = [("fieldSelector", &*names::field_selector(key.name()))];
         let page = self.checked_list(cache, epoch, key.namespace(), &query).await?;
         let input =
-            page.items.into_records(&spec)?.pop().map_or(Input::Absent(key), Input::Present);
+            page.items.into_records(&spec).await?.pop().map_or(Input::Absent(key), Input::Present);
         self.feed(cache, epoch, None, |store| store.reply(page.version, input))?;
         Ok(page.version)
     }
@@ -28,7 +28,7 @@ impl Shared {
     ) -> Result<Version, Trouble> {
         let (epoch, spec) = self.with(|engine| (engine.epoch, engine.spec(cache)));
         let page = self.checked_list(cache, epoch, namespace, &[]).await?;
-        let records = page.items.into_records(&spec)?;
+        let records = page.items.into_records(&spec).await?;
         self.feed(cache, epoch, None, |store| {
             store.settle_all(page.version, namespace, records);
             // These may be objects that the watch has yet to show. Any that survive were just

@@ -81,7 +81,10 @@ impl Watch {
         self.failures = self.failures.saturating_add(1);
         match self.next {
             Next::List => self.list().await?,
-            Next::Probe => _ = self.first_page(&[("limit", "1")]).await?,
+            Next::Probe => {
+                // Read to its end, so that its connection can be used again.
+                self.first_page(&[("limit", "1")]).await?.items.into_records(&self.spec).await?;
+            }
             Next::Watch => {}
         }
         self.next = Next::Watch;
@@ -140,7 +143,7 @@ impl Watch {
             });
             // Lets the next request leave, so that its page arrives while this one is decoded.
             tokio::task::yield_now().await;
-            let records = page.items.into_records(&self.spec)?;
+            let records = page.items.into_records(&self.spec).await?;
             self.feed(None, |store| {
                 records.into_iter().for_each(|record| store.listed(version, record))
             })?;

@@ -4,7 +4,9 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::{Method, Request, header};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+use smol_str::SmolStr;
 
 use super::target::Target;
 use crate::engine::{Uid, Version};
@@ -20,7 +22,7 @@ pub struct Intent {
     pub request: Request<Bytes>,
     pub target: Target,
     pub verb: Verb,
-    /// The body, if it is JSON.
+    /// The body, if it is JSON. Of a JSON patch, only the operations on metadata.
     pub body: Value,
     /// The version that the object must have for the write to succeed.
     pub version_guard: Option<Version>,
@@ -53,7 +55,7 @@ impl Intent {
             Method::DELETE => Verb::Delete,
             _ => return None,
         };
-        let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+        let body = parse(request.body());
         let mut query =
             form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let dry_run = match (verb, target.subresource.as_deref()) {
@@ -113,6 +115,22 @@ impl Intent {
         };
         guarded && self.target.name.is_some()
     }
+}
+
+/// Every status write is a JSON patch, so building that one's whole tree is worth avoiding.
+fn parse(body: &[u8]) -> Value {
+    #[derive(Deserialize)]
+    struct Operation<'a> {
+        path: SmolStr,
+        #[serde(borrow)]
+        value: Option<&'a RawValue>,
+    }
+
+    let Ok(patch) = serde_json::from_slice::<Vec<Operation>>(body) else {
+        return serde_json::from_slice(body).unwrap_or_default();
+    };
+    let on_metadata = patch.iter().filter(|operation| operation.path.starts_with("/metadata/"));
+    on_metadata.map(|Operation { path, value }| json!({"path": path, "value": value})).collect()
 }
 
 impl fmt::Display for Intent {
