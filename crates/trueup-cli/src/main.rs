@@ -12,7 +12,7 @@ mod why;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use kube::config::Kubeconfig;
 use tokio::runtime::Builder;
 
@@ -30,7 +30,17 @@ Examples:
 #[command(name = "trueup", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: AnyCommand,
+}
+
+#[derive(Subcommand)]
+enum AnyCommand {
+    #[command(flatten)]
+    Listed(Command),
+    /// The demo's reconciler on kube-runtime, for the tests of `race` to convict. It makes
+    /// duplicates on purpose, so it is never completed, and never looks for a cluster by itself.
+    #[command(hide = true)]
+    KubeRsPodset { kubeconfig: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -53,10 +63,6 @@ enum Command {
     Race(Box<race::Args>),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
-    /// Run the demo's reconciler on kube-runtime, as something for `race` to convict
-    // It makes duplicates on purpose, so it never looks for a cluster by itself.
-    #[command(hide = true)]
-    KubeRsPodset { kubeconfig: PathBuf },
 }
 
 /// With glibc's, a fifth of a pass goes to allocating, and a large store takes a tenth more memory.
@@ -67,7 +73,7 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     // The controllers outrun an API server on one core, and a second thread costs them 40% more CPU.
     let mut builder = match command {
-        Command::Run(_) => Builder::new_current_thread(),
+        AnyCommand::Listed(Command::Run(_)) => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
     };
     let runtime = builder.enable_all().build().context("cannot start the runtime");
@@ -81,7 +87,14 @@ fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> Result<ExitCode> {
+async fn dispatch(command: AnyCommand) -> Result<ExitCode> {
+    let command = match command {
+        AnyCommand::Listed(command) => command,
+        AnyCommand::KubeRsPodset { kubeconfig } => {
+            demo::on_kube_runtime(Kubeconfig::read_from(kubeconfig)?.try_into()?, None).await;
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
     match command {
         Command::Demo => demo::run().await?,
         Command::Cluster(args) => cluster::run(args).await?,
@@ -93,11 +106,14 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Race(args) => return Ok(race::run(*args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);
+            let bare = clap::Command::new("trueup").version(env!("CARGO_PKG_VERSION"));
+            clap_complete::generate(
+                shell,
+                &mut Command::augment_subcommands(bare),
+                "trueup",
+                &mut script,
+            );
             terminal::print(&String::from_utf8_lossy(&script))?;
-        }
-        Command::KubeRsPodset { kubeconfig } => {
-            demo::on_kube_runtime(Kubeconfig::read_from(kubeconfig)?.try_into()?, None).await
         }
     }
     Ok(ExitCode::SUCCESS)

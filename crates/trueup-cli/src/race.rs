@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use trueup::args::duration;
 use trueup_testkit::race::{FaultKind, Manifests, Operator, Race, Report, Schedule};
 
 use crate::terminal;
@@ -157,12 +158,4 @@ fn make_room(path: &Path) -> Result<()> {
 fn save(path: &Path, content: &str) -> Result<()> {
     make_room(path)?;
     fs::write(path, content).with_context(|| format!("couldn't write {path:?}"))
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let duration =
-        text.parse::<jiff::SignedDuration>().ok().filter(jiff::SignedDuration::is_positive);
-    duration
-        .map(|duration| duration.unsigned_abs())
-        .ok_or("expected a time above zero with a unit, such as 500ms, 30s or 2m")
 }

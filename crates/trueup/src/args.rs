@@ -209,10 +209,11 @@ fn address(text: &str) -> Result<Address, String> {
     Ok(Address(Some(address)))
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+/// Parses a duration as these flags do, for a `value_parser` of your own.
+pub fn duration(text: &str) -> Result<Duration, String> {
     let duration =
         text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or_else(|| "expected a duration such as 500ms, 15s or 2m".into())
+    duration.ok_or_else(|| "expected a duration with a unit, such as 500ms, 15s or 2m".into())
 }
 
 #[cfg(test)]

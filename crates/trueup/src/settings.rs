@@ -14,7 +14,8 @@ pub struct Settings {
     pub metrics_address: Option<SocketAddr>,
     /// Where to serve `/healthz` and `/readyz`. By default, nowhere.
     pub health_address: Option<SocketAddr>,
-    /// How many passes each controller runs at once. 16 by default.
+    /// How many passes each controller runs at once. 16 by default. It sends as many writes at
+    /// once, or 16 if that is more, not counting those that have been unanswered for 250 ms.
     pub concurrency: usize,
     /// A pass that takes longer is cancelled and retried. Five minutes by default.
     pub pass_timeout: Duration,

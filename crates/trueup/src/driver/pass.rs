@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How many of a pass's writes are on the wire at once. Each takes a connection of its own.
-const CONNECTIONS: usize = 16;
+pub const CONNECTIONS: usize = 16;
 const LOGGED_WRITES: usize = 32;
 const LONGEST_RESULT: usize = 1024;
 

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::{pass::CONNECTIONS, write::Turns};
 use crate::{
     Controller, Error, Settings,
     controller::Reconcile,
@@ -31,6 +32,7 @@ pub struct Wiring {
     pub reconcile: Reconcile,
     pub pacing: Pacing,
     pub stir: Notify,
+    pub turns: Turns,
     pub history: Mutex<History>,
 }
 
@@ -105,6 +107,7 @@ impl Plan {
                 reconcile: controller.reconcile.clone(),
                 pacing: Pacing { concurrency, max_backoff, min_interval: controller.min_interval },
                 stir: Notify::new(),
+                turns: Turns::new(concurrency.max(CONNECTIONS)),
                 history: Mutex::default(),
             })
         };

@@ -137,7 +137,7 @@ impl Engine {
 
     /// A write didn't do what the pass believes, and no delta will tell it so: a create under a kept
     /// name found an object that the pass may have counted already, or a relist found a write undone.
-    pub fn recount(&mut self, pass: PassId, now: Instant) {
+    pub fn wake_writer(&mut self, pass: PassId, now: Instant) {
         if self.state(pass).is_some() {
             self.keys.wake(pass.key, Cause::Doubt, now);
         }

@@ -21,7 +21,7 @@ pub enum Safeguard {
     HideDeleted,
     /// A write without a reply is in doubt rather than failed.
     Doubts,
-    /// A generated name that is in doubt goes to the key's next generated create.
+    /// A generated name or a slot that is in doubt goes to the key's next create.
     ReuseNames,
     /// A pass ends only after its writes have returned.
     AwaitWrites,

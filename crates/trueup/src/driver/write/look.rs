@@ -66,7 +66,7 @@ impl Write {
             *reply.status_mut() = StatusCode::CREATED;
         }
         if let Some(pass) = self.pass.as_ref().filter(|_| naming == Naming::Inherited) {
-            self.shared.with(|engine| engine.recount(pass.id, Instant::now()));
+            self.shared.with(|engine| engine.wake_writer(pass.id, Instant::now()));
         }
         Found::Done(reply)
     }

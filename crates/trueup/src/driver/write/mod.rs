@@ -6,6 +6,7 @@ mod record;
 mod send;
 mod summary;
 mod target;
+mod turns;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,8 +14,8 @@ use http::{Request, Response};
 use kube::{Client, client::Body};
 use tracing::Instrument;
 
-pub use self::intent::Repeatable;
 use self::{intent::Intent, record::Recorder};
+pub use self::{intent::Repeatable, turns::Turns};
 use super::{
     Pass, Shared,
     transport::{Failure, Reply},
@@ -72,11 +73,13 @@ async fn handle(
     let mut write = Write { shared: shared.clone(), pass: pass.clone(), intent };
     // A task of its own, so that the reply is recorded even if the caller stops waiting.
     let task = async move {
-        let _permit = match &pass {
-            Some(pass) => Some(pass.connections.acquire().await.map_err(|_| Error::PassEnded)?),
-            None => None,
+        let result = match &pass {
+            Some(pass) => {
+                let _permit = pass.connections.acquire().await.map_err(|_| Error::PassEnded)?;
+                pass.wiring.turns.take(write.perform()).await
+            }
+            None => write.perform().await,
         };
-        let result = write.perform().await;
         write.log(&result);
         drop(token);
         result

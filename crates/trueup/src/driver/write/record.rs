@@ -153,7 +153,7 @@ impl Recorder {
                 _ => Ok(()),
             };
             if let Some(pass) = self.pass.filter(|_| undone) {
-                self.shared.with(|engine| engine.recount(pass, Instant::now()));
+                self.shared.with(|engine| engine.wake_writer(pass, Instant::now()));
             }
             if fed.is_err() || !recorded {
                 self.settle_in(store, target, &summary.item_names()).await?;
