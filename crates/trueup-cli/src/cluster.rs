@@ -11,6 +11,9 @@ pub struct Args {
     /// Leave pods pending: run no scheduler and no fake node
     #[arg(long)]
     no_nodes: bool,
+    /// Run Kubernetes' Deployment and ReplicaSet controllers
+    #[arg(long)]
+    workload_controllers: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -27,8 +30,8 @@ async fn serve(args: Args) -> Result<()> {
     let builder = ControlPlane::builder()
         .crds(trueup_controllers::crds())
         .garbage_collector()
-        .workload_controllers()
         .quota_controller();
+    let builder = if args.workload_controllers { builder.workload_controllers() } else { builder };
     let plane = if args.no_nodes { builder } else { builder.scheduler() }.start().await?;
     let _nodes = if args.no_nodes { None } else { Some(plane.nodes(None, PodState::Ready).await?) };
     let [kubeconfig, kubectl] =

@@ -46,5 +46,6 @@ async fn the_command_describes_itself() {
     ] {
         let (code, output) = finish(&trueup("unused", args)).await;
         assert!(code == Some(0) && output.contains(expected), "{args:?}");
+        assert!(!output.contains("kube-rs-podset"), "{args:?} offers a hidden command");
     }
 }

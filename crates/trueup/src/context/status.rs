@@ -85,8 +85,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Ends a pass in the standard way. Sets `status`, with `observedGeneration`, `conditions` and
     /// a `Reconciled` condition that carries the error of `outcome`, which is also a Warning.
     ///
-    /// For a failure of your own, see [`Error::transient`] and [`Error::permanent`].
-    /// `status` must serialize as a map, and those two of its fields are overwritten.
+    /// `status` must serialize as a map, and those two of its fields are overwritten. For a failure
+    /// of your own, see [`Error::transient`] and [`Error::permanent`].
     ///
     /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
     /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
