@@ -136,13 +136,14 @@ impl Run<'_> {
             _ => self.settle_freely(self.script.quiet).await?,
         };
         let rested = self.next_version().await?;
+        let mut end = rested;
         if matches!(self.purpose, Purpose::Control) {
             let Script { quiet, timeout, .. } = *self.script;
             went_quiet = went_quiet
                 && self.settle_freely(quiet * 2).await?
                 && (!self.nudge().await? || self.quiet(quiet, timeout).await?);
+            end = self.next_version().await?;
         }
-        let end = self.next_version().await?;
         self.observer.sync().await?;
         let phase = self.phase(rested, end, went_quiet);
         self.began = phase.time.end;
