@@ -105,7 +105,9 @@ mod tests {
     }
 
     #[test]
-    fn hashes_never_change() {
+    fn what_is_stored_in_clusters_never_changes() {
         assert_eq!(hash("shop"), "14ccsv2c96");
+        assert_eq!(child_name("7up.shop", "db"), "x7up-shop-db-jljpl5njlj");
+        assert_eq!(label_value(&"a".repeat(64)), "a".repeat(52) + "-ts4sds3zxd");
     }
 }

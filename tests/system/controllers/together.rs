@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
+use trueup::names;
 use trueup_controllers::CONTROLLERS;
 use trueup_testkit::{Match, eventually};
 use trueup_tests::{Operator, Rig, condition, pod, root};
@@ -52,6 +53,34 @@ async fn settled_roots_cause_no_write_when_poked_or_after_a_restart() {
     operator.until_metric("controller_runtime_reconcile_total", |passes| passes == 5.0).await;
     operator.until_rest().await;
     assert_eq!(writes(&rig), before);
+}
+
+/// A new version that marked children differently would write them all again, or replace them.
+#[tokio::test]
+async fn the_marks_on_children_never_change() {
+    let rig = Rig::new().await;
+    settle(&rig, &run_all(&rig).await).await;
+    let pod_at = async |kind: &str, pointer: &str| {
+        let root = rig.get(kind, "one").await;
+        rig.get("Pod", root.pointer(pointer).unwrap().as_str().unwrap()).await
+    };
+    assert_eq!(
+        pod_at("PodSet", "/status/podNames/0").await["metadata"]["labels"],
+        json!({"trueup.dev/podset": "one"})
+    );
+    assert_eq!(
+        pod_at("CatalogSource", "/status/registryPod").await["metadata"]["labels"],
+        json!({"trueup.dev/catalogsource": "one", "trueup.dev/revision": "74lkrp29gq"})
+    );
+
+    let uid = &rig.get("App", "one").await["metadata"]["uid"];
+    let owner = format!(
+        r#"{{"apiVersion":"trueup.dev/v1alpha1","blockOwnerDeletion":true,"controller":true,"kind":"App","name":"one","uid":{uid}}}"#
+    );
+    let hashed = format!(r#"{{"data":{{"key":"a"}},"metadata":{{"ownerReferences":[{owner}]}}}}"#);
+    let applied = &rig.get("ConfigMap", "settings").await["metadata"];
+    assert_eq!(applied["annotations"], json!({"trueup.dev/applied": names::hash(hashed)}));
+    assert_eq!(applied["managedFields"][0]["manager"], "trueup-apply");
 }
 
 #[tokio::test]

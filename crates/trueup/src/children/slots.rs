@@ -38,3 +38,18 @@ impl Slots {
         &self.names[index]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An old and a new process overlap in an upgrade, and must choose the same names.
+    #[test]
+    fn slot_names_never_change() {
+        let uid = "0b0e7a52-6c1f-4f55-9d55-0d2c1f1c0001".into();
+        let mut slots =
+            Slots::new(OwnerReference { name: "web".into(), uid, ..Default::default() });
+        assert_eq!(slots.name(10), "web-91wl7jjqzh");
+        assert_eq!(slots.name(0), "web-l9znhhqrch");
+    }
+}
