@@ -33,7 +33,7 @@ pub(super) async fn search(race: Race) -> Result<Report> {
     };
 
     let reference = search.run(Purpose::Reference, true).await?.ok_or(Error::Budget { budget })?;
-    search.record_faultless(Purpose::Reference, &reference, &reference);
+    search.record_faultless(Purpose::Reference, &reference, None);
     if let Err(unfit) = search.check_fit(&reference) {
         return if search.has_finding() { Ok(Report::new(search.runs)) } else { Err(unfit) };
     }
@@ -99,7 +99,7 @@ impl Search {
             self.bar.inc_length(1);
             if let Some(control) = self.run(Purpose::Control, false).await? {
                 baseline.widen(&control);
-                self.record_faultless(Purpose::Control, &control, baseline.reference());
+                self.record_faultless(Purpose::Control, &control, Some(baseline.reference()));
             }
         }
         let outcome = match baseline.judge(&tape) {
@@ -135,10 +135,10 @@ impl Search {
         AbortOnDropHandle::new(tokio::spawn(Stage::start(self.script.clone())))
     }
 
-    fn record_faultless(&mut self, purpose: Purpose<'_>, tape: &Tape, reference: &Tape) {
+    fn record_faultless(&mut self, purpose: Purpose<'_>, tape: &Tape, earlier: Option<&Tape>) {
         let known = self.runs.iter().any(|run| run.fault.is_none() && run.finding().is_some());
         let racy = judge_alone(tape).map(|verdict| (tape, verdict));
-        let outcome = match racy.or_else(|| judge_pair(reference, tape)) {
+        let outcome = match racy.or_else(|| judge_pair(earlier?, tape)) {
             Some(_) if known => Outcome::Skipped { reason: "as racy as the first".into() },
             Some((racy, (phase, differences))) => {
                 Finding::new(&self.script, None, racy, phase, &differences).into()

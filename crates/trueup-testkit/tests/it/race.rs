@@ -10,13 +10,15 @@ use std::{
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use trueup_testkit::{
     Access, Ledger,
-    race::{FaultKind, Manifests, Operator, Race, Report},
+    race::{FaultKind, Manifests, Operator, Race, Report, Schedule},
 };
 
 use crate::support::{Herd, HerdSpec, object, plane, pod};
+
+const QUIET: Duration = Duration::from_millis(500);
 
 /// How an operator keeps a ConfigMap for each member of a herd.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +31,8 @@ enum Habit {
     Remembers,
     /// Generates names, makes one too many, and then tidies up.
     Overshoots,
+    /// Generates names, and after an error waits four quiet periods before it counts its cache again.
+    BacksOff,
 }
 
 async fn herder(access: Access, habit: Habit) -> trueup_testkit::Result<()> {
@@ -64,6 +68,16 @@ async fn herder(access: Access, habit: Habit) -> trueup_testkit::Result<()> {
             for number in 0..size {
                 if create("name", format!("member-{number}")).await.is_err() {
                     break;
+                }
+            }
+        }
+        Habit::BacksOff => {
+            let mut made = 0;
+            while made < size {
+                made += 1;
+                if create("generateName", "member-".into()).await.is_err() {
+                    tokio::time::sleep(QUIET * 4).await;
+                    made = cache.objects().len();
                 }
             }
         }
@@ -106,7 +120,7 @@ fn over_a_herd(operator: Operator, faults: &[FaultKind]) -> Race {
         .step(Manifests::of("<b>herd</b>", [Herd::new("cows", HerdSpec { size: 2 })]).unwrap())
         .faults(faults.iter().copied())
         .without_nodes()
-        .quiet_period(Duration::from_millis(500))
+        .quiet_period(QUIET)
 }
 
 /// The fault and the first difference of each finding.
@@ -136,6 +150,32 @@ async fn an_operator_that_trusts_its_memory_is_convicted_by_a_late_commit_and_a_
     assert!(
         story.contains("answered 504, but stored later") && story.contains("dies before the reply"),
         "{story}"
+    );
+}
+
+#[tokio::test]
+async fn a_write_stays_in_doubt_for_as_long_as_the_operator_backs_off() {
+    let report = race(Habit::BacksOff, &[FaultKind::LostReply, FaultKind::LateCommit]).await;
+    let surplus = "configmaps of Herd cows: 3 created, not 2";
+    assert_eq!(
+        verdicts(&report),
+        [(Some(FaultKind::LostReply), surplus), (Some(FaultKind::LateCommit), surplus)]
+    );
+}
+
+/// Users have such files, so this one is never regenerated.
+#[tokio::test]
+async fn a_schedule_of_format_1_opens_whole_and_replays() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/schedules/format-1.json");
+    let schedule = Schedule::read(path).unwrap();
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    assert_eq!(parse(&schedule.to_json()), parse(&std::fs::read_to_string(path).unwrap()));
+
+    let operator = Operator::task(|access| herder(access, Habit::Remembers));
+    let report = Race::replay(operator, schedule).run().await.unwrap();
+    assert_eq!(
+        verdicts(&report),
+        [(Some(FaultKind::Restart), "configmaps of Herd cows: 3 created, not 2")]
     );
 }
 

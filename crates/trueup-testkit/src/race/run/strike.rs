@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Purpose, Run};
 use crate::{
-    Fault, Match, Rule,
-    race::{FaultKind, Result, aim::Aim, judge::Difference},
+    Fault, Match, Request, Rule, Verb,
+    race::{FaultKind, Result, aim::Aim, judge::Difference, schedule::Script},
 };
 
 /// How many held events are let through singly.
@@ -36,11 +36,11 @@ impl Run<'_> {
             match aim.fault {
                 FaultKind::Lag => self.lag(resource).await?,
                 FaultKind::LostReply => {
-                    self.pause(self.script.quiet).await?;
+                    self.leave_in_doubt(aim).await?;
                     self.mark(format!("the events of {resource} flow again"));
                 }
                 FaultKind::LateCommit => {
-                    self.pause(self.script.quiet).await?;
+                    self.leave_in_doubt(aim).await?;
                     self.mark("the write that was answered 504 reaches the server".into());
                 }
                 FaultKind::Relist => self.relist(resource, &rule).await?,
@@ -77,6 +77,33 @@ impl Run<'_> {
         }
         self.mark(format!("the events of {resource} flow again"));
         Ok(())
+    }
+
+    /// Gives the operator time to act on the error, however slowly it works, and through a back-off.
+    async fn leave_in_doubt(&mut self, aim: &Aim) -> Result<()> {
+        let Script { quiet, timeout, .. } = *self.script;
+        let patience = self.script.patience();
+        self.until(timeout, |run| !run.may_yet_repeat(aim) || run.observer.silence() > patience)
+            .await?;
+        self.pause(quiet).await
+    }
+
+    /// Whether the struck write is a create or a delete that the operator has yet to follow up, by
+    /// asking for that name again or by sending one more than in the reference run.
+    fn may_yet_repeat(&self, aim: &Aim) -> bool {
+        let Purpose::Trial(_, baseline) = self.purpose else { return false };
+        let mut calls = self.calls();
+        calls.retain(|call| call.at >= self.began && call.resource == aim.resource);
+        let mut since = calls.iter().skip_while(|call| call.fault.is_none());
+        let Some(struck) = since.next() else { return false };
+        let asks_again = |call: &Request| {
+            !call.name.is_empty()
+                && (&call.namespace, &call.name) == (&struck.namespace, &struck.name)
+        };
+        let due = baseline.reference().writes_in(self.phases.len()).filter(|call| aim.covers(call));
+        matches!(struck.verb, Verb::Create | Verb::Delete)
+            && !since.any(asks_again)
+            && calls.iter().filter(|call| aim.covers(call)).count() <= due.count()
     }
 
     async fn relist(&mut self, resource: &str, rule: &Rule) -> Result<()> {
