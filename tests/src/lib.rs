@@ -3,11 +3,14 @@
 mod objects;
 mod operator;
 mod rig;
+mod tls;
+mod webhook;
 
 pub use self::{
     objects::{condition, pod, root},
     operator::{Endpoint, Operator},
     rig::Rig,
+    tls::self_signed,
 };
 
 /// Compiles the code in the manual.

@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use trueup::{Controller, Settings};
 use trueup_testkit::{ControlPlane, FakeNodes, Ledger, Match, PodState, Proxy, eventually};
 
-use crate::{Endpoint, Operator, objects::resource};
+use crate::{Endpoint, Operator, objects::resource, webhook};
 
 /// A fresh namespace and a fault proxy. The rig's own requests bypass the proxy.
 pub struct Rig {
@@ -31,10 +31,7 @@ impl Rig {
     /// On the control plane that all tests share, which has the CRDs and the garbage collector.
     pub async fn new() -> Self {
         static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
-        let builder = ControlPlane::builder()
-            .crds(trueup_controllers::crds())
-            .garbage_collector()
-            .mutating_admission_policies();
+        let builder = ControlPlane::builder().crds(trueup_controllers::crds()).garbage_collector();
         Self::on(
             PLANE.get_or_init(|| async { Arc::new(builder.start().await.unwrap()) }).await.clone(),
         )
@@ -233,22 +230,13 @@ impl Rig {
         _ = eventually(trial, |result| result.is_ok() == (used < pods)).await.unwrap();
     }
 
-    /// Has admission apply a CEL JSON patch to each new object like `sample` in this namespace,
-    /// and waits until it does.
+    /// Has admission apply a JSON patch to each new object like `sample` in this namespace, and
+    /// waits until it does. The patch is YAML, in which an operation may be written as CEL's
+    /// `JSONPatch{…}`. A webhook applies it, since the oldest server has no mutating policies.
     pub async fn mutate(&self, patch: &str, sample: Value, mutated: impl Fn(&Value) -> bool) {
-        let (resource, metadata) =
-            (resource(sample["kind"].as_str().unwrap()).0, json!({"name": self.namespace}));
-        let rule = json!({"apiGroups": [resource.group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource.plural]});
-        let here = json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
-        let spec = json!({
-            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-            "reinvocationPolicy": "Never",
-            "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
-        });
-        self.create(json!({"kind": "MutatingAdmissionPolicy", "metadata": metadata, "spec": spec}))
-            .await;
-        let binding = json!({"policyName": self.namespace});
-        self.create(json!({"kind": "MutatingAdmissionPolicyBinding", "metadata": metadata, "spec": binding})).await;
+        let patch: Value = serde_saphyr::from_str(&patch.replace("JSONPatch{", "{")).unwrap();
+        let resource = resource(sample["kind"].as_str().unwrap()).0;
+        webhook::install(&self.client, &self.namespace, &resource, &patch).await;
         _ = eventually(
             || self.try_create(sample.clone(), true),
             |result| result.as_ref().is_ok_and(&mutated),
