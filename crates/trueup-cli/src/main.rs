@@ -91,7 +91,9 @@ async fn dispatch(command: AnyCommand) -> Result<ExitCode> {
     let command = match command {
         AnyCommand::Listed(command) => command,
         AnyCommand::KubeRsPodset { kubeconfig } => {
-            demo::on_kube_runtime(Kubeconfig::read_from(kubeconfig)?.try_into()?, None).await;
+            // kube's error would quote the file.
+            let kubeconfig = Kubeconfig::read_from(kubeconfig).ok().context("bad kubeconfig")?;
+            demo::on_kube_runtime(kubeconfig.try_into()?, None).await;
             return Ok(ExitCode::SUCCESS);
         }
     };

@@ -25,13 +25,10 @@ use std::{
     time::Duration,
 };
 
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Client, Config};
 use tracing_subscriber::EnvFilter;
 
-use crate::{LeaderElection, Manager, ManagerError, Settings, error::BoxError};
+use crate::{LeaderElection, Manager, ManagerError, Settings, connect};
 
 /// Which cluster to use, chosen as kubectl does.
 #[derive(Clone, Debug, clap::Args)]
@@ -111,34 +108,27 @@ impl ClusterArgs {
     /// Loads the chosen cluster's configuration. A kubeconfig that was asked for must be usable:
     /// there is no falling back to another cluster.
     pub async fn config(&self) -> Result<Config, ManagerError> {
-        let load = async {
-            let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-            let asked = self.context.is_some()
-                || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-            Ok::<_, BoxError>(match &self.kubeconfig {
-                Some(path) => {
-                    let named = |error| format!("kubeconfig {}: {error}", path.display());
-                    Config::from_custom_kubeconfig(
-                        Kubeconfig::read_from(path).map_err(named)?,
-                        &options,
-                    )
-                    .await
-                    .map_err(named)?
-                }
-                None if asked => Config::from_kubeconfig(&options)
-                    .await
-                    .map_err(|error| format!("kubeconfig: {error}"))?,
-                None => Config::infer().await?,
-            })
+        let asked = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+        let config = match asked {
+            true => connect::kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()),
+            false => connect::infer(),
         };
-        load.await.map_err(ManagerError::Config)
+        config.map_err(ManagerError::Config)
+    }
+
+    /// A client for the chosen cluster, for a program without a [`Manager`]. Unlike kube's own, it
+    /// renews every kind of credential, and never sends a request twice.
+    pub async fn client(&self) -> Result<Client, ManagerError> {
+        connect::client(self.config().await?).map_err(ManagerError::Config)
     }
 }
 
 impl ManagerArgs {
     /// A manager for the chosen cluster, with these settings. `lease` is the Lease's default name.
     pub async fn manager(&self, lease: &str) -> Result<Manager, ManagerError> {
-        Ok(Manager::new(self.cluster.config().await?)?.settings(self.settings(lease)))
+        Ok(Manager::connect(self.cluster.config().await?)?.settings(self.settings(lease)))
     }
 
     fn settings(&self, lease: &str) -> Settings {

@@ -14,6 +14,7 @@ mod action;
 #[cfg(feature = "args")]
 pub mod args;
 mod children;
+mod connect;
 mod context;
 mod controller;
 mod driver;

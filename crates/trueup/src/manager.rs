@@ -5,7 +5,7 @@ use kube::{Client, Config};
 use tokio::signal;
 
 use crate::{
-    Controller, Settings,
+    Controller, Settings, connect,
     driver::{self, Shared},
     error::{BoxError, describe},
 };
@@ -59,20 +59,24 @@ pub enum ManagerError {
 impl Manager {
     /// Finds the cluster as kubectl does: `KUBECONFIG`, `~/.kube/config`, then in-cluster.
     pub async fn infer() -> Result<Self, ManagerError> {
-        Self::new(Config::infer().await.map_err(|error| ManagerError::Config(error.into()))?)
+        Self::connect(connect::infer().map_err(ManagerError::Config)?)
     }
 
     /// Uses this cluster. Call it inside a Tokio runtime.
+    ///
+    /// Credentials that come from a file or a plugin are renewed when they expire or are refused.
     pub fn new(mut config: Config) -> Result<Self, ManagerError> {
-        // kube would re-send a create on 503 and 504, behind the write layer's back.
-        config.default_retry = false;
+        connect::proxy::reconsider(&mut config);
+        Self::connect(config)
+    }
+
+    /// As [`new`](Self::new), for a configuration whose proxy was chosen by kubectl's rules.
+    pub(crate) fn connect(mut config: Config) -> Result<Self, ManagerError> {
         if config.headers.iter().all(|(name, _)| name != USER_AGENT) {
             config.headers.extend(user_agent().map(|agent| (USER_AGENT, agent)));
         }
         let server = config.cluster_url.clone();
-        let client =
-            Client::try_from(config).map_err(|error| ManagerError::Config(error.into()))?;
-        Ok(Self::on(client, &server))
+        Ok(Self::on(connect::client(config).map_err(ManagerError::Config)?, &server))
     }
 
     /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election

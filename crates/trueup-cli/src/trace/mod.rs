@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, pin::pin};
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use kube::{
-    Api, Client,
+    Api,
     api::DynamicObject,
     runtime::{
         WatchStreamExt,
@@ -52,9 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
         "expected KIND or KIND/NAME, such as pod/web, and not {:?}",
         args.object
     );
-    let mut config = args.cluster.config().await?;
-    config.default_retry = false;
-    let client = Client::try_from(config)?;
+    let client = args.cluster.client().await?;
     let kinds::Kind { resource, namespaced } = kinds::find(&client, kind).await?;
     let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
     let (api, place): (Api<DynamicObject>, _) = match namespaced && !args.all_namespaces {

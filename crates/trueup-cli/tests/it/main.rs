@@ -1,11 +1,13 @@
 //! The `trueup` binary, run as a user would run it.
 
+mod connect;
 mod crashes;
 mod install;
 mod local;
 mod race;
 mod run;
 mod trace;
+mod tunnel;
 
 use std::{path::Path, process::Command};
 
@@ -16,7 +18,7 @@ use trueup_tests::{Endpoint, Rig};
 fn trueup(kubeconfig: impl AsRef<Path>, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
     command.args(args).env("KUBECONFIG", kubeconfig.as_ref()).env_remove("KUBERNETES_SERVICE_HOST");
-    command.env_remove("RUST_LOG").env_remove("CLICOLOR_FORCE");
+    command.env_remove("RUST_LOG").env_remove("CLICOLOR_FORCE").env("COLUMNS", "80");
     command
 }
 
