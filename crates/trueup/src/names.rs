@@ -2,12 +2,18 @@
 //!
 //! What these functions return is stored in clusters, so it never changes between versions.
 
+use kube::Resource;
 use sha2::{Digest, Sha256};
 
 /// The longest DNS label, which bounds Service names, host names and label values.
 const LONGEST: usize = 63;
 
-/// A name for a root's child that every kind accepts, Services included.
+/// The longest name from which a controller can still make DNS labels by adding a dash and ten
+/// characters: a StatefulSet's revision, a CronJob's time, or an indexed Job's index.
+const LONGEST_STEM: usize = 52;
+
+/// A name of up to 63 characters for a root's child, such as a Service, a Pod or a ConfigMap. A
+/// StatefulSet, a CronJob or a Job needs [`child_name_for`].
 ///
 /// This is `{root}-{suffix}` where that is a short DNS label. Otherwise it is cut and cleaned, and
 /// ends in a hash that tells it from the children of other roots.
@@ -19,13 +25,28 @@ const LONGEST: usize = 63;
 /// assert_ne!(child_name("my.shop", "registry"), child_name("my-shop", "registry"));
 /// ```
 pub fn child_name(root: &str, suffix: &str) -> String {
-    let whole = if suffix.is_empty() { root.to_owned() } else { format!("{root}-{suffix}") };
-    let keep = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    let mut clean: String = whole.chars().map(keep).collect();
-    if !clean.starts_with(|c: char| c.is_ascii_lowercase()) {
-        clean.insert(0, 'x');
+    name_within(LONGEST, root, suffix)
+}
+
+/// A name for a root's child of kind `K`.
+///
+/// A StatefulSet, a CronJob or a Job gets at most 52 characters, since longer names are made from
+/// theirs. For any other kind, and any name that is short enough, this equals [`child_name`].
+///
+/// ```
+/// use k8s_openapi::api::apps::v1::StatefulSet;
+/// use trueup::names::child_name_for;
+///
+/// assert_eq!(child_name_for::<StatefulSet>("shop", "db"), "shop-db");
+/// assert_eq!(child_name_for::<StatefulSet>(&"a".repeat(51), "db").len(), 52);
+/// ```
+pub fn child_name_for<K: Resource<DynamicType = ()>>(root: &str, suffix: &str) -> String {
+    match (&*K::group(&()), &*K::kind(&())) {
+        ("apps", "StatefulSet") | ("batch", "CronJob" | "Job") => {
+            name_within(LONGEST_STEM, root, suffix)
+        }
+        _ => child_name(root, suffix),
     }
-    if clean == whole && is_label_value(&whole) { whole } else { with_hash(&clean, &whole) }
 }
 
 /// A label value that stands for a root: its name, or if that is too long, its start and a hash.
@@ -43,8 +64,23 @@ pub fn hash(content: impl AsRef<[u8]>) -> String {
 
 /// The start of `stem`, then a hash of `identity`, in at most 63 characters.
 pub(crate) fn with_hash(stem: &str, identity: &str) -> String {
+    hashed_within(LONGEST, stem, identity)
+}
+
+fn name_within(longest: usize, root: &str, suffix: &str) -> String {
+    let whole = if suffix.is_empty() { root.to_owned() } else { format!("{root}-{suffix}") };
+    let keep = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let mut clean: String = whole.chars().map(keep).collect();
+    if !clean.starts_with(|c: char| c.is_ascii_lowercase()) {
+        clean.insert(0, 'x');
+    }
+    let fits = clean == whole && whole.len() <= longest && is_label_value(&whole);
+    if fits { whole } else { hashed_within(longest, &clean, &whole) }
+}
+
+fn hashed_within(longest: usize, stem: &str, identity: &str) -> String {
     let hash = hash(identity);
-    let stem = &stem[..stem.floor_char_boundary(LONGEST - 1 - hash.len())];
+    let stem = &stem[..stem.floor_char_boundary(longest - 1 - hash.len())];
     format!("{}-{hash}", stem.trim_end_matches(['-', '.']))
 }
 
@@ -85,6 +121,11 @@ pub fn field_selector(name: &str) -> String {
 mod tests {
     use std::collections::BTreeSet;
 
+    use k8s_openapi::api::{
+        apps::v1::{Deployment, StatefulSet},
+        batch::v1::CronJob,
+    };
+
     use super::*;
 
     #[test]
@@ -109,5 +150,14 @@ mod tests {
         assert_eq!(hash("shop"), "14ccsv2c96");
         assert_eq!(child_name("7up.shop", "db"), "x7up-shop-db-jljpl5njlj");
         assert_eq!(label_value(&"a".repeat(64)), "a".repeat(52) + "-ts4sds3zxd");
+    }
+
+    #[test]
+    fn only_kinds_that_need_it_get_a_shorter_name_and_that_never_changes_either() {
+        let long = "a".repeat(64);
+        assert_eq!(child_name_for::<StatefulSet>(&long, ""), "a".repeat(41) + "-ts4sds3zxd");
+        assert_eq!(child_name_for::<Deployment>(&long, ""), child_name(&long, ""));
+        assert_eq!(child_name_for::<CronJob>(&long[..49], "db"), child_name(&long[..49], "db"));
+        assert_eq!(child_name_for::<CronJob>(&long[..50], "db").len(), 52);
     }
 }
