@@ -5,6 +5,7 @@ RUN cargo build --release --locked --package trueup-cli
 
 FROM debian:bookworm-slim
 COPY --from=build /src/target/release/trueup /usr/local/bin/trueup
+# Numeric, or the kubelet can't check the Deployment's runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["trueup"]
 CMD ["run"]

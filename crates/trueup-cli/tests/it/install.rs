@@ -42,6 +42,10 @@ async fn all_controllers_work_with_exactly_the_printed_rights_in_some_namespaces
         let text = String::from_utf8(printed.stdout).unwrap();
         assert_eq!(text.contains("kind: ClusterRole"), !confined);
         assert!(!text.contains("secrets") && !text.contains("'*'") && !text.contains("\"*\""));
+        // OpenShift refuses an id outside the namespace's range.
+        let deployment = text.rsplit("---\n").next().unwrap();
+        assert!(deployment.contains("runAsNonRoot: true"));
+        assert!(!deployment.contains("runAsUser") && !deployment.contains("runAsGroup"));
         std::fs::write(&file, text).unwrap();
         let path = file.path().to_str().unwrap();
         let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
