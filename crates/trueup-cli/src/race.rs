@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     fs,
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -100,13 +101,13 @@ async fn search(args: &Args) -> Result<Report> {
     // A reader that has left, such as `head`, changes neither the files nor the exit status.
     let _ = write!(io::stdout(), "{report}");
     for (path, render) in outputs {
-        save(path, &render(&report))?;
+        save(path, &render(&report), 0o666)?;
     }
     for finding in report.findings().filter(|_| args.replay.is_none()) {
         let name = finding.fault().map_or("no-fault".into(), |fault| fault.to_string());
         let path = args.schedules.join(name).with_extension("json");
-        // The verdict stands in a folder that can't be written.
-        match save(&path, &finding.schedule().to_json()) {
+        // The verdict stands in a folder that can't be written. A schedule holds the steps' Secrets.
+        match save(&path, &finding.schedule().to_json(), 0o600) {
             Ok(()) => {
                 _ = writeln!(io::stdout(), "To repeat: trueup race --replay {path:?} -- COMMAND")
             }
@@ -155,7 +156,10 @@ fn make_room(path: &Path) -> Result<()> {
         .with_context(|| format!("couldn't make the folder of {path:?}"))
 }
 
-fn save(path: &Path, content: &str) -> Result<()> {
+/// A new file gets the permissions `mode`, less the umask.
+fn save(path: &Path, content: &str, mode: u32) -> Result<()> {
     make_room(path)?;
-    fs::write(path, content).with_context(|| format!("couldn't write {path:?}"))
+    let file = fs::File::options().write(true).create(true).truncate(true).mode(mode).open(path);
+    file.and_then(|mut file| file.write_all(content.as_bytes()))
+        .with_context(|| format!("couldn't write {path:?}"))
 }

@@ -238,10 +238,10 @@ fn yaml_documents(file: &str, text: &str) -> Result<Vec<(u64, Value)>> {
     let documents: Vec<Spanned<Value>> =
         serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            Error::input(
-                format_args!("{file}:{line}"),
-                error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            )
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            // What the parser quotes may be a Secret's value.
+            let unquoted = message.split('`').next().unwrap_or_default();
+            Error::input(format_args!("{file}:{line}"), unquoted.trim_end_matches([' ', ':']))
         })?;
     Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }

@@ -30,6 +30,7 @@ mod report;
 mod run;
 mod schedule;
 mod search;
+mod secrets;
 
 use std::time::Duration;
 

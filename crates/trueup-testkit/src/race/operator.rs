@@ -102,11 +102,11 @@ fn isolate(command: &mut Command, access: &Access) -> io::Result<()> {
     ] {
         command.env_remove(name);
     }
-    let direct = env::var("NO_PROXY")
-        .or_else(|_| env::var("no_proxy"))
-        .map(|hosts| hosts + ",")
-        .unwrap_or_default();
-    command.envs(["NO_PROXY", "no_proxy"].map(|name| (name, format!("{direct}127.0.0.1"))));
+    // kube refuses a list with an empty entry.
+    let hosts = env::var("NO_PROXY").or_else(|_| env::var("no_proxy")).unwrap_or_default();
+    let hosts = hosts.split(',').filter(|host| !host.trim().is_empty()).chain(["127.0.0.1"]);
+    let direct = Vec::from_iter(hosts).join(",");
+    command.envs(["NO_PROXY", "no_proxy"].map(|name| (name, &direct)));
 
     let home = access.scratch.unique("home");
     fs::create_dir_all(home.join(".kube"))?;

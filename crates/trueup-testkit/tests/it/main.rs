@@ -7,5 +7,6 @@ mod plane;
 mod process;
 mod race;
 mod requests;
+mod secrets;
 mod support;
 mod watches;

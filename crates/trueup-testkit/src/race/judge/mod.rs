@@ -16,7 +16,10 @@ use self::{
     census::{Census, Count, Group, census, duplicates},
     state::{State, Subject, state},
 };
-use super::run::{Phase, Stored, Tape};
+use super::{
+    run::{Phase, Stored, Tape},
+    secrets::HIDDEN,
+};
 use crate::Change;
 
 /// What the operator does when no fault is injected: the reference run, and later a second one.
@@ -211,19 +214,24 @@ fn end_state(found: &State, baselines: &[&State]) -> Vec<Difference> {
             continue;
         }
         for path in BTreeSet::from_iter(found.fields.keys().chain(baselines[0].fields.keys())) {
+            let hidden = found.hidden.contains(path) || baselines[0].hidden.contains(path);
             let (found, expected) = (found.fields.get(path), baselines[0].fields.get(path));
             if found != expected
                 && baselines.iter().all(|baseline| baseline.fields.get(path) == expected)
             {
-                differ(path.trim_start_matches('.'), show(found), show(expected));
+                differ(path.trim_start_matches('.'), show(found, hidden), show(expected, hidden));
             }
         }
     }
     differences
 }
 
-fn show(values: Option<&Vec<String>>) -> String {
-    let text = values.map_or("unset".into(), |values| values.join(", "));
+fn show(values: Option<&Vec<String>>, hidden: bool) -> String {
+    let text = match values {
+        None => "unset".into(),
+        Some(_) if hidden => HIDDEN.into(),
+        Some(values) => values.join(", "),
+    };
     text.char_indices()
         .nth(120)
         .map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))

@@ -1,7 +1,7 @@
 //! The cluster's state, without what differs between any two runs.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::LazyLock,
 };
 
@@ -13,7 +13,10 @@ use super::census::Group;
 use crate::{
     Change,
     feed::uid,
-    race::run::{NUDGE, Tape},
+    race::{
+        run::{NUDGE, Tape},
+        secrets::is_confidential,
+    },
 };
 
 /// For each applied object, and each group of made ones: what its fields hold.
@@ -24,6 +27,8 @@ pub(super) struct Subject {
     pub objects: usize,
     /// The values at each path, in all of the objects, sorted.
     pub fields: BTreeMap<String, Vec<String>>,
+    /// The paths that hold a Secret's value, or a copy of one. They are compared, and never shown.
+    pub hidden: BTreeSet<String>,
 }
 
 pub(super) fn state(tape: &Tape, phase: usize) -> State {
@@ -35,6 +40,10 @@ pub(super) fn state(tape: &Tape, phase: usize) -> State {
         };
     }
     let scrubber = Scrubber::new(tape);
+    let scrubbed = Vec::from_iter(tape.secrets.iter().map(|secret| scrubber.scrub(secret)));
+    // A value that is all scrubbed away shows nothing, and would match every name and time.
+    let scrubbed = scrubbed.iter().map(String::as_str).filter(|secret| *secret != "*");
+    let secrets = BTreeSet::from_iter(tape.secrets.iter().chain(scrubbed));
     let mut state = State::new();
     for (uid, stored) in latest {
         let name = if tape.applied.contains(&uid) {
@@ -45,6 +54,11 @@ pub(super) fn state(tape: &Tape, phase: usize) -> State {
         let subject = state.entry(name).or_default();
         subject.objects += 1;
         for (path, value) in scrubber.fields(&stored.object) {
+            if stored.is_secret() && is_confidential(&path)
+                || secrets.iter().any(|secret| value.contains(secret))
+            {
+                subject.hidden.insert(path.clone());
+            }
             subject.fields.entry(path).or_default().push(value);
         }
     }

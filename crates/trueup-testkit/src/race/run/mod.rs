@@ -18,8 +18,9 @@ use super::{
     judge::{Baseline, Difference},
     operator::Running,
     schedule::Script,
+    secrets::Secrets,
 };
-use crate::{Match, Proxy, Request, Verb};
+use crate::{Match, Proxy, Request, Verb, text::printable};
 
 const TICK: Duration = Duration::from_millis(20);
 
@@ -282,10 +283,8 @@ impl Run<'_> {
     }
 
     fn blame(&self, reason: std::fmt::Arguments<'_>) -> super::Error {
-        super::Error::Operator {
-            reason: crate::text::printable(&reason.to_string()),
-            output: self.running.as_ref().and_then(Running::output),
-        }
+        let Tape { secrets, output, .. } = self.tape();
+        super::Error::Operator { reason: secrets.hide(&printable(&reason.to_string())), output }
     }
 
     fn calls(&self) -> Vec<Request> {
@@ -294,15 +293,18 @@ impl Run<'_> {
     }
 
     fn tape(&self) -> Tape {
+        let changes = self.observer.changes();
+        let secrets = Secrets::new(self.script, &changes);
         Tape {
             start: self.start,
             phases: self.phases.clone(),
             calls: self.calls(),
             deliveries: [self.retired.1.clone(), self.proxy.deliveries()].concat(),
-            changes: self.observer.changes(),
+            changes,
             marks: self.marks.clone(),
             applied: self.stage.applied.keys().cloned().collect(),
-            output: self.running.as_ref().and_then(Running::output),
+            output: self.running.as_ref().and_then(Running::output).map(|text| secrets.hide(&text)),
+            secrets,
         }
     }
 }

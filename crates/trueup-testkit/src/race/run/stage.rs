@@ -22,6 +22,7 @@ use crate::{
         Error, Result,
         manifest::{Batch, Manifest},
         schedule::{Script, is_name_of},
+        secrets::Secrets,
     },
 };
 
@@ -37,6 +38,7 @@ pub(in crate::race) struct Stage {
     pub(super) applied: BTreeMap<String, Applied>,
     kinds: HashMap<(String, String), (ApiResource, Scope)>,
     namespaces: HashSet<String>,
+    secrets: Secrets,
     _nodes: Option<FakeNodes>,
     pub(super) plane: ControlPlane,
 }
@@ -62,10 +64,11 @@ impl Stage {
         if script.workload_controllers {
             builder = builder.workload_controllers();
         }
+        let secrets = Secrets::new(&script, &[]);
         let plane = builder.start().await.map_err(|error| match &error {
             crate::Error::Api { step, cause } => {
                 match crds.get(step.trim_start_matches("install the CRD ")) {
-                    Some((_, manifest)) => refused(manifest, cause),
+                    Some((_, manifest)) => refused(manifest, cause, &secrets),
                     None => error.into(),
                 }
             }
@@ -76,7 +79,8 @@ impl Stage {
             if script.nodes { Some(plane.nodes(None, PodState::Ready).await?) } else { None };
         let (client, start) = (plane.client(), plane.revision().await?);
         let (applied, kinds, namespaces) = Default::default();
-        let mut stage = Self { client, start, applied, kinds, namespaces, _nodes: nodes, plane };
+        let mut stage =
+            Self { client, start, applied, kinds, namespaces, secrets, _nodes: nodes, plane };
         for manifests in &script.setup {
             stage.apply(manifests).await?;
         }
@@ -94,7 +98,9 @@ impl Stage {
 
     pub(super) async fn apply(&mut self, manifests: &Batch) -> Result<()> {
         for manifest in &manifests.objects {
-            self.apply_one(manifest).await.map_err(|error| refused(manifest, &error))?;
+            self.apply_one(manifest)
+                .await
+                .map_err(|error| refused(manifest, &error, &self.secrets))?;
         }
         Ok(())
     }
@@ -205,10 +211,15 @@ fn is_scenery(resource: &ApiResource) -> bool {
     matches!(&*resource.kind, "CustomResourceDefinition" | "Namespace")
 }
 
-fn refused(manifest: &Manifest, error: &kube::Error) -> Error {
+fn refused(manifest: &Manifest, error: &kube::Error, secrets: &Secrets) -> Error {
     let (api_version, kind) = (manifest.text("/apiVersion"), manifest.text("/kind"));
     let reason = match error {
-        kube::Error::Api(status) => format!("the server refused it: {}", status.message),
+        kube::Error::Api(status) => {
+            // The server quotes a value of the wrong type, however short, and whatever is in it.
+            let quote = status.message.find(", got ").filter(|_| kind == "Secret");
+            let message = &status.message[..quote.unwrap_or(status.message.len())];
+            format!("the server refused it: {}", secrets.hide(message))
+        }
         kube::Error::Discovery(_) => {
             format!("the server has no {kind} in {api_version}; is its CRD in the set-up?")
         }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, ops::Range, sync::Arc, time::Instant};
 
 use kube::core::{ApiResource, DynamicObject};
 
-use crate::{Change, Request, Verb, feed::version_of, proxy::Delivery};
+use crate::{Change, Request, Verb, feed::version_of, proxy::Delivery, race::secrets::Secrets};
 
 #[derive(Debug)]
 pub(in crate::race) struct Tape {
@@ -22,6 +22,7 @@ pub(in crate::race) struct Tape {
     pub applied: HashSet<String>,
     /// The end of the operator's output.
     pub output: Option<String>,
+    pub secrets: Secrets,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +42,12 @@ pub(in crate::race) struct Stored {
     pub resource: Arc<ApiResource>,
     pub change: Change,
     pub object: Arc<DynamicObject>,
+}
+
+impl Stored {
+    pub fn is_secret(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.plural == "secrets"
+    }
 }
 
 impl Tape {
