@@ -17,6 +17,13 @@ pub fn print(text: &str) -> io::Result<()> {
     stdout.flush()
 }
 
+/// How many columns to fill: `COLUMNS`, or the width of a terminal on any standard stream, or 80.
+pub fn width() -> usize {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = || terminal_size::terminal_size().map(|(width, _)| width.0.into());
+    asked.filter(|columns| *columns > 0).or_else(measured).unwrap_or(80)
+}
+
 /// Escapes whatever in a cluster's text could move the cursor, start a line or reorder one.
 pub fn printable(text: &str) -> String {
     let is_unsafe =

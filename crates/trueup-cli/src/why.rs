@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use comfy_table::Table;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use trueup::why::{Pass, Report};
+use textwrap::{Options, WordSplitter};
+use trueup::why::{Cause, Pass, Report};
 
 use crate::terminal::{self, BOLD, printable};
 
@@ -39,7 +39,10 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(!reports.is_empty(), "the operator knows no {}{within}", args.object);
     let text = match args.output.as_str() {
         "json" => serde_json::to_string_pretty(&reports)? + "\n",
-        _ => reports.iter().map(render).collect::<Vec<_>>().join("\n"),
+        _ => {
+            let page = Page { width: terminal::width() };
+            reports.iter().map(|report| page.report(report)).collect::<Vec<_>>().join("\n")
+        }
     };
     Ok(terminal::print(&text)?)
 }
@@ -84,41 +87,54 @@ async fn ask(args: &Args) -> Result<Vec<Report>> {
         .with_context(|| format!("{address} doesn't answer as a trueup operator does"))
 }
 
-fn render(report: &Report) -> String {
-    let mut table = Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header([
-        "STARTED (UTC)",
-        "TOOK",
-        "CAUSES",
-        "WRITES",
-        "RESULT",
-    ]);
-    table.add_rows(report.passes.iter().map(row));
-    let dependencies = match &report.depends_on[..] {
-        [] => "  nothing: it is gone\n".to_owned(),
-        reads => reads.iter().map(|read| format!("  {}\n", printable(read))).collect(),
-    };
-    format!(
-        "{BOLD}{}{BOLD:#}, reconciled by {}\n\n{}\n\n{BOLD}Depends on{BOLD:#}\n{dependencies}\nEvents absorbed without waking it: {}\n",
-        printable(&report.root),
-        printable(&report.controller),
-        table.trim_fmt(),
-        report.absorbed_events,
-    )
+/// Lays reports out so that no line is wider than `width`, and nothing is cut off.
+struct Page {
+    width: usize,
 }
 
-fn row(pass: &Pass) -> [String; 5] {
-    let cell = |mut lines: Vec<String>, omitted: usize| {
-        lines.extend((omitted > 0).then(|| format!("and {omitted} more")));
-        if lines.is_empty() { "none".to_owned() } else { lines.join("\n") }
-    };
-    let cause =
-        |cause: &trueup::why::Cause| printable(&cause.to_string()).replacen(": ", ":\n  ", 1);
-    [
-        pass.started.strftime("%H:%M:%S%.3f").to_string(),
-        format!("{:.1} ms", pass.duration_seconds * 1e3),
-        cell(pass.causes.iter().map(cause).collect(), pass.omitted_causes),
-        cell(pass.writes.iter().map(|write| printable(write)).collect(), pass.omitted_writes),
-        printable(&pass.result),
-    ]
+impl Page {
+    fn report(&self, report: &Report) -> String {
+        let title = self.line("", &format!("{}, reconciled by {}", report.root, report.controller));
+        let passes: String = report.passes.iter().map(|pass| self.pass(pass) + "\n").collect();
+        let dependencies = match &report.depends_on[..] {
+            [] => self.line("  ", "nothing: it is gone"),
+            reads => reads.iter().map(|read| self.line("  ", read)).collect(),
+        };
+        let absorbed = format!("Events absorbed without waking it: {}", report.absorbed_events);
+        format!(
+            "{BOLD}{title}{BOLD:#}\n{passes}{BOLD}Depends on{BOLD:#}\n{dependencies}\n{}",
+            self.line("", &absorbed)
+        )
+    }
+
+    fn pass(&self, pass: &Pass) -> String {
+        let more = |label, omitted: usize| {
+            (omitted > 0).then(|| self.line(label, &format!("and {omitted} more")))
+        };
+        let (time, took) = (pass.started.strftime("%H:%M:%S%.3f"), pass.duration_seconds * 1e3);
+        let mut text = self.line("", &format!("{time} UTC, took {took:.1} ms"));
+        text.extend(pass.causes.iter().map(|cause| self.cause(cause)));
+        text.extend(more("  cause   ", pass.omitted_causes));
+        text.extend(pass.writes.iter().map(|write| self.line("  write   ", write)));
+        text.extend(more("  write   ", pass.omitted_writes));
+        text + &self.line("  result  ", &pass.result)
+    }
+
+    fn cause(&self, cause: &Cause) -> String {
+        let mut event = cause.clone();
+        let fields = std::mem::take(&mut event.fields);
+        let mut text = self.line("  cause   ", &event.to_string());
+        text.extend(fields.iter().map(|field| self.line("            ", field)));
+        text
+    }
+
+    /// `text` after `label`, wrapped to stay clear of the label's column.
+    fn line(&self, label: &str, text: &str) -> String {
+        let indent = " ".repeat(label.len());
+        let options = Options::new(self.width)
+            .initial_indent(label)
+            .subsequent_indent(&indent)
+            .word_splitter(WordSplitter::NoHyphenation);
+        textwrap::fill(&printable(text), options) + "\n"
+    }
 }

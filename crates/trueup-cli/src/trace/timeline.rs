@@ -68,9 +68,10 @@ impl Timeline {
 
     fn changes(&self, name: &str, old: &Value, new: &Value) -> String {
         let mut by_manager = BTreeMap::<_, String>::new();
-        for change in diff(old, new) {
+        // The server counts generations by itself, beside the change that someone made.
+        for change in diff(old, new).iter().filter(|change| change.path != "metadata.generation") {
             *by_manager.entry(change.manager.unwrap_or("unknown")).or_default() +=
-                &self.line(&change);
+                &self.line(change);
         }
         by_manager
             .into_iter()

@@ -134,3 +134,23 @@ async fn why_and_the_metrics_tell_what_ran_and_for_what_cause() {
         1
     );
 }
+
+#[tokio::test]
+async fn why_fits_the_terminal_and_leaves_nothing_out() {
+    let rig = Rig::new().await;
+    let (_process, endpoint) = operate_in(&rig, "podset").await;
+    let name = "w".repeat(200);
+    let spec = json!({"containers": [{"name": "Not a name", "image": "busybox"}]});
+    rig.create(root("PodSet", &name, json!({"template": {"spec": spec}}))).await;
+    rig.until_status("PodSet", &name, json!({"replicas": 0})).await;
+    endpoint.until_rest().await;
+
+    let (object, address) = (format!("podset/{name}"), endpoint.metrics().to_string());
+    for (columns, width) in [("", 80), ("40", 40), ("132", 132)] {
+        let mut why = trueup("unused", &["why", &object, "--address", &address]);
+        let (_, output) = finish(why.env("COLUMNS", columns)).await;
+        assert_eq!(output.lines().map(|line| line.chars().count()).max(), Some(width), "{output}");
+        let joined: String = output.split_whitespace().collect();
+        assert!(joined.contains(&format!("{name}addedby")) && joined.contains("422"), "{output}");
+    }
+}

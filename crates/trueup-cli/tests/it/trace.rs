@@ -83,3 +83,15 @@ async fn kinds_are_named_as_kubectl_names_them() {
     let (code, output) = finish(&trueup(stranger.kubeconfig(), &["trace", "pod/web"])).await;
     assert!(code == Some(1) && output.contains(r#"cannot list resource "pods""#), "{output}");
 }
+
+#[tokio::test]
+async fn a_change_to_a_spec_is_one_entry() {
+    let rig = Rig::new().await;
+    rig.create(root("PodSet", "web", json!({}))).await;
+    let trace = follow(&rig, &["podset/web"]).await;
+    rig.patch("PodSet", "web", json!({"spec": {"replicas": 2}})).await;
+    rig.delete("PodSet", "web").await;
+    let output = until_printed(&trace, "deleted by").await;
+    assert!(output.contains("changed by tester\n  ~ spec.replicas: 1 → 2"), "{output}");
+    assert_eq!(output.matches("changed by").count(), 1, "{output}");
+}
