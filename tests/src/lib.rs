@@ -16,5 +16,6 @@ pub use self::{
 /// Compiles the code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
+#[doc = include_str!("../../docs/children.md")]
 #[doc = include_str!("../../docs/migrating.md")]
 struct Manual;

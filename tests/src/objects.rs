@@ -27,6 +27,8 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
         | "Event" => ("v1", true),
         "Namespace" => ("v1", false),
         "Role" | "RoleBinding" => ("rbac.authorization.k8s.io/v1", true),
+        "Deployment" => ("apps/v1", true),
+        "Job" => ("batch/v1", true),
         "Lease" => ("coordination.k8s.io/v1", true),
         "CustomResourceDefinition" => ("apiextensions.k8s.io/v1", false),
         "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => {

@@ -10,9 +10,9 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trueup::{Action, Applied, Context, Controller, Error, Object, Source, View};
+use trueup::{Action, Applied, Context, Controller, Error, Object, Source, View, names};
 
-use crate::{schema, views::PodReadiness};
+use crate::{restarts::Restarts, schema, views::PodReadiness};
 
 /// The objects that make up an application.
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -68,14 +68,19 @@ pub struct ResourceStatus {
 
 /// The controller named `app`.
 pub fn controller() -> Controller {
-    Controller::new(reconcile)
+    let restarts = Arc::new(Restarts::default());
+    Controller::new(move |app, cx| reconcile(app, cx, restarts.clone()))
         .applies::<ConfigMap>()
         .applies::<Service>()
         .applies::<Pod>()
         .reads(Source::<PodReadiness>::all())
 }
 
-async fn reconcile(app: Arc<App>, cx: Context<App>) -> Result<Action, Error> {
+async fn reconcile(
+    app: Arc<App>,
+    cx: Context<App>,
+    restarts: Arc<Restarts>,
+) -> Result<Action, Error> {
     let of_kind = |kind: &str| {
         Vec::from_iter(app.spec.resources.iter().filter(|manifest| manifest["kind"] == kind))
     };
@@ -83,10 +88,10 @@ async fn reconcile(app: Arc<App>, cx: Context<App>) -> Result<Action, Error> {
     let results = [
         cx.apply::<ConfigMap>(of_kind("ConfigMap")).recreating().await,
         cx.apply::<Service>(of_kind("Service")).recreating().await,
+        delete_failed(of_kind("Pod"), &restarts, &cx).await,
         cx.apply::<Pod>(of_kind("Pod")).recreating().await,
     ];
-    let worst =
-        results.into_iter().filter_map(Result::err).min_by_key(|error| !error.is_transient());
+    let worst = Error::most_retryable(results.into_iter().filter_map(Result::err));
 
     let resources: Vec<_> = app
         .spec
@@ -106,6 +111,30 @@ async fn reconcile(app: Arc<App>, cx: Context<App>) -> Result<Action, Error> {
         [ready],
     )
     .await
+}
+
+/// Makes way for new pods in place of Failed ones, which no kubelet will start again.
+async fn delete_failed(
+    pods: Vec<&Value>,
+    restarts: &Restarts,
+    cx: &Context<App>,
+) -> Result<(), Error> {
+    for manifest in pods.into_iter().filter(|_| cx.root().metadata.deletion_timestamp.is_none()) {
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+        let Some(pod) = child::<PodReadiness>(name, cx)?.filter(|pod| pod.has_failed()) else {
+            continue;
+        };
+        // A corrected manifest is another pod, and waits for nothing.
+        let identity = names::hash(format!("{}{manifest}", cx.owner_reference().uid));
+        match restarts.admit(identity, cx.now()) {
+            Ok(()) => {
+                cx.warning("PodFailed", &format!("Pod {name:?} has failed, and is replaced")).await;
+                cx.delete(&pod).await?;
+            }
+            Err(wait) => cx.wake_after(wait),
+        }
+    }
+    Ok(())
 }
 
 fn status_of(manifest: &Value, cx: &Context<App>) -> Result<ResourceStatus, Error> {

@@ -7,13 +7,15 @@ use k8s_openapi::{
         core::v1::{ConfigMap, Pod, Service, ServiceAccount},
         rbac::v1::{Role, RoleBinding},
     },
-    apimachinery::pkg::apis::meta::v1::Condition,
+    apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector},
 };
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use trueup::{Action, Context, Controller, Error, Object, Progress, Replicas, Source, View, names};
+use serde_json::{Value, json};
+use trueup::{
+    Action, Context, Controller, Error, Object, Progress, Replicas, Selector, Source, View, names,
+};
 
 use crate::{schema, views::PodState};
 
@@ -107,59 +109,92 @@ async fn reconcile(
         ),
         ..CatalogSourceStatus::default()
     };
-    let supported = apply_support(&catalog, &cx).await;
+    let account = apply_account(&catalog, &cx).await;
+    let (rights, service) = (apply_rights(&catalog, &cx).await, apply_service(&catalog, &cx).await);
     let Some(content) = cx.get::<Content>(&catalog.spec.config_map)? else {
         let message = format!("ConfigMap {:?} doesn't exist", catalog.spec.config_map);
         cx.warning("ConfigMapMissing", &message).await;
         let ready = cx.condition("Ready", false, "ConfigMapMissing", &message);
-        return cx.conclude(supported.map(|()| Action::await_change()), status, [ready]).await;
+        let worst =
+            Error::most_retryable([account, rights, service].into_iter().filter_map(Result::err));
+        return cx.conclude(worst.map_or(Ok(Action::await_change()), Err), status, [ready]).await;
     };
 
     let spec = &catalog.spec;
     let revision =
         names::hash(json!([content.data, spec.config_map, spec.image, spec.port]).to_string());
-    let registry = Replicas::<PodState>::new(1, pod_for(&catalog, &revision)?)
-        .among(format!("{REVISION_LABEL}={revision}").parse()?)
-        .dead_when(|pod| pod.has_ended());
-    let progress = async {
-        supported?;
-        roll_out(&registry, &revision, &cx).await
-    }
-    .await;
+    let progress = match account {
+        Ok(()) => roll_out(&catalog, &revision, &cx).await,
+        Err(error) => Err(error),
+    };
 
+    let registry = registry(pod_for(&catalog, &revision, false)?)?;
     let pod = registry.members(&cx)?.first().cloned();
-    let ready = registry.readiness(&cx, &progress, pod.iter().filter(|pod| pod.is_ready()).count());
+    let ready = match &service {
+        Ok(()) => {
+            registry.readiness(&cx, &progress, pod.iter().filter(|pod| pod.is_ready()).count())
+        }
+        Err(error) => cx.condition("Ready", false, "ServiceNotReady", &error.to_string()),
+    };
     status.registry_pod = pod.map(|pod| pod.name().to_owned());
     status.config_map_hash = Some(content.data.clone());
-    cx.conclude(progress.map(Action::from), status, [ready]).await
+    if let Ok(Progress::HeldBack(pause)) = progress {
+        cx.wake_after(pause);
+    }
+    let outcome = match Error::most_retryable([rights, service].into_iter().filter_map(Result::err))
+    {
+        Some(error) if progress.as_ref().err().is_none_or(|_| error.is_transient()) => Err(error),
+        _ => progress.map(Action::from),
+    };
+    cx.conclude(outcome, status, [ready]).await
+}
+
+/// One copy of `pod`. Only a pod with its labels counts: the Service would find no other.
+fn registry(pod: Pod) -> Result<Replicas<PodState>, Error> {
+    let labels =
+        LabelSelector { match_labels: pod.metadata.labels.clone(), ..LabelSelector::default() };
+    Ok(Replicas::<PodState>::new(1, pod)
+        .among(Selector::try_from(&labels)?)
+        .dead_when(|pod| pod.has_ended()))
 }
 
 /// Keeps one pod of this revision. An older one stays only while it serves and its successor doesn't.
 async fn roll_out(
-    registry: &Replicas<PodState>,
+    catalog: &CatalogSource,
     revision: &str,
     cx: &Context<CatalogSource>,
 ) -> Result<Progress, Error> {
-    let progress = registry.keep(cx, |pod| (Reverse(pod.created()), pod.is_ready())).await;
-    let succeeded = registry.members(cx)?.iter().any(|pod| pod.is_ready());
-    let is_outdated = |pod: &Object<PodState>| {
-        pod.label(REVISION_LABEL) != Some(revision) && !pod.is_terminating()
+    let rank = |pod: &Object<PodState>| (Reverse(pod.created()), pod.is_ready());
+    let plain = registry(pod_for(catalog, revision, false)?)?;
+    let progress = match plain.keep(cx, rank).await {
+        // Many registry images run as root, so the pod is confined only where it has to be.
+        Err(error)
+            if error.code() == Some(403) && error.to_string().contains("violates PodSecurity") =>
+        {
+            registry(pod_for(catalog, revision, true)?)?.keep(cx, rank).await
+        }
+        progress => progress,
     };
-    for old in cx.owned::<PodState>()?.into_iter().filter(is_outdated) {
-        if succeeded || !old.is_ready() || old.has_ended() {
-            cx.delete(&old).await?;
+    let succeeded = plain.members(cx)?.iter().any(|pod| pod.is_ready());
+    let label = names::label_value(&catalog.name_any());
+    for pod in cx.owned::<PodState>()?.iter().filter(|pod| !pod.is_terminating()) {
+        let is_outdated = pod.label(REVISION_LABEL) != Some(revision);
+        if pod.label(LABEL) != Some(&label) || (is_outdated && (succeeded || !pod.is_ready())) {
+            cx.delete(pod).await?;
         }
     }
     progress
 }
 
-/// The Service, and an account that may read the one ConfigMap.
-async fn apply_support(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
-    let (CatalogSourceSpec { config_map, port, .. }, account) =
-        (&catalog.spec, account_name(catalog));
-    let labels = json!({LABEL: names::label_value(&catalog.name_any())});
-    let metadata = json!({"name": account, "labels": labels});
-    cx.apply::<ServiceAccount>([json!({"metadata": metadata})]).await?;
+async fn apply_account(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
+    cx.apply::<ServiceAccount>([json!({"metadata": metadata(catalog, account_name(catalog))})])
+        .await
+}
+
+/// Lets the account read the one ConfigMap.
+async fn apply_rights(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
+    let (account, config_map) = (account_name(catalog), &catalog.spec.config_map);
+    let metadata = metadata(catalog, account.clone());
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [config_map], "verbs": ["get"]});
     cx.apply::<Role>([json!({"metadata": metadata, "rules": [rule]})]).await?;
     cx.apply::<RoleBinding>([json!({
@@ -168,16 +203,33 @@ async fn apply_support(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> 
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": cx.key().namespace()}],
     })])
     .recreating()
-    .await?;
+    .await
+}
+
+async fn apply_service(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
+    let (metadata, port) = (metadata(catalog, service_name(catalog)), catalog.spec.port);
     cx.apply::<Service>([json!({
-        "metadata": {"name": service_name(catalog), "labels": labels},
-        "spec": {"selector": labels, "ports": [{"name": "grpc", "port": port, "targetPort": "grpc"}]},
+        "metadata": metadata,
+        "spec": {"selector": metadata["labels"], "ports": [{"name": "grpc", "port": port, "targetPort": "grpc"}]},
     })])
     .await
 }
 
-fn pod_for(catalog: &CatalogSource, revision: &str) -> serde_json::Result<Pod> {
+fn metadata(catalog: &CatalogSource, name: String) -> Value {
+    json!({"name": name, "labels": {LABEL: names::label_value(&catalog.name_any())}})
+}
+
+/// A `confined` pod meets the `restricted` Pod Security Standard.
+fn pod_for(catalog: &CatalogSource, revision: &str, confined: bool) -> serde_json::Result<Pod> {
     let CatalogSourceSpec { config_map, image, port } = &catalog.spec;
+    let security = confined.then(|| {
+        json!({
+            "runAsNonRoot": true,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        })
+    });
     serde_json::from_value(json!({
         "metadata": {"labels": {LABEL: names::label_value(&catalog.name_any()), REVISION_LABEL: revision}},
         "spec": {
@@ -192,6 +244,7 @@ fn pod_for(catalog: &CatalogSource, revision: &str) -> serde_json::Result<Pod> {
                 ],
                 "ports": [{"name": "grpc", "containerPort": port}],
                 "readinessProbe": {"tcpSocket": {"port": "grpc"}},
+                "securityContext": security,
             }],
         },
     }))

@@ -6,6 +6,7 @@ pub mod machine;
 pub mod machine_set;
 pub mod pod_healthy_set;
 pub mod pod_set;
+mod restarts;
 mod schema;
 mod views;
 

@@ -7,9 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::{CustomResource, api::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trueup::{
-    Action, Context, Controller, Error, Object, Progress, Replicas, Selector, Source, View,
-};
+use trueup::{Action, Context, Controller, Error, Object, Replicas, Selector, Source, View};
 
 use crate::{
     machine::{Machine, MachineCondition, MachineSpec},
@@ -159,12 +157,10 @@ async fn reconcile(set: Arc<MachineSet>, cx: Context<MachineSet>) -> Result<Acti
         ..MachineSetStatus::default()
     };
     let ready = machines.readiness(&cx, &progress, status.ready_replicas);
-    let action =
-        progress.map(|progress| match waits.into_iter().filter(|wait| !wait.is_zero()).min() {
-            Some(wait) if progress == Progress::Settled => Action::requeue(wait),
-            _ => progress.into(),
-        });
-    cx.conclude(action, status, [ready]).await
+    if let Some(wait) = waits.into_iter().filter(|wait| !wait.is_zero()).min() {
+        cx.wake_after(wait);
+    }
+    cx.conclude(progress.map(Action::from), status, [ready]).await
 }
 
 fn deletion_order(machine: &Object<MachineState>, policy: DeletePolicy) -> impl Ord + use<> {

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use trueup::View;
 
-/// Whether a pod is ready, and nothing else.
+/// Whether a pod is ready or has failed, and nothing else.
 #[derive(Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 pub struct PodReadiness {
-    status: ReadinessStatus,
+    status: Status,
 }
 
 /// What decides whether a pod counts, and when it goes in a scale-down.
@@ -31,13 +31,17 @@ impl View for PodState {
 
 impl PodReadiness {
     pub fn is_ready(&self) -> bool {
-        self.status.conditions.0
+        self.status.is_ready()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status.phase == Phase::Failed
     }
 }
 
 impl PodState {
     pub fn is_ready(&self) -> bool {
-        self.status.conditions.0
+        self.status.is_ready()
     }
 
     pub fn is_scheduled(&self) -> bool {
@@ -49,7 +53,7 @@ impl PodState {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
+        self.status.has_ended()
     }
 
     pub fn deletion_cost(&self) -> i32 {
@@ -87,10 +91,15 @@ struct Status {
     conditions: Ready,
 }
 
-#[derive(Default, Deserialize, Serialize, PartialEq)]
-#[serde(default)]
-struct ReadinessStatus {
-    conditions: Ready,
+impl Status {
+    /// A kubelet that evicts a pod, or dies, can leave it with Ready=True.
+    fn is_ready(&self) -> bool {
+        self.conditions.0 && !self.has_ended()
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
 }
 
 #[derive(Default, Deserialize, Serialize, PartialEq)]

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     Action, Applied, Context, Key, Source, View,
+    context::{Failure, report},
     driver::{Pass, Shared},
     engine::ControllerId,
     error::BoxError,
@@ -26,12 +27,19 @@ pub struct Controller {
     pub(crate) reads: Vec<SourceSpec>,
     pub(crate) writes: Vec<Right>,
     pub(crate) min_interval: Duration,
-    pub(crate) reconcile: Reconcile,
+    pub(crate) code: Code,
     pub(crate) trigger: Trigger,
 }
 
-pub(crate) type Reconcile =
-    Arc<dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync>;
+/// The two steps of a pass that know the root's type.
+#[derive(Clone)]
+pub(crate) struct Code {
+    pub reconcile: Arc<Reconcile>,
+    /// Runs after a pass that left the root's status alone.
+    pub report: fn(Arc<Pass>, Option<Failure>) -> BoxFuture<'static, ()>,
+}
+
+type Reconcile = dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
 
 /// Wakes a controller's keys from outside, for state that the runtime can't watch.
 #[derive(Clone, Debug)]
@@ -53,6 +61,9 @@ impl Controller {
     }
 
     /// Runs `reconcile` for every object of `roots`, which may have a selector or a dynamic kind.
+    ///
+    /// A root that leaves the selector is let go: the controller's finalizers come off it, with no
+    /// clean-up, and with an Event that says so.
     pub fn with_roots<K, F, Fut, E>(roots: Source<K>, reconcile: F) -> Self
     where
         K: View<Of = K> + Resource,
@@ -72,7 +83,10 @@ impl Controller {
             reads: Vec::new(),
             writes: Vec::new(),
             min_interval: Duration::ZERO,
-            reconcile: Arc::new(reconcile),
+            code: Code {
+                reconcile: Arc::new(reconcile),
+                report: |pass, failure| report::<K>(pass, failure).boxed(),
+            },
             trigger: Trigger(Arc::default()),
         }
     }

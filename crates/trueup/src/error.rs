@@ -148,13 +148,32 @@ impl Error {
     /// If not, a reconciler can report the error as a condition and await a change.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Refused(status) => !matches!(status.code, 400 | 422),
+            Self::Refused(status) => !matches!(status.code, 400 | 413 | 422),
             Self::Custom { transient, .. } => *transient,
             Self::Rebuilding { .. }
             | Self::NotLeading
             | Self::InDoubt { .. }
             | Self::Request(_) => true,
             _ => false,
+        }
+    }
+
+    /// The first of `errors` that is [transient](Self::is_transient), or else the first. Returning
+    /// that one gets a pass retried if a retry could mend any of them.
+    pub fn most_retryable(errors: impl IntoIterator<Item = Self>) -> Option<Self> {
+        errors.into_iter().min_by_key(|error| !error.is_transient())
+    }
+
+    /// The reason of the condition and the Event that report it.
+    pub(crate) fn reason(&self) -> &'static str {
+        match self {
+            Self::Custom { reason, .. } => reason,
+            Self::Refused(_) => "Refused",
+            Self::InDoubt { .. } => "InDoubt",
+            Self::Child { .. } => "ChildBlocked",
+            Self::Unreadable { .. } => "Unreadable",
+            Self::Selector(_) | Self::Json(_) => "InvalidSpec",
+            _ => "Failed",
         }
     }
 

@@ -16,6 +16,7 @@ pub struct Manager {
     pub(crate) shared: Arc<Shared>,
     settings: Settings,
     controllers: Vec<Controller>,
+    config: Option<Config>,
 }
 
 /// Why a manager could not start, or had to stop.
@@ -75,8 +76,11 @@ impl Manager {
         if config.headers.iter().all(|(name, _)| name != USER_AGENT) {
             config.headers.extend(user_agent().map(|agent| (USER_AGENT, agent)));
         }
-        let server = config.cluster_url.clone();
-        Ok(Self::on(connect::client(config).map_err(ManagerError::Config)?, &server))
+        let agent = config.headers.iter().find(|(name, _)| name == USER_AGENT);
+        let agent = agent.and_then(|(_, agent)| agent.to_str().ok()).unwrap_or_default();
+        let program = agent.split('/').next().unwrap_or_default();
+        let manager = Self::on(client(config.clone())?, &config.cluster_url, program);
+        Ok(Self { config: Some(config), ..manager })
     }
 
     /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election
@@ -110,14 +114,15 @@ impl Manager {
     ///
     /// Dropping the future cancels all passes at once, and leaves the lease to run out.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
-        driver::run(self.shared, self.settings, self.controllers, stop).await
+        driver::run(self.shared, self.settings, self.controllers, self.config, stop).await
     }
 
-    pub(crate) fn on(client: Client, server: &http::Uri) -> Self {
+    pub(crate) fn on(client: Client, server: &http::Uri, program: &str) -> Self {
         Self {
-            shared: Arc::new(Shared::new(client, server)),
+            shared: Arc::new(Shared::new(client, server, program.into())),
             settings: Settings::default(),
             controllers: Vec::new(),
+            config: None,
         }
     }
 }
@@ -126,6 +131,10 @@ impl fmt::Debug for ManagerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&describe(self))
     }
+}
+
+pub(crate) fn client(config: Config) -> Result<Client, ManagerError> {
+    connect::client(config).map_err(ManagerError::Config)
 }
 
 /// The server takes what comes before the slash as the field manager of this process's writes.

@@ -28,6 +28,10 @@ impl Right {
         }
     }
 
+    fn is_on(&self, resource: &ApiResource) -> bool {
+        self.group == resource.group && self.resource.split('/').next() == Some(&resource.plural)
+    }
+
     fn on(self, subresource: &str) -> Self {
         Self { resource: format!("{}/{subresource}", self.resource), ..self }
     }
@@ -56,7 +60,11 @@ pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, M
                 grants.add(right(source, verb), source.namespaces_or(&settings.namespaces));
             }
         }
-        let homes = roots.namespaces_or(&settings.namespaces);
+        let homes = if roots.namespaced {
+            roots.namespaces_or(&settings.namespaces)
+        } else {
+            &settings.namespaces
+        };
         grants.add(right(roots, "patch").on("status"), homes);
         if !writes.is_empty() {
             // Some clusters ask this of whoever sets `blockOwnerDeletion`.
@@ -70,7 +78,23 @@ pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, M
         };
         let default = ["default".to_owned()];
         grants.add(events, if roots.namespaced { homes } else { &default });
-        writes.iter().for_each(|write| grants.add(write.clone(), homes));
+        for write in writes {
+            let sources = reads.iter().filter(|source| write.is_on(&source.resource));
+            let watched: Vec<_> =
+                sources.map(|source| source.namespaces_or(&settings.namespaces)).collect();
+            let beside_roots = |watched: &&[String]| {
+                watched.is_empty()
+                    || (!homes.is_empty() && homes.iter().all(|home| watched.contains(home)))
+            };
+            // Objects are written where they are watched. If that includes the roots' namespaces,
+            // they are children, and whatever else is watched is only read.
+            if watched.is_empty() || (roots.namespaced && watched.iter().any(beside_roots)) {
+                grants.add(write.clone(), homes);
+            } else {
+                let homes = roots.namespaced.then_some(homes);
+                watched.into_iter().chain(homes).for_each(|scope| grants.add(write.clone(), scope));
+            }
+        }
     }
     let mut rules = grants.into_rules();
     if let Some(election) = &settings.leader_election {
@@ -125,5 +149,38 @@ fn rule<'a>(group: &str, resource: &str, verbs: impl Iterator<Item = &'a str>) -
         resources: Some(vec![resource.into()]),
         verbs: verbs.map(Into::into).collect(),
         ..PolicyRule::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::{ConfigMap, Node, Service};
+
+    use super::*;
+    use crate::{Action, Context, Error, Source};
+
+    /// Where ConfigMaps may be created, by an operator of `home` that also watches them in `watched`.
+    fn writable(controller: Controller, watched: &[&str]) -> Vec<String> {
+        let source = Source::<ConfigMap>::all().namespaces(watched.iter().copied());
+        let settings = Settings { namespaces: vec!["home".into()], ..Settings::default() };
+        let controller = controller.reads(source).writes::<ConfigMap>(&["create"]);
+        let Rules { cluster, namespaces } = rules(&[controller], &settings).unwrap();
+        let creates = |rule: &PolicyRule| {
+            rule.resources == Some(vec!["configmaps".into()])
+                && rule.verbs.contains(&"create".into())
+        };
+        let roles = namespaces.into_iter().chain([("*".into(), cluster)]);
+        roles.filter(|(_, rules)| rules.iter().any(creates)).map(|(scope, _)| scope).collect()
+    }
+
+    #[test]
+    fn write_rights_follow_the_children() {
+        let idle = || Ok::<_, Error>(Action::await_change());
+        let of_nodes = || Controller::new(move |_, _: Context<Node>| async move { idle() });
+        let of_services = || Controller::new(move |_, _: Context<Service>| async move { idle() });
+        assert_eq!(writable(of_nodes(), &["a", "b"]), ["a", "b"]);
+        assert_eq!(writable(of_nodes(), &[]), ["home"]);
+        assert_eq!(writable(of_services(), &["a"]), ["a", "home"]);
+        assert_eq!(writable(of_services(), &["home", "kube-public"]), ["home"]);
     }
 }

@@ -1,7 +1,7 @@
 use std::{any::TypeId, collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use crate::{
-    Error, Filter, Object, Objects, Source, View,
+    Error, Filter, Key, Object, Objects, Source, View,
     driver::{Binding, Part, Pass},
     engine::{Answer, Criterion, Function, Question, Record},
     filter::function,
@@ -54,13 +54,19 @@ impl<'a, V: View> Reader<'a, V> {
     ///
     /// This is a tally: the first read walks the objects, deltas keep the number from then on, and
     /// the key wakes only when the number changes. `predicate` must depend on the object alone,
-    /// so a closure that captures doesn't compile.
+    /// so a closure that captures doesn't compile. Nor may it read the clock: no change would
+    /// tell the tally that time has passed.
     pub fn count<F>(&self, filter: impl Into<Filter<V>>, predicate: F) -> Result<usize, Error>
     where
         F: Fn(&Object<V>) -> bool + Send + Sync + 'static,
     {
         let weight = function::<F, V, _>(move |object| i64::from(predicate(object)));
-        Ok(self.tally(filter.into(), weight)?.try_into().unwrap_or(usize::MAX))
+        let criterion = filter.into().criterion;
+        let count = |(part, answer): &(&Part, Answer)| match usize::try_from(answer.sum) {
+            Ok(count) if count <= answer.members => Ok(count),
+            _ => self.recount(part, self.question(part, &criterion, Some(weight.clone()))),
+        };
+        self.ask(&criterion, Some(weight.clone()))?.iter().map(count).sum()
     }
 
     /// The sum of `value` over a selector or an index key: a tally, like [`count`](Self::count).
@@ -69,7 +75,8 @@ impl<'a, V: View> Reader<'a, V> {
     where
         F: Fn(&Object<V>) -> i64 + Send + Sync + 'static,
     {
-        let sum = self.tally(filter.into(), function::<F, V, _>(value))?;
+        let answers = self.ask(&filter.into().criterion, Some(function::<F, V, _>(value)))?;
+        let sum: i128 = answers.iter().map(|(_, answer)| answer.sum).sum();
         Ok(sum.try_into().unwrap_or(if sum < 0 { i64::MIN } else { i64::MAX }))
     }
 
@@ -80,6 +87,16 @@ impl<'a, V: View> Reader<'a, V> {
     /// Whether the source would hold an object with these labels.
     pub(crate) fn selects(&self, labels: &BTreeMap<String, String>) -> Result<bool, Error> {
         Ok(self.binding()?.source.selector.matches(labels))
+    }
+
+    /// Brings the store level with the server for one name.
+    pub(crate) async fn refresh(&self, name: &str) -> Result<(), Error> {
+        for part in self.parts()? {
+            let namespace = self.namespace.filter(|_| part.namespaced).unwrap_or_default();
+            let refresh = self.pass.shared.refresh(part.cache, Key::namespaced(namespace, name));
+            refresh.await.map_err(|trouble| Error::transient("Failed", trouble.to_string()))?;
+        }
+        Ok(())
     }
 
     fn objects(&self, criterion: Criterion) -> Result<Objects<V>, Error> {
@@ -93,8 +110,13 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(Objects(objects))
     }
 
-    fn tally(&self, filter: Filter<V>, weight: Function<i64>) -> Result<i128, Error> {
-        Ok(self.ask(&filter.criterion, Some(weight))?.iter().map(|(_, answer)| answer.sum).sum())
+    /// Mends a count that is impossible, because its predicate has changed its mind about an object.
+    fn recount(&self, part: &Part, question: Question) -> Result<usize, Error> {
+        tracing::warn!(%question, "a predicate depends on more than its object: counting again");
+        self.pass.shared.with(|engine| {
+            engine.recount(part.cache, &question);
+            Ok(engine.read(self.pass.id, part.cache, question)?.sum.try_into().unwrap_or(0))
+        })
     }
 
     fn ask(
@@ -102,21 +124,29 @@ impl<'a, V: View> Reader<'a, V> {
         criterion: &Criterion,
         tally: Option<Function<i64>>,
     ) -> Result<Vec<(&'a Part, Answer)>, Error> {
-        let binding = self.binding()?;
-        let namespace = self.namespace.filter(|_| binding.source.namespaced);
-        let parts = binding.parts_in(namespace)?;
+        let parts = self.parts()?;
         self.pass.shared.with(|engine| {
             let ask = |part: &'a Part| {
-                let question = Question {
-                    column: part.column,
-                    namespace: namespace.map(Into::into),
-                    criterion: criterion.clone(),
-                    tally: tally.clone(),
-                };
+                let question = self.question(part, criterion, tally.clone());
                 Ok((part, engine.read(self.pass.id, part.cache, question)?))
             };
             parts.iter().map(ask).collect()
         })
+    }
+
+    fn question(
+        &self,
+        part: &Part,
+        criterion: &Criterion,
+        tally: Option<Function<i64>>,
+    ) -> Question {
+        let namespace = self.namespace.filter(|_| part.namespaced).map(Into::into);
+        Question { column: part.column, namespace, criterion: criterion.clone(), tally }
+    }
+
+    fn parts(&self) -> Result<&'a [Part], Error> {
+        let binding = self.binding()?;
+        binding.parts_in(self.namespace.filter(|_| binding.source.namespaced))
     }
 
     fn binding(&self) -> Result<&'a Binding, Error> {

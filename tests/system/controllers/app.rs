@@ -142,3 +142,35 @@ async fn an_object_that_it_does_not_own_is_never_touched_even_before_the_watch_s
     rig.delete("ConfigMap", "settings").await;
     until_reconciled(&rig, "True").await;
 }
+
+#[tokio::test]
+async fn a_failed_pod_is_not_ready_and_is_replaced_but_one_that_succeeded_stays() {
+    let (rig, operator) = settled().await;
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    for _ in 0..2 {
+        let old = rig.get("Pod", "web").await["metadata"]["uid"].take();
+        rig.set_status("Pod", "web", json!({"phase": "Failed", "conditions": ready})).await;
+        rig.until("Pod", "web", |pod| pod.is_object() && pod["metadata"]["uid"] != old).await;
+    }
+    rig.set_ready("Pod", "web", true).await;
+    rig.until("App", "shop", |app| condition(app, "Ready")["status"] == "True").await;
+    rig.set_status("Pod", "web", json!({"phase": "Succeeded"})).await;
+    rig.until("App", "shop", |app| condition(app, "Ready")["status"] == "False").await;
+    operator.until_rest().await;
+    assert_eq!(rig.proxy.count(Match::delete("pods")), 2);
+}
+
+#[tokio::test]
+async fn a_quantity_that_does_not_parse_is_a_refusal_in_the_servers_words() {
+    let (rig, operator) = settled().await;
+    edit(&rig, |resources| {
+        resources[2]["metadata"]["name"] = "other".into();
+        resources[2]["spec"]["containers"][0]["resources"]["requests"]["memory"] = "512MB".into();
+    })
+    .await;
+    let message = until_reconciled(&rig, "False").await;
+    assert!(message.contains("quantities must match"), "{message}");
+    operator.until_idle().await;
+    assert_eq!(condition(&rig.get("App", "shop").await, "Reconciled")["reason"], "Refused");
+    assert!(rig.proxy.count(Match::patch("pods").name("other")) <= 2);
+}

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use trueup_controllers::catalog_source::controller;
-use trueup_testkit::{Match, PodState};
-use trueup_tests::{Rig, condition};
+use trueup_testkit::{Fault, Match, PodState, eventually};
+use trueup_tests::{Rig, condition, pod};
 
 use super::{catalog, config_map};
 use crate::{LAG, reads};
@@ -127,4 +127,43 @@ async fn any_valid_name_gets_valid_children() {
         .await;
     }
     assert_eq!((rig.names("Pod").await.len(), rig.names("Service").await.len()), (4, 4));
+}
+
+#[tokio::test]
+async fn a_pod_that_the_service_cannot_find_is_replaced_even_while_the_service_is_refused() {
+    let rig = Rig::new().await;
+    let (_nodes, _operator) = (rig.nodes(PodState::Ready).await, rig.run(controller()).await);
+    rig.create(config_map("content", "a")).await;
+    rig.create(catalog("shop")).await;
+    let old = successor(&rig, "").await;
+    let refusal = rig.proxy.inject(Match::patch("services"), Fault::Status(403));
+    rig.patch("Service", "shop", json!({"spec": {"ports": [{"name": "grpc", "port": 81}]}})).await;
+    let has_reason =
+        |reason| move |catalog: &Value| condition(catalog, "Ready")["reason"] == reason;
+    rig.until("CatalogSource", "shop", has_reason("ServiceNotReady")).await;
+
+    rig.patch("Pod", &old, json!({"metadata": {"labels": {"trueup.dev/catalogsource": null}}}))
+        .await;
+    successor(&rig, &old).await;
+    rig.until("Pod", &old, Value::is_null).await;
+    refusal.remove();
+    rig.until("CatalogSource", "shop", has_reason("ReplicasReady")).await;
+    let ports = rig.get("Service", "shop").await["spec"]["ports"].take();
+    assert_eq!(
+        ports,
+        json!([{"name": "grpc", "port": 50051, "protocol": "TCP", "targetPort": "grpc"}])
+    );
+}
+
+#[tokio::test]
+async fn its_pod_is_admitted_under_the_restricted_standard() {
+    let rig = Rig::new().await;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    rig.patch("Namespace", &rig.namespace, json!({"metadata": {"labels": labels}})).await;
+    _ = eventually(|| rig.try_create(pod("trial", json!({})), true), Result::is_err).await.unwrap();
+    let _operator = rig.run(controller()).await;
+    rig.create(config_map("content", "a")).await;
+    rig.create(catalog("shop")).await;
+    let pod = rig.get("Pod", &successor(&rig, "").await).await;
+    assert_eq!(pod["spec"]["containers"][0]["securityContext"]["runAsNonRoot"], true);
 }

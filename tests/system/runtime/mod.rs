@@ -1,9 +1,12 @@
 mod apply;
 mod doubts;
+mod edits;
 mod leases;
 mod own_writes;
 mod passes;
 mod reads;
+mod replacement;
+mod rivals;
 mod watches;
 
 use std::sync::Arc;

@@ -89,13 +89,16 @@ impl Server {
             (&Method::PUT, Some(_)) => {
                 (200, self.edit(resource, name, |object| object["spec"] = body["spec"].clone()))
             }
-            (&Method::PATCH, Some(object)) if body[0]["value"] != object["metadata"]["uid"] => {
-                refusal(422, "Invalid")
+            (&Method::PATCH, Some(object)) => {
+                let mut patched = object.clone();
+                let patch: json_patch::Patch = serde_json::from_value(body.clone()).unwrap();
+                // The real server finds a missing field equal to null.
+                patched.as_object_mut().unwrap().entry("status").or_insert(Value::Null);
+                match json_patch::patch(&mut patched, &patch) {
+                    Ok(()) => (200, self.edit(resource, name, |object| *object = patched)),
+                    Err(_) => refusal(422, "Invalid"),
+                }
             }
-            (&Method::PATCH, Some(_)) => (
-                200,
-                self.edit(resource, name, |object| object["status"] = body[1]["value"].clone()),
-            ),
             (_, Some(object))
                 if body["preconditions"]
                     .get("uid")

@@ -69,7 +69,8 @@ where
     ) -> Result<(), Error> {
         let mut trial = self.template.clone();
         trial.meta_mut().name = Some(names::with_hash(cx.key().name(), "trial"));
-        match cx.create_with(trial, &PostParams { dry_run: true, ..PostParams::default() }).await {
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        match cx.send::<V::Of>(cx.creation(trial, &dry_run)?).await {
             Ok(mut trial) => {
                 trial.meta_mut().name = Some(stray.name().to_owned());
                 self.check_selected(&trial)

@@ -2,9 +2,17 @@
 //!
 //! The dead replicas themselves are the record of failures, so a restart forgets nothing.
 
-use std::time::Duration;
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use jiff::{SignedDuration, Timestamp};
+use kube::Resource;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{Context, Object, View, engine::Uid, names};
 
 /// A replica that reaches this age shows that the template works.
 const PROVEN: SignedDuration = SignedDuration::from_secs(10);
@@ -19,6 +27,60 @@ pub enum Allowance {
     /// One replica, to see whether it lives.
     Probe,
     Wait(Duration),
+}
+
+/// The replicas that say nothing about the template, because it has changed since they were made.
+#[derive(Default)]
+pub struct Pardons(HashMap<Uid, Verdict>);
+
+struct Verdict {
+    template: String,
+    generation: Option<i64>,
+    since: Timestamp,
+    is_pardoned: bool,
+}
+
+impl Pardons {
+    /// When the live and the dead replicas were made, leaving out the dead of earlier templates.
+    pub fn births<K: View<Of = K> + Resource, V>(
+        cx: &Context<K>,
+        template: &impl Serialize,
+        live: &[Object<V>],
+        dead: &[Object<V>],
+    ) -> [Vec<Timestamp>; 2] {
+        let lives = live.iter().map(Object::created).collect();
+        if dead.is_empty() {
+            return [lives, Vec::new()];
+        }
+        let (template, now) = (names::hash(json!(template).to_string()), cx.now());
+        let generation = cx.root().meta().generation;
+        cx.pass.memory.with(|Self(verdicts)| {
+            // Of those that an earlier process made, only the root says that it has been edited since.
+            let is_edited = verdicts.is_empty() && cx.pass.inherited && {
+                let seen = json!(cx.root())["status"]["observedGeneration"].as_i64();
+                seen.is_some() && seen < generation
+            };
+            let present: HashSet<_> = dead.iter().map(|replica| &replica.record.uid).collect();
+            verdicts.retain(|uid, verdict| {
+                present.contains(uid) || now.duration_since(verdict.since) < FORGOTTEN
+            });
+            let mut counts = |replica: &&Object<V>| {
+                let first = || Verdict {
+                    template: template.clone(),
+                    generation,
+                    since: now,
+                    is_pardoned: is_edited,
+                };
+                let verdict = verdicts.entry(replica.record.uid.clone()).or_insert_with(first);
+                // A template that differs on every pass must not end every pause.
+                let is_deliberate =
+                    verdict.generation != generation || now.duration_since(verdict.since) >= PROVEN;
+                verdict.is_pardoned |= verdict.template != template && is_deliberate;
+                !verdict.is_pardoned
+            };
+            [lives, dead.iter().filter(&mut counts).map(Object::created).collect()]
+        })
+    }
 }
 
 /// How many replicas may be created, given when the live and the dead ones were.

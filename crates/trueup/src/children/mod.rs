@@ -1,15 +1,12 @@
-//! Helpers that keep a root's children. They hold no state, and read and write as any pass does.
+//! Helpers that keep a root's children. They read and write as any pass does.
 
 mod adoption;
-mod applied;
 mod apply;
 mod churn;
-mod manifest;
 mod replicas;
 mod slots;
 
 pub use self::{
-    applied::Applied,
-    apply::Apply,
+    apply::{Applied, Apply},
     replicas::{Progress, Replicas},
 };

@@ -1,20 +1,29 @@
 //! Keeping N interchangeable children.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{Resource, ResourceExt, core::Request};
+use kube::{Resource, ResourceExt, api::PostParams, core::Request};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    churn::{self, Allowance, KEPT_DEAD},
+    churn::{self, Allowance, KEPT_DEAD, Pardons},
     slots::Slots,
 };
 use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View};
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
 const BURST: usize = 500;
+/// How many creates are under way at once. Each holds a copy of the template.
+const CREATES: usize = 16;
 const UNCOUNTABLE: &str = "was created with labels by which it can't be counted";
 
 /// N children made from one template, and read through the view `V`.
@@ -72,7 +81,8 @@ where
     }
 
     /// Says which children have ended for good, as a Failed pod has. They are replaced, with a
-    /// growing pause if they keep dying young, and only the newest five are kept.
+    /// growing pause if they keep dying young, and only the newest five are kept. A change of the
+    /// template ends the pause.
     pub fn dead_when(self, is_dead: impl Fn(&Object<V>) -> bool + Send + Sync + 'static) -> Self {
         Self { is_dead: Box::new(is_dead), ..self }
     }
@@ -176,9 +186,8 @@ where
             let owned = cx.owned::<V>()?;
             let (live, dead) = self.live_and_dead(&owned);
             let missing = self.count.saturating_sub(live.len());
-            let births =
-                |children: &[Object<V>]| children.iter().map(Object::created).collect::<Vec<_>>();
-            let size = match churn::allowance(&births(&live), &births(&dead), cx.now()) {
+            let [live, dead] = Pardons::births(cx, &self.template, &live, &dead);
+            let size = match churn::allowance(&live, &dead, cx.now()) {
                 _ if missing == 0 => return Ok(Progress::Settled),
                 _ if budget == 0 => return Ok(Progress::Unfinished),
                 Allowance::Wait(pause) => {
@@ -201,13 +210,25 @@ where
                 let name = slots.name(index);
                 let is_free = !taken.contains(name) && !out_of_sight.contains(name);
                 if is_free && self.reader(cx).get(name)?.is_none() && chosen.insert(index) {
-                    creates.push(self.create(cx, name.to_owned()));
+                    creates.push(name.to_owned());
                 }
                 if creates.len() == size {
                     break;
                 }
             }
-            for skipped in join_all(creates).await {
+            let failed = &AtomicBool::new(false);
+            let create = |name| async move {
+                match failed.load(Ordering::Relaxed) {
+                    true => Ok(None),
+                    false => self
+                        .create(cx, name)
+                        .await
+                        .inspect_err(|_| failed.store(true, Ordering::Relaxed)),
+                }
+            };
+            let results: Vec<_> =
+                stream::iter(creates).map(create).buffer_unordered(CREATES).collect().await;
+            for skipped in results {
                 out_of_sight.extend(skipped?);
             }
             (batch, budget) = ((batch * 2).min(BURST), budget - size);
@@ -222,7 +243,8 @@ where
     ) -> Result<Option<String>, Error> {
         let mut child = self.template.clone();
         child.meta_mut().name = Some(name.clone());
-        let created = cx.create_owned(child).await;
+        let request = cx.creation(child, &PostParams::default())?;
+        let created = cx.send::<V::Of>(request).await;
         // Reading the name again keeps this create from waking the key.
         let holder = self.reader(cx).get(&name)?;
         match created {

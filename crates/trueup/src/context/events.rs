@@ -1,16 +1,23 @@
 //! Kubernetes Events about the root.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
-use kube::{Api, Resource, api::ObjectMeta};
+use kube::{Client, Resource, api::ObjectMeta, core::Request};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
-use crate::{Context, View, engine::Uid, names};
+use super::send;
+use crate::{
+    Context, Key, View,
+    driver::{Advisory, Pass, Shared, Wiring},
+    engine::Uid,
+    internals, names,
+};
 
 /// The API server's limit on an Event's note.
 const LONGEST_NOTE: usize = 1024;
@@ -37,43 +44,71 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Events are best effort: a failure is only logged. Within ten minutes a repeat is dropped,
     /// and so is a root's sixth Event for one reason.
     pub async fn event(&self, reason: &str, message: &str) {
-        self.record("Normal", reason, message).await;
+        self.pass.event("Normal", reason, message).await;
     }
 
     /// Records a Warning on the root, as [`event`](Self::event) does.
     pub async fn warning(&self, reason: &str, message: &str) {
-        self.record("Warning", reason, message).await;
+        self.pass.event("Warning", reason, message).await;
     }
+}
 
-    async fn record(&self, type_: &str, reason: &str, message: &str) {
+impl Pass {
+    pub(crate) async fn event(self: &Arc<Self>, type_: &str, reason: &str, message: &str) {
+        let Self { shared, wiring, key, root, .. } = &**self;
+        Regarding { shared, wiring, key, uid: &root.uid }
+            .record(|| self.client(), type_, reason, message)
+            .await;
+    }
+}
+
+/// The root that an Event is about.
+pub(super) struct Regarding<'a> {
+    pub shared: &'a Shared,
+    pub wiring: &'a Wiring,
+    pub key: &'a Key,
+    pub uid: &'a Uid,
+}
+
+impl Regarding<'_> {
+    pub async fn record(
+        &self,
+        client: impl FnOnce() -> Client,
+        type_: &str,
+        reason: &str,
+        message: &str,
+    ) {
+        let Self { shared, wiring, key, uid } = self;
         let note = &message[..message.floor_char_boundary(LONGEST_NOTE)];
-        if !self.pass.shared.events.admit(&self.pass.root.uid, reason, note) {
+        if !shared.events.admit(uid, reason, note) {
             return;
         }
-        let (root, controller) = (self.owner_reference(), &self.pass.wiring.name);
-        let prefix = format!("{}-", names::child_name(&root.name, ""));
+        let resource = &wiring.roots.source.resource;
+        let prefix = format!("{}-", names::child_name(key.name(), ""));
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(prefix), ..ObjectMeta::default() },
-            event_time: Some(MicroTime(self.now())),
+            event_time: Some(MicroTime(internals::now())),
             type_: Some(type_.into()),
             action: Some("Reconcile".into()),
             reason: Some(reason.into()),
             note: Some(note.into()),
-            reporting_controller: Some(names::label_value(controller)),
+            reporting_controller: Some(names::label_value(&wiring.name)),
             reporting_instance: Some(gethostname::gethostname().to_string_lossy().into_owned()),
             regarding: Some(ObjectReference {
-                api_version: Some(root.api_version),
-                kind: Some(root.kind),
-                namespace: self.key().namespace().map(Into::into),
-                name: Some(root.name),
-                uid: Some(root.uid),
+                api_version: Some(resource.api_version.clone()),
+                kind: Some(resource.kind.clone()),
+                namespace: key.namespace().map(Into::into),
+                name: Some(key.name().into()),
+                uid: Some(uid.to_string()),
                 ..ObjectReference::default()
             }),
             ..Event::default()
         };
-        let events = Api::namespaced(self.client(), self.key().namespace().unwrap_or("default"));
-        if let Err(error) = events.create(&Default::default(), &event).await {
-            tracing::warn!(reason, error = %crate::Error::from(error), "cannot record an Event");
+        let events = Request::new(Event::url_path(&(), key.namespace().or(Some("default"))));
+        let request =
+            events.create(&Default::default(), serde_json::json!(event).to_string().into());
+        if let Err(error) = send::<IgnoredAny>(&client(), request.map(Advisory::mark)).await {
+            tracing::warn!(reason, %error, "cannot record an Event");
         }
     }
 }

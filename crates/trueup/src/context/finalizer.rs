@@ -1,16 +1,33 @@
 //! A finalizer on the root.
 
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
 use kube::{
     Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{ObjectMeta, Patch, PatchParams},
 };
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use crate::{Context, Error, View};
+use super::{Built, events::Regarding, fetch_root, roots, send};
+use crate::{
+    Context, Error, Key, View,
+    driver::{self, Shared, Wiring},
+    engine::{Memory, Uid, backoff},
+};
 
 /// How many conflicts in a row one call rides out. After each, the store has the newer root.
 const CONFLICTS: u32 = 5;
+
+/// How many times the finalizers of a root that has left are tried for, over about ten minutes.
+const RELEASES: u32 = 20;
+
+/// The finalizers that a key keeps on a root which can leave its source.
+#[derive(Default)]
+struct Held {
+    root: Uid,
+    names: BTreeSet<String>,
+}
 
 /// What [`Context::finalizer`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +52,12 @@ impl<K: View<Of = K> + Resource> Context<K> {
         name: &str,
         cleanup: impl Future<Output = Result<(), E>>,
     ) -> Result<Lifecycle, E> {
+        if !self.pass.wiring.roots.source.selector.selects_all() {
+            self.pass.memory.with(|held: &mut Held| {
+                held.root = self.pass.root.uid.clone();
+                held.names.insert(name.into());
+            });
+        }
         if self.root.meta().deletion_timestamp.is_none() {
             return Ok(self.set_finalizer(name, true).await?);
         }
@@ -64,12 +87,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 return Ok(done);
             }
             finalizers.extend(wanted.then_some(name));
-            let patch = json!({"metadata": {"resourceVersion": root.resource_version(), "finalizers": finalizers}});
-            let request = self.roots().patch(
-                self.key().name(),
-                &PatchParams::default(),
-                &Patch::Merge(patch),
-            );
+            let request = set_finalizers(&self.pass.wiring, self.key(), root.meta(), &finalizers);
             match self.send::<IgnoredAny>(request).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) && conflicts < CONFLICTS => {
                     conflicts += 1
@@ -78,4 +96,50 @@ impl<K: View<Of = K> + Resource> Context<K> {
             }
         }
     }
+}
+
+/// Takes a key's finalizers off a root that has left the selector, since no pass will see its deletion.
+/// The root lives on, perhaps under another operator, so nothing is cleaned up.
+pub(crate) async fn release(
+    shared: Arc<Shared>,
+    wiring: Arc<Wiring>,
+    key: Key,
+    memory: Arc<Memory>,
+) {
+    let Some(Held { root: uid, names }) = memory.peek(std::mem::take::<Held>) else { return };
+    let client = driver::client(shared.clone(), None);
+    let attempt = || async {
+        let Some(root) = fetch_root(&client, &wiring, &key, &uid).await? else { return Ok(()) };
+        let root = ObjectMeta::deserialize(&root["metadata"])?;
+        let (ours, others): (Vec<&str>, Vec<&str>) = root
+            .finalizers
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .partition(|name| names.contains(*name));
+        let selector = &wiring.roots.source.selector;
+        if ours.is_empty() || selector.matches(&root.labels.clone().unwrap_or_default()) {
+            return Ok(());
+        }
+        send::<IgnoredAny>(&client, set_finalizers(&wiring, &key, &root, &others)).await?;
+        let message = format!(
+            "It no longer matches {selector}, so {} was removed, with no clean-up",
+            ours.join(", ")
+        );
+        let regarding = Regarding { shared: &shared, wiring: &wiring, key: &key, uid: &uid };
+        regarding.record(|| client.clone(), "Warning", "Released", &message).await;
+        Ok::<_, Error>(())
+    };
+    for failures in 1..=RELEASES {
+        let Err(error) = attempt().await else { return };
+        tracing::warn!(%key, %error, "cannot remove the finalizers of a root that left the selector");
+        tokio::time::sleep(backoff(failures, Duration::from_millis(50), Duration::from_secs(60)))
+            .await;
+    }
+}
+
+fn set_finalizers(wiring: &Wiring, key: &Key, root: &ObjectMeta, finalizers: &[&str]) -> Built {
+    let patch =
+        json!({"metadata": {"resourceVersion": root.resource_version, "finalizers": finalizers}});
+    roots(wiring, key).patch(key.name(), &PatchParams::default(), &Patch::Merge(patch))
 }

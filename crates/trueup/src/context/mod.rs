@@ -1,11 +1,15 @@
 mod events;
 mod finalizer;
+mod report;
+mod share;
+mod snapshot;
 mod status;
 
 use std::{
     any::TypeId,
     collections::BTreeMap,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -17,12 +21,19 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
+use serde_json::Value;
 
-pub(crate) use self::events::RecentEvents;
 pub use self::finalizer::Lifecycle;
+pub(crate) use self::{
+    events::RecentEvents,
+    finalizer::release,
+    report::report,
+    share::{Failure, StatusWords},
+};
 use crate::{
     Error, Key, Object, Objects, Reader, Source, View,
-    driver::{self, Pass},
+    driver::{self, Pass, Wiring},
+    engine::Uid,
     source::is_namespaced,
 };
 
@@ -30,7 +41,7 @@ use crate::{
 ///
 /// Clones share the pass. Once the pass has ended, they all refuse reads and writes.
 pub struct Context<K> {
-    pass: Arc<Pass>,
+    pub(crate) pass: Arc<Pass>,
     root: Arc<K>,
     scratch: Arc<Scratch>,
 }
@@ -40,7 +51,7 @@ pub struct Context<K> {
 struct Scratch {
     client: OnceLock<Client>,
     /// The root as JSON, which each condition and each status write needs.
-    halves: OnceLock<status::Halves>,
+    snapshot: OnceLock<Arc<snapshot::Snapshot>>,
     /// The kinds that have been applied, and whether the first call pruned.
     applied: Mutex<BTreeMap<TypeId, bool>>,
 }
@@ -59,6 +70,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// The wall clock. Reading it is not recorded, so pair it with [`Action::requeue`](crate::Action::requeue).
     pub fn now(&self) -> Timestamp {
         crate::internals::now()
+    }
+
+    /// Asks for another pass after `delay` at the latest, even if this one fails.
+    ///
+    /// Use it where an error could keep the pass from returning [`Action::requeue`](crate::Action::requeue).
+    /// The earliest of all such times holds, and the next successful pass cancels it.
+    pub fn wake_after(&self, delay: Duration) {
+        self.pass.shared.with(|engine| engine.wake_after(self.pass.id, delay));
     }
 
     /// Reads the declared source of `V`.
@@ -86,10 +105,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Every write through it shows in the store by the time it returns, and is settled if its
     /// reply is lost. Its reads go to the server, and are not recorded.
     pub fn client(&self) -> Client {
-        self.scratch
-            .client
-            .get_or_init(|| driver::client(self.pass.shared.clone(), Some(self.pass.clone())))
-            .clone()
+        self.scratch.client.get_or_init(|| self.pass.client()).clone()
     }
 
     /// A plain `Api` on [`client`](Self::client), in the root's namespace. For another namespace
@@ -105,7 +121,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     where
         T: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned,
     {
-        self.create_with(child, &PostParams::default()).await
+        self.send(self.creation(child, &PostParams::default())?).await
     }
 
     /// Deletes this very object, and never a successor under its name.
@@ -139,9 +155,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(Self { pass, root, scratch: Arc::default() })
     }
 
-    pub(crate) async fn create_with<T>(&self, mut child: T, params: &PostParams) -> Result<T, Error>
+    /// The request that creates `child`. It is a fraction of the size of the child, which it outlives.
+    pub(crate) fn creation<T>(&self, mut child: T, params: &PostParams) -> Result<Built, Error>
     where
-        T: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned,
+        T: Resource<DynamicType = (), Scope: 'static> + Serialize,
     {
         let metadata = child.meta_mut();
         let name = metadata.name.as_ref().or(metadata.generate_name.as_ref());
@@ -152,7 +169,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         owners.retain(|owner| owner.uid != root.uid);
         owners.push(root);
         let collection = Request::new(T::url_path(&(), metadata.namespace.as_deref()));
-        self.send(collection.create(params, serde_json::to_vec(&child)?)).await
+        Ok(collection.create(params, serde_json::to_vec(&child)?))
     }
 
     /// The namespace in which a child of the root can live. The garbage collector would take an
@@ -181,11 +198,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
     }
 
-    pub(crate) async fn send<T: DeserializeOwned>(
-        &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T, Error> {
-        Ok(self.client().request(request.map_err(kube::Error::BuildRequest)?).await?)
+    pub(crate) async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
+        send(&self.client(), request).await
     }
 
     /// The names, other than generated ones, of the key's creates in `collection` that may yet land.
@@ -203,10 +217,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// Builds requests on the collection that the root is in.
     pub(crate) fn roots(&self) -> Request {
-        Request::new(driver::collection_path(
-            &self.pass.wiring.roots.source.resource,
-            self.key().namespace(),
-        ))
+        roots(&self.pass.wiring, self.key())
     }
 
     /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
@@ -223,6 +234,36 @@ impl<K: View<Of = K> + Resource> Context<K> {
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
         Self { pass: self.pass.clone(), root: self.root.clone(), scratch: self.scratch.clone() }
+    }
+}
+
+impl Pass {
+    fn client(self: &Arc<Self>) -> Client {
+        driver::client(self.shared.clone(), Some(self.clone()))
+    }
+}
+
+/// What `kube::core::Request` makes.
+pub(crate) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
+    Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
+}
+
+fn roots(wiring: &Wiring, key: &Key) -> Request {
+    Request::new(driver::collection_path(&wiring.roots.source.resource, key.namespace()))
+}
+
+/// The root as the server has it, with the fields that its type drops. `None` if that uid is gone.
+async fn fetch_root(
+    client: &Client,
+    wiring: &Wiring,
+    key: &Key,
+    uid: &Uid,
+) -> Result<Option<Value>, Error> {
+    match send::<Value>(client, roots(wiring, key).get(key.name(), &Default::default())).await {
+        Ok(root) => Ok(Some(root).filter(|root| root["metadata"]["uid"] == uid.to_string())),
+        Err(error) => unless_gone(error).map(|()| None),
     }
 }
 

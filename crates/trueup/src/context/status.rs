@@ -1,92 +1,79 @@
-//! The root's status and conditions.
+//! Writing the root's status.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Resource,
     api::{Patch, PatchParams},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 
-use super::as_json_patch;
+use super::{
+    Built, as_json_patch, fetch_root, roots,
+    share::Share,
+    snapshot::{self, Snapshot, remove_nulls},
+};
 use crate::{
     Action, Context, Error, View,
-    driver::Repeatable,
+    driver::{Pass, Repeatable},
     engine::{Receipt, Version},
 };
 
-/// The API server's limit on a condition's message.
-const LONGEST_MESSAGE: usize = 32_768;
 const SECOND_LOOK: Duration = Duration::from_secs(60);
+/// How many times one call merges its share into a status that keeps changing under it.
+const MERGES: u32 = 6;
 
-/// A root as JSON, split by what a status write changes.
-pub(super) struct Halves {
-    status: Value,
-    rest: Value,
-}
+/// Remembered of a root whose type doesn't show its status exactly, so that it must be read.
+#[derive(Default)]
+struct Inexact;
 
 /// One operation of a JSON patch.
 #[derive(Debug, Serialize)]
-struct Operation<T> {
+struct Operation<'a> {
     op: &'static str,
     path: &'static str,
-    value: T,
+    value: &'a Value,
+}
+
+/// What must be as it was for a status write to succeed, besides the root's uid.
+#[derive(Clone, Copy)]
+pub(super) enum Guard<'a> {
+    None,
+    Status(&'a Value),
+    Version(&'a Value),
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Replaces the root's whole status, unless it is equal already or the root is gone.
     ///
     /// It never fails with a conflict, so it erases fields that others have written to the status.
-    /// It is the one change that doesn't wake the key.
+    /// To share one, use [`conclude`](Self::conclude). These two don't wake the key.
     pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
-        self.write_status(serde_json::to_value(status)?).await
-    }
-
-    async fn write_status(&self, mut status: Value) -> Result<(), Error> {
+        let mut status = serde_json::to_value(status)?;
         remove_nulls(&mut status);
-        let Some(root) = self.current_root()? else { return Ok(()) };
-        let changed = (!Arc::ptr_eq(&root, &self.root)).then(|| Halves::of(&*root)).transpose()?;
-        let before = changed.as_ref().map_or_else(|| self.halves(), Ok)?;
+        self.pass.has_set_status.store(true, Ordering::Relaxed);
+        let Some(before) = self.current_snapshot()? else { return Ok(()) };
         if before.status == status {
             return Ok(());
         }
-
-        // A custom resource's status ignores a uid in any other kind of patch.
-        let patch = Patch::Merge((
-            Operation { op: "test", path: "/metadata/uid", value: &root.meta().uid },
-            Operation { op: "add", path: "/status", value: status },
-        ));
-        let request = self.roots().patch_subresource(
-            "status",
-            self.key().name(),
-            &PatchParams::default(),
-            &patch,
-        );
-        let request = request.map(as_json_patch).map(Repeatable::mark);
-        let reply: K = match self.send(request).await {
-            Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
-            reply => reply?,
-        };
-
-        // The reply may be the store's first sight of someone else's edit, which must wake the key.
-        if Halves::of(&reply)?.rest == before.rest
-            && let Some(Ok(version)) = reply.meta().resource_version.as_deref().map(Version::parse)
-        {
-            let pass = &self.pass;
-            pass.shared.with(|engine| {
-                engine.wrote(pass.id, pass.root.uid.clone(), Receipt::Status { version })
-            });
-        }
-        Ok(())
+        self.write_status(self.pass.status_patch(Guard::None, &status, None), Some(&before)).await
     }
 
-    /// Ends a pass in the standard way. Sets `status`, with `observedGeneration`, `conditions` and
-    /// a `Reconciled` condition that carries the error of `outcome`, which is also a Warning.
+    /// Ends a pass in the standard way. Sets the fields of `status`, with `observedGeneration`,
+    /// `conditions` and a `Reconciled` condition that carries the error of `outcome`, which is also
+    /// a Warning. `status` must serialize as a map. For a failure of your own, see
+    /// [`Error::transient`] and [`Error::permanent`].
     ///
-    /// `status` must serialize as a map, and those two of its fields are overwritten. For a failure
-    /// of your own, see [`Error::transient`] and [`Error::permanent`].
+    /// Fields and conditions that this controller set before and doesn't now are removed, and those
+    /// of other writers stay. A root's controllers share `Reconciled`, which is False while any fails.
+    ///
+    /// A pass that fails before it gets here has its error put in `Reconciled` all the same, so `?`
+    /// is safe anywhere. The rest of the status then stays as it was.
     ///
     /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
     /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
@@ -96,22 +83,26 @@ impl<K: View<Of = K> + Resource> Context<K> {
         status: impl Serialize,
         conditions: impl IntoIterator<Item = Condition>,
     ) -> Result<Action, Error> {
-        let failure = outcome.as_ref().err().map(|error| (reason_of(error), error.to_string()));
-        let reconciled = match &failure {
-            Some((reason, message)) => self.condition("Reconciled", false, reason, message),
-            None => self.condition("Reconciled", true, "Succeeded", ""),
-        };
-        let mut status = match serde_json::to_value(status)? {
+        let mut status = serde_json::to_value(status)?;
+        remove_nulls(&mut status);
+        let mut fields = match status {
             Value::Object(fields) => fields,
             other => Map::deserialize(other)?,
         };
-        status.insert("observedGeneration".into(), json!(self.root.meta().generation));
-        status.insert(
-            "conditions".into(),
-            json!(Vec::from_iter(conditions.into_iter().chain([reconciled]))),
-        );
-        let written = self.write_status(status.into()).await;
-        if let Some((reason, message)) = &failure {
+        let generation = self.root.meta().generation;
+        fields.insert("observedGeneration".into(), json!(generation));
+        let conditions = Vec::from_iter(conditions.into_iter().map(|condition| json!(condition)));
+        self.pass.wiring.status_words.learn(&fields, &conditions);
+        self.pass.has_set_status.store(true, Ordering::Relaxed);
+        if let Ok(Action { after: Some(delay), .. }) = outcome {
+            self.wake_after(delay);
+        }
+
+        let failure = outcome.as_ref().err().map(|error| (error.reason(), error.to_string()));
+        let share =
+            Share { pass: &self.pass, generation, failure, parts: Some((fields, conditions)) };
+        let written = self.amend_status(&share).await;
+        if let Some((reason, message)) = &share.failure {
             self.warning(reason, message).await;
         }
         match outcome {
@@ -134,70 +125,135 @@ impl<K: View<Of = K> + Resource> Context<K> {
         reason: &str,
         message: &str,
     ) -> Condition {
-        let status = holds.into().map_or("Unknown", |holds| if holds { "True" } else { "False" });
-        let root_status = self.halves().map_or(&Value::Null, |halves| &halves.status);
-        let mut conditions = root_status["conditions"].as_array().into_iter().flatten();
-        let current = conditions
-            .find(|condition| condition["type"] == type_ && condition["status"] == status);
-        let since =
-            current.and_then(|condition| Time::deserialize(&condition["lastTransitionTime"]).ok());
-        Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
-            observed_generation: self.root.meta().generation,
-            last_transition_time: since.unwrap_or_else(|| Time(self.now())),
+        let (root, generation) = (self.snapshot().ok(), self.root.meta().generation);
+        snapshot::condition(root.as_deref(), generation, type_, holds.into(), reason, message)
+    }
+
+    /// Merges `share` into the status: as the store shows it, or if that is wrong, as the server does.
+    pub(super) async fn amend_status(&self, share: &Share<'_>) -> Result<(), Error> {
+        let Pass { memory, wiring, key, root, .. } = &*self.pass;
+        let (mut asks, mut result) = (memory.peek(|Inexact| ()).is_some(), Ok(()));
+        let mut refuted = None;
+        for _ in 0..MERGES {
+            let Some(stored) = self.current_snapshot()? else { return Ok(()) };
+            let mut amended = share.onto(&stored);
+            if amended.status == stored.status && result.is_ok() {
+                return Ok(());
+            }
+            let mut live = None;
+            if asks {
+                let Some(root) = fetch_root(&self.client(), wiring, key, &root.uid).await? else {
+                    return Ok(());
+                };
+                let live = live.insert(Snapshot::of(&root)?);
+                if refuted.as_ref() == Some(&live.version) {
+                    memory.with(|Inexact| ());
+                }
+                amended = share.onto(live);
+                if amended.status == live.status {
+                    return Ok(());
+                }
+            }
+            if matches!(result, Err(Error::InDoubt { .. })) {
+                break;
+            }
+            let guard = live
+                .as_ref()
+                .map_or(Guard::Status(&stored.status), |live| Guard::Version(&live.version));
+            let request = self.pass.status_patch(guard, &amended.status, Some(amended.manager));
+            let is_level = live.as_ref().is_none_or(|live| live.version == stored.version);
+            result = self.write_status(request, Some(&*stored).filter(|_| is_level)).await;
+            match &result {
+                Err(error) if is_failed_test(error) => refuted = Some(stored.version.clone()),
+                Err(Error::InDoubt { .. }) => {}
+                _ => return result,
+            }
+            asks = true;
+        }
+        result.map_err(|error| match is_failed_test(&error) {
+            true => {
+                Error::transient("Conflict", "the status keeps changing while it is being written")
+            }
+            false => error,
+        })
+    }
+
+    /// `before` is the root as the store has it, unless that is known to be behind.
+    async fn write_status(&self, request: Built, before: Option<&Snapshot>) -> Result<(), Error> {
+        let reply: Box<RawValue> = match self.send(request).await {
+            Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
+            // The write layer has just found the root to be there.
+            Err(error) if error.code() == Some(404) => {
+                let kind = &self.pass.wiring.roots.source.resource.kind;
+                let message = format!(
+                    "{kind} has no status subresource: add `subresources.status` to its CRD"
+                );
+                self.warning("NoStatusSubresource", &message).await;
+                return Err(Error::permanent("NoStatusSubresource", message));
+            }
+            reply => reply?,
+        };
+        // The reply may be the store's first sight of someone else's edit, which must wake the key.
+        let after = serde_json::from_str::<K>(reply.get()).ok();
+        let after = after.as_ref().map_or_else(|| Snapshot::of(&reply), Snapshot::of)?;
+        self.pass
+            .wrote_status(&after.version, before.is_some_and(|before| before.rest == after.rest));
+        Ok(())
+    }
+
+    pub(super) fn current_snapshot(&self) -> Result<Option<Arc<Snapshot>>, Error> {
+        let snapshot = |root: Arc<K>| match Arc::ptr_eq(&root, &self.root) {
+            true => self.snapshot(),
+            false => Snapshot::of(&*root).map(Arc::new),
+        };
+        self.current_root()?.map(snapshot).transpose()
+    }
+
+    fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
+        if let Some(snapshot) = self.scratch.snapshot.get() {
+            return Ok(snapshot.clone());
+        }
+        let snapshot = Arc::new(Snapshot::of(&*self.root)?);
+        Ok(self.scratch.snapshot.get_or_init(|| snapshot).clone())
+    }
+}
+
+impl Pass {
+    /// A custom resource's status ignores a uid in any other kind of patch.
+    pub(super) fn status_patch(
+        &self,
+        guard: Guard,
+        status: &Value,
+        manager: Option<String>,
+    ) -> Built {
+        let uid = self.root.uid.to_string().into();
+        let test = |path, value| Operation { op: "test", path, value };
+        let mut patch = vec![test("/metadata/uid", &uid)];
+        patch.extend(match guard {
+            Guard::None => None,
+            Guard::Status(status) => Some(test("/status", status)),
+            Guard::Version(version) => Some(test("/metadata/resourceVersion", version)),
+        });
+        patch.push(Operation { op: "add", path: "/status", value: status });
+        let params = PatchParams { field_manager: manager, ..PatchParams::default() };
+        let roots = roots(&self.wiring, &self.key);
+        let request =
+            roots.patch_subresource("status", self.key.name(), &params, &Patch::Merge(patch));
+        request.map(as_json_patch).map(Repeatable::mark)
+    }
+
+    /// Notes a status write, and whether its reply showed no other change.
+    pub(super) fn wrote_status(&self, version: &Value, is_alone: bool) {
+        if let Some(Ok(version)) = version.as_str().map(Version::parse) {
+            let receipt =
+                if is_alone { Receipt::Status { version } } else { Receipt::Overtaken { version } };
+            self.shared.with(|engine| engine.wrote(self.id, self.root.uid.clone(), receipt));
         }
     }
-
-    fn halves(&self) -> Result<&Halves, Error> {
-        if let Some(halves) = self.scratch.halves.get() {
-            return Ok(halves);
-        }
-        let halves = Halves::of(&*self.root)?;
-        Ok(self.scratch.halves.get_or_init(|| halves))
-    }
 }
 
-impl Halves {
-    fn of(root: &impl Serialize) -> Result<Self, Error> {
-        let mut rest = serde_json::to_value(root)?;
-        let mut status = take_status(&mut rest);
-        remove_nulls(&mut status);
-        Ok(Self { status, rest })
-    }
-}
-
-fn reason_of(error: &Error) -> &'static str {
-    match error {
-        Error::Custom { reason, .. } => reason,
-        Error::Refused(_) => "Refused",
-        Error::InDoubt { .. } => "InDoubt",
-        Error::Child { .. } => "ChildBlocked",
-        Error::Unreadable { .. } => "Unreadable",
-        Error::Selector(_) | Error::Json(_) => "InvalidSpec",
-        _ => "Failed",
-    }
-}
-
-/// Removes all that a status write changes, and returns the status.
-fn take_status(object: &mut Value) -> Value {
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.remove("resourceVersion");
-        metadata.remove("managedFields");
-    }
-    object.as_object_mut().and_then(|object| object.remove("status")).unwrap_or_default()
-}
-
-/// The server stores a null field as no field.
-fn remove_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => fields.retain(|_, value| {
-            remove_nulls(value);
-            !value.is_null()
-        }),
-        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
-        _ => {}
-    }
+/// An invalid status has causes, and a patch whose test failed has none.
+fn is_failed_test(error: &Error) -> bool {
+    matches!(error, Error::Refused(status)
+        if status.code == 422 && status.details.as_ref().is_none_or(|details| details.causes.is_empty()))
 }

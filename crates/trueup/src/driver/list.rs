@@ -1,13 +1,15 @@
 //! Requests on a store's collection.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::atomic::Ordering, time::Duration};
 
 use bytes::Bytes;
-use http::Request;
+use http::{Request, StatusCode};
 use kube::{
     Resource,
     core::{ApiResource, DynamicObject, Status},
 };
+use serde::Deserialize;
+use tokio::time::sleep;
 use trueup_protobuf::Schema;
 
 use super::{
@@ -15,7 +17,14 @@ use super::{
     page::Page,
     transport::{self, Failure, READ_TIMEOUT, Reply},
 };
-use crate::engine::{CacheId, Spec};
+use crate::engine::{CacheId, Spec, backoff};
+
+/// The pauses, in milliseconds, before a list that is behind is asked for again. Some stand-ins for
+/// etcd answer from a revision that trails their writes by up to a second.
+const SECOND_THOUGHTS: [u64; 4] = [20, 200, 700, 1500];
+/// How many times a page after the first is asked for, before the whole list starts again.
+const PAGE_ATTEMPTS: u32 = 6;
+const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why a list or a watch ended badly.
 pub enum Trouble {
@@ -35,7 +44,7 @@ pub fn collection_path(resource: &ApiResource, namespace: Option<&str>) -> Strin
 
 impl Shared {
     /// The first page of a consistent list, which can be no older than anything seen before it was
-    /// asked for. If it is, the server's history was rewound.
+    /// asked for. If it is, and stays so, the server's history was rewound.
     pub(super) async fn checked_list(
         &self,
         cache: CacheId,
@@ -47,16 +56,43 @@ impl Shared {
             let store = &engine.caches[cache].store;
             (store.spec.clone(), store.highest())
         });
-        let page = self.list(&spec, namespace, query).await?;
-        if page.version < highest {
-            self.rewind(epoch);
-            return Err(Trouble::Rewound);
+        let mut pauses = SECOND_THOUGHTS.into_iter();
+        loop {
+            let page = self.list(&spec, namespace, query).await?;
+            if page.version >= highest {
+                return Ok(page);
+            }
+            let Some(pause) = pauses.next() else {
+                self.rewind(epoch);
+                return Err(Trouble::Rewound);
+            };
+            drop(page);
+            sleep(Duration::from_millis(pause)).await;
         }
-        Ok(page)
+    }
+
+    /// A page after the first. A passing failure costs that page, and not those before it.
+    pub(super) async fn later_page(
+        &self,
+        spec: &Spec,
+        query: &[(&str, &str)],
+    ) -> Result<Page, Trouble> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let told = match self.list(spec, spec.namespace.as_deref(), query).await {
+                result if attempts == PAGE_ATTEMPTS => return result,
+                Err(Trouble::Answered { status, retry_after }) if status.code >= 500 => retry_after,
+                Err(Trouble::Failed(_)) => None,
+                result => return result,
+            };
+            let pause = backoff(attempts, Duration::from_millis(100), Duration::from_secs(2));
+            sleep(told.unwrap_or(pause)).await;
+        }
     }
 
     /// One page of a consistent list.
-    pub(super) async fn list(
+    async fn list(
         &self,
         spec: &Spec,
         namespace: Option<&str>,
@@ -66,7 +102,7 @@ impl Shared {
         let response = self.transport.open(&request, READ_TIMEOUT, None).await?;
         let succeeded = response.status().is_success();
         if let Some(schema) =
-            self.schema(spec).filter(|_| succeeded && transport::is_protobuf(&response))
+            schema(spec).filter(|_| succeeded && transport::is_protobuf(&response))
         {
             return Page::of_protobuf(spec, schema, response.into_body()).await;
         }
@@ -90,22 +126,40 @@ impl Shared {
         } else {
             String::new()
         };
-        let accept = match self.schema(spec) {
-            Some(_) => format!("{}{view},application/json{view}", trueup_protobuf::CONTENT_TYPE),
-            None => format!("application/json{view}"),
+        let accept = match self.asks_for_protobuf(spec) {
+            true => format!("{}{view},application/json{view}", trueup_protobuf::CONTENT_TYPE),
+            false => format!("application/json{view}"),
         };
         transport::get(&format!("{}?{query}", collection_path(&spec.resource, namespace)), &accept)
     }
 
-    /// How to read the store's objects as protobuf, if they are to be asked for that way.
-    pub(super) fn schema(&self, spec: &Spec) -> Option<Schema> {
-        match self.protobuf.get() {
-            Some(true) if spec.metadata_only() => {
-                Schema::of("meta.k8s.io/v1", "PartialObjectMetadata")
-            }
-            Some(true) => Schema::of(&spec.resource.api_version, &spec.resource.kind),
-            _ => None,
+    pub(super) fn asks_for_protobuf(&self, spec: &Spec) -> bool {
+        self.protobuf.load(Ordering::Relaxed) && schema(spec).is_some()
+    }
+
+    /// Learns whether the server is old enough for the protobuf tables to know all of its fields.
+    pub(super) async fn check_version(&self) -> Result<StatusCode, Failure> {
+        #[derive(Deserialize)]
+        struct ServerVersion {
+            minor: String,
         }
+
+        let request = transport::get("/version", "application/json")?;
+        let reply = self.transport.fetch(&request, VERSION_TIMEOUT, None).await?;
+        let version = serde_json::from_slice::<ServerVersion>(reply.body()).ok();
+        if let Some(minor) = version.map(|version| version.minor.trim_end_matches('+').parse()) {
+            let is_known = minor.is_ok_and(|minor: u32| minor <= trueup_protobuf::KUBERNETES_MINOR);
+            self.protobuf.store(is_known, Ordering::Relaxed);
+        }
+        Ok(reply.status())
+    }
+}
+
+/// How to read a store's objects, if they come as protobuf.
+pub fn schema(spec: &Spec) -> Option<Schema> {
+    match spec.metadata_only() {
+        true => Schema::of("meta.k8s.io/v1", "PartialObjectMetadata"),
+        false => Schema::of(&spec.resource.api_version, &spec.resource.kind),
     }
 }
 

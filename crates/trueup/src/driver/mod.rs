@@ -1,6 +1,7 @@
 //! The Tokio layer: it does the IO, and feeds the engine.
 
 mod fence;
+mod fights;
 mod lease;
 mod list;
 mod metrics;
@@ -14,7 +15,7 @@ mod transport;
 mod watch;
 mod write;
 
-use std::sync::OnceLock;
+use std::sync::{OnceLock, atomic::AtomicBool};
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -22,11 +23,12 @@ use tokio_util::task::TaskTracker;
 
 use self::{fence::Fence, list::Trouble, metrics::Metrics, plan::Plan, transport::Transport};
 pub use self::{
+    fights::Fights,
     list::collection_path,
     pass::Pass,
-    plan::{Binding, Part},
+    plan::{Binding, Part, Wiring},
     run::run,
-    write::{Repeatable, client},
+    write::{Advisory, Repeatable, client},
 };
 use crate::{
     context::RecentEvents,
@@ -38,14 +40,18 @@ pub struct Shared {
     engine: Mutex<Engine>,
     /// Set when the manager starts to run.
     plan: OnceLock<Plan>,
+    /// The field manager of writes that name none.
+    pub program: String,
     pub transport: Transport,
     pub fence: Fence,
     pub events: RecentEvents,
     metrics: Metrics,
     /// Whether the server is old enough for the protobuf tables to know all of its fields.
-    protobuf: OnceLock<bool>,
+    protobuf: AtomicBool,
     rewound: Notify,
     writes: TaskTracker,
+    /// The writes that began before the stores existed. It is closed once they do.
+    early_writes: TaskTracker,
     /// When a write last ended in doubt.
     last_doubt: Mutex<Option<Instant>>,
     /// Why a standby can't see the Lease.
@@ -53,18 +59,20 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(client: kube::Client, server: &http::Uri) -> Self {
+    pub fn new(client: kube::Client, server: &http::Uri, program: String) -> Self {
         let metrics = Metrics::default();
         Self {
             engine: Mutex::default(),
             plan: OnceLock::new(),
+            program,
             transport: Transport::new(client, server, metrics.requests.clone()),
             fence: Fence::default(),
             events: RecentEvents::default(),
             metrics,
-            protobuf: OnceLock::new(),
+            protobuf: AtomicBool::new(false),
             rewound: Notify::new(),
             writes: TaskTracker::new(),
+            early_writes: TaskTracker::new(),
             last_doubt: Mutex::default(),
             lease_obstacle: Mutex::default(),
         }

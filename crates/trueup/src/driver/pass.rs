@@ -1,6 +1,14 @@
 //! Starting one controller's passes, and seeing each to its end.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -12,10 +20,11 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{Instrument, Span};
 
-use super::{Part, Shared, metrics::PassMetrics, plan::Wiring};
+use super::{Fights, Part, Shared, metrics::PassMetrics, plan::Wiring};
 use crate::{
-    Action, Key,
-    engine::{PassId, Record, Started},
+    Action, Error, Key, context,
+    controller::Code,
+    engine::{Cause, Change, Memory, PassId, Record, Started},
     error::{describe, describe_panic},
     internals::{self, Safeguard},
     why,
@@ -33,15 +42,22 @@ pub struct Pass {
     pub key: Key,
     pub root: Arc<Record>,
     pub root_part: Part,
+    pub memory: Arc<Memory>,
+    /// The root was there when the process started, so an earlier one may have worked on it.
+    pub inherited: bool,
+    /// This is the runtime's own end of the pass, which may write after the reconciler no longer can.
+    pub is_epilogue: bool,
+    /// The reconciler has said what the root's status is to be.
+    pub has_set_status: AtomicBool,
     pub span: Span,
     pub writes: TaskTracker,
     pub connections: Semaphore,
     /// The first few writes, and the number of the rest.
-    log: Mutex<(Vec<String>, usize)>,
+    log: Arc<Mutex<(Vec<String>, usize)>>,
 }
 
 pub enum Fault {
-    Error(String),
+    Error { reason: &'static str, message: String },
     Panic(String),
     Timeout(Duration),
 }
@@ -50,6 +66,7 @@ pub enum Fault {
 pub async fn dispatch(
     shared: Arc<Shared>,
     wiring: Arc<Wiring>,
+    code: Code,
     limit: Duration,
     stop: CancellationToken,
 ) {
@@ -57,9 +74,17 @@ pub async fn dispatch(
     let mut passes = JoinSet::new();
     while !stop.is_cancelled() {
         while passes.try_join_next().is_some() {}
-        let deadline = match shared.with(|engine| engine.start(wiring.id, Instant::now())) {
+        let (started, departed) = shared.with(|engine| {
+            (engine.start(wiring.id, Instant::now()), engine.take_departed(wiring.id))
+        });
+        for (key, memory) in departed {
+            let release = context::release(shared.clone(), wiring.clone(), key, memory);
+            passes.spawn(stop.clone().run_until_cancelled_owned(release).map(drop));
+        }
+        let deadline = match started {
             Ok(started) => {
-                passes.spawn(run(shared.clone(), wiring.clone(), metrics.clone(), started, limit));
+                let (shared, wiring, metrics) = (shared.clone(), wiring.clone(), metrics.clone());
+                passes.spawn(run(shared, wiring, code.clone(), metrics, started, limit));
                 continue;
             }
             Err(deadline) => deadline,
@@ -77,16 +102,22 @@ pub async fn dispatch(
 async fn run(
     shared: Arc<Shared>,
     wiring: Arc<Wiring>,
+    code: Code,
     metrics: Arc<PassMetrics>,
     started: Started,
     limit: Duration,
 ) {
-    let Started { id, root, cache, causes: mut merged, waited, sighted } = started;
+    let Started { id, root, cache, causes: mut merged, waited, sighted, memory, inherited } =
+        started;
     let (began, wall, key) = (Instant::now(), internals::now(), root.key());
     shared.metrics.set_running(wiring.id, &key, Some(began));
     // Describing runs a view's `Serialize`, and nothing may keep the pass from finishing.
-    let kept = AssertUnwindSafe(std::mem::take(&mut merged.kept));
-    let causes = std::panic::catch_unwind(move || why::describe(&{ kept })).unwrap_or_default();
+    let causes = std::panic::catch_unwind(AssertUnwindSafe(|| why::describe(&merged.kept)));
+    let causes = causes.unwrap_or_default();
+    let theirs = Vec::from_iter(merged.kept.drain(..).filter_map(|cause| match cause {
+        Cause::Change { change, own: false } => Some(change),
+        _ => None,
+    }));
     let span = tracing::info_span!("pass", controller = wiring.name, %key, causes = summarize(&causes, merged.omitted));
     let root_part = wiring
         .roots
@@ -101,15 +132,22 @@ async fn run(
         key: key.clone(),
         root,
         root_part: root_part.clone(),
+        memory,
+        inherited,
+        is_epilogue: false,
+        has_set_status: AtomicBool::new(false),
         span: span.clone(),
         writes: TaskTracker::new(),
         connections: Semaphore::new(CONNECTIONS),
-        log: Mutex::default(),
+        log: Arc::default(),
     });
 
     shared.confirm(id, sighted).instrument(span.clone()).await;
-    let outcome = pass.reconcile(limit).instrument(span.clone()).await;
-    shared.with(|engine| engine.close(id));
+    let outcome = pass.reconcile(&code, limit).instrument(span.clone()).await;
+    let outcome = shared.with(|engine| {
+        engine.close(id);
+        outcome.map(|action| engine.with_wake_up(id, action))
+    });
     pass.writes.close();
     if matches!(outcome, Err(Fault::Panic(_) | Fault::Timeout(_))) {
         // Writes that are still waiting their turn were cancelled with the pass.
@@ -118,14 +156,14 @@ async fn run(
     if Safeguard::AwaitWrites.is_on() {
         pass.writes.wait().await;
     }
+    pass.wind_up(&code, outcome.as_ref().err(), theirs).instrument(span.clone()).await;
 
     let result = match &outcome {
         Ok(Action { after: None, .. }) => "await change".to_owned(),
         Ok(Action { after: Some(Duration::ZERO), .. }) => "again".to_owned(),
         Ok(Action { after: Some(delay), .. }) => format!("requeue after {delay:?}"),
-        Err(Fault::Error(error)) => format!("error: {error}"),
-        Err(Fault::Panic(message)) => message.clone(),
-        Err(Fault::Timeout(limit)) => format!("timed out after {limit:?}"),
+        Err(fault @ Fault::Error { .. }) => format!("error: {fault}"),
+        Err(fault) => fault.to_string(),
     };
     match outcome {
         Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
@@ -157,16 +195,71 @@ impl Pass {
         if lines.len() < LOGGED_WRITES { lines.push(line()) } else { *omitted += 1 }
     }
 
-    async fn reconcile(self: &Arc<Self>, limit: Duration) -> Result<Action, Fault> {
+    async fn reconcile(self: &Arc<Self>, code: &Code, limit: Duration) -> Result<Action, Fault> {
         let reconcile = async {
-            let result = timeout(limit, (self.wiring.reconcile)(self.clone())).await;
-            result
-                .map_err(|_| Fault::Timeout(limit))?
-                .map_err(|error| Fault::Error(describe(&*error)))
+            let result = timeout(limit, (code.reconcile)(self.clone())).await;
+            result.map_err(|_| Fault::Timeout(limit))?.map_err(|error| Fault::Error {
+                reason: error.downcast_ref().map_or("Failed", Error::reason),
+                message: describe(&*error),
+            })
         };
         match AssertUnwindSafe(reconcile).catch_unwind().await {
             Ok(result) => result,
             Err(panic) => Err(Fault::Panic(describe_panic(&*panic))),
+        }
+    }
+
+    /// Tells the cluster what the reconciler didn't: how the pass ended, and any fight that it is in.
+    async fn wind_up(&self, code: &Code, fault: Option<&Fault>, theirs: Vec<Arc<Change>>) {
+        let wind_up = async {
+            let ours = self.shared.with(|engine| engine.own_changes(self.id));
+            if let Some(fight) = Fights::after_pass(&self.memory, &theirs, &ours, Instant::now()) {
+                tracing::warn!(%fight, "the key is in a fight");
+                self.shared.with(|engine| engine.rest(self.id, fight.rest));
+                self.epilogue().event("Warning", "Fighting", &fight.to_string()).await;
+            }
+            if !self.has_set_status.load(Ordering::Relaxed) {
+                let failure = fault.map(|fault| (fault.reason(), fault.to_string()));
+                (code.report)(self.epilogue(), failure).await;
+            }
+        };
+        // Both run a view's `Serialize`.
+        _ = AssertUnwindSafe(wind_up).catch_unwind().await;
+    }
+
+    fn epilogue(&self) -> Arc<Self> {
+        Arc::new(Self {
+            shared: self.shared.clone(),
+            wiring: self.wiring.clone(),
+            key: self.key.clone(),
+            root: self.root.clone(),
+            root_part: self.root_part.clone(),
+            memory: self.memory.clone(),
+            is_epilogue: true,
+            has_set_status: AtomicBool::new(false),
+            span: self.span.clone(),
+            writes: TaskTracker::new(),
+            connections: Semaphore::new(1),
+            log: self.log.clone(),
+            ..*self
+        })
+    }
+}
+
+impl Fault {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Error { reason, .. } => reason,
+            Self::Panic(_) | Self::Timeout(_) => "Failed",
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error { message, .. } | Self::Panic(message) => f.write_str(message),
+            Self::Timeout(limit) => write!(f, "timed out after {limit:?}"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which watches the declared sources need, and where each controller finds its own.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{any::TypeId, collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::{pass::CONNECTIONS, write::Turns};
 use crate::{
     Controller, Error, Settings,
-    controller::Reconcile,
+    context::StatusWords,
     engine::{CacheId, ControllerId, Engine, Pacing, Spec},
     settings::check_namespace,
     source::SourceSpec,
@@ -29,7 +29,9 @@ pub struct Wiring {
     pub name: String,
     pub roots: Binding,
     pub reads: Vec<Binding>,
-    pub reconcile: Reconcile,
+    /// The other controllers of this process whose roots are of the same kind, by the views that they read.
+    pub rivals: Vec<Vec<TypeId>>,
+    pub status_words: StatusWords,
     pub pacing: Pacing,
     pub stir: Notify,
     pub turns: Turns,
@@ -46,6 +48,7 @@ pub struct Binding {
 pub struct Part {
     pub cache: CacheId,
     pub column: usize,
+    pub namespaced: bool,
     pub spec: Arc<Spec>,
 }
 
@@ -89,6 +92,7 @@ impl Plan {
                 Some(Part {
                     cache,
                     column: column_of(&specs[cache], source)?,
+                    namespaced: source.namespaced,
                     spec: specs[cache].clone(),
                 })
             };
@@ -99,12 +103,22 @@ impl Plan {
         };
         let wire = |(id, controller): (usize, &Controller)| {
             let Settings { concurrency, max_backoff, .. } = settings;
+            let kind = |controller: &Controller| {
+                let resource = &controller.roots.resource;
+                (resource.group.clone(), resource.kind.clone())
+            };
+            let rivals = controllers
+                .iter()
+                .filter(|other| other.name != controller.name && kind(other) == kind(controller));
             Arc::new(Wiring {
                 id,
                 name: controller.name.clone(),
                 roots: bind(&controller.roots),
                 reads: controller.reads.iter().map(bind).collect(),
-                reconcile: controller.reconcile.clone(),
+                rivals: rivals
+                    .map(|rival| rival.reads.iter().map(|read| read.view).collect())
+                    .collect(),
+                status_words: StatusWords::default(),
                 pacing: Pacing { concurrency, max_backoff, min_interval: controller.min_interval },
                 stir: Notify::new(),
                 turns: Turns::new(concurrency.max(CONNECTIONS)),

@@ -9,7 +9,7 @@ use crate::{
 
 impl Shared {
     /// Lists one name and records the answer at the list's version. A GET's 404 would have none.
-    pub(super) async fn refresh(&self, cache: CacheId, key: Key) -> Result<Version, Trouble> {
+    pub async fn refresh(&self, cache: CacheId, key: Key) -> Result<Version, Trouble> {
         let (epoch, spec) = self.with(|engine| (engine.epoch, engine.spec(cache)));
         let query = [("fieldSelector", &*names::field_selector(key.name()))];
         let page = self.checked_list(cache, epoch, key.namespace(), &query).await?;

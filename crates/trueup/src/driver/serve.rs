@@ -1,7 +1,7 @@
 //! The HTTP endpoints: metrics, `why`, health and readiness.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     convert::Infallible,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
@@ -13,12 +13,16 @@ use http::{HeaderValue, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Shared, plan::Wiring};
 use crate::{Key, ManagerError, why::Report};
 
 const TEXT: &str = "text/plain; charset=utf-8";
+/// One more closes the oldest, so that idle connections can't keep a probe out.
+const MOST_CONNECTIONS: usize = 64;
+const LONGEST_HEAD: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Port {
@@ -42,7 +46,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener, port: Port) {
         address = listener.local_addr().ok().map(tracing::field::display),
         "serving {port:?}"
     );
-    let mut connections = JoinSet::new();
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -53,16 +57,21 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener, port: Port) {
                 continue;
             }
         };
-        while connections.try_join_next().is_some() {}
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MOST_CONNECTIONS {
+            connections.pop_front();
+        }
         let shared = shared.clone();
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(shared.route(port, peer, request.uri())))
         });
-        connections.spawn(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .serve_connection(TokioIo::new(stream), service),
-        );
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .max_buf_size(LONGEST_HEAD)
+            .serve_connection(TokioIo::new(stream), service);
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(connection)));
+        // Lets the connections be answered, or closed, before a burst brings more.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -210,7 +219,8 @@ mod tests {
     #[tokio::test]
     async fn why_answers_loopback_peers_only() {
         let unused = tower::service_fn(|_| async { Err::<Response<Full<Bytes>>, _>("no server") });
-        let shared = Shared::new(kube::Client::new(unused, "default"), &Uri::default());
+        let shared =
+            Shared::new(kube::Client::new(unused, "default"), &Uri::default(), String::new());
         let ask = |peer: &str| {
             shared.route(Port::Metrics, peer.parse().unwrap(), &Uri::from_static("/why")).status()
         };

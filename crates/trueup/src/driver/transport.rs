@@ -19,6 +19,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 /// The server gives up on any request but a watch after a minute.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(65);
 
+#[derive(Clone)]
 pub struct Transport {
     client: kube::Client,
     pub server: String,
@@ -40,6 +41,11 @@ impl Transport {
         let host = server.host().unwrap_or_default();
         let server = server.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
         Self { client, server, requests }
+    }
+
+    /// The same server, over another client's connections.
+    pub fn through(&self, client: kube::Client) -> Self {
+        Self { client, ..self.clone() }
     }
 
     pub fn default_namespace(&self) -> &str {

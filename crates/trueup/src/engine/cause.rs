@@ -1,11 +1,11 @@
-//! Why a key was woken. Causes are for diagnostics alone, and decide nothing.
+//! Why a key was woken. Causes explain a pass and show up fights, but never decide whether it runs.
 
 use std::sync::{Arc, Weak};
 
 use super::{Raw, Record, Spec, Uid, Version};
 
 /// A key keeps this many causes for its next pass, and counts the rest.
-const KEPT: usize = 32;
+pub const KEPT: usize = 32;
 
 #[derive(Clone)]
 pub enum Cause {
@@ -15,6 +15,8 @@ pub enum Cause {
     Trigger,
     /// A write turned out not to have had the effect that the last pass believed.
     Doubt,
+    /// This many changes, which were too many to keep.
+    Omitted(usize),
     Change {
         change: Arc<Change>,
         own: bool,
@@ -55,7 +57,9 @@ impl Causes {
             (Cause::Change { change: a, .. }, Cause::Change { change: b, .. }) => Arc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
-        if self.kept.len() == KEPT {
+        if let Cause::Omitted(changes) = cause {
+            self.omitted += changes;
+        } else if self.kept.len() == KEPT {
             self.omitted += 1;
         } else if !self.kept.iter().any(repeats) {
             self.kept.push(cause);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use trueup_protobuf::Schema;
 
@@ -55,6 +55,28 @@ impl Raw {
             Some(schema) => schema.decode(&self.bytes).map_err(|error| error.to_string()),
             None => serde_json::from_slice(&self.bytes).map_err(|error| error.to_string()),
         }
+    }
+
+    /// Why this isn't a `T`, by field. A position would differ after any change to the object.
+    fn misfit<T: DeserializeOwned>(&self) -> Option<String> {
+        let object = self.decode::<Value>().ok()?;
+        serde_path_to_error::deserialize::<_, T>(object).err().map(|error| error.to_string())
+    }
+
+    /// Nothing of the object but who owns which field.
+    pub fn managed_fields_only(&self) -> Option<Self> {
+        #[derive(Deserialize, Serialize)]
+        struct Object {
+            metadata: Metadata,
+        }
+
+        #[derive(Deserialize, Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            managed_fields: Option<Value>,
+        }
+
+        Some(Self::json(serde_json::to_vec(&self.decode::<Object>().ok()?).ok()?.into()))
     }
 
     pub fn version(&self) -> Result<Version, String> {
@@ -107,7 +129,8 @@ impl<V: View> Column for Plain<V> {
 
     fn fill(&self, raw: &Raw) -> Cell {
         match std::panic::catch_unwind(AssertUnwindSafe(|| {
-            raw.decode().map(|view| self.share(view))
+            let view = raw.decode().map_err(|reason| raw.misfit::<V>().unwrap_or(reason));
+            view.map(|view| self.share(view))
         })) {
             Ok(Ok(view)) => view,
             Ok(Err(reason)) => Arc::new(Undecodable(reason)),

@@ -10,8 +10,14 @@ use smallvec::SmallVec;
 
 use super::{Change, ReadId, Uid, Version};
 
+/// How many changes are noted, beyond a few for each object that the pass has written.
+const NOTED: usize = 1024;
+const NOTED_PER_WRITE: usize = 8;
+
 #[derive(Default)]
 pub struct Journal {
+    /// How many changes there was no room for. The key can't have made them all, so they wake it.
+    pub omitted: usize,
     /// For each question, how many changes had been noted when it was last read.
     reads: HashMap<ReadId, usize>,
     changes: Vec<Noted>,
@@ -37,6 +43,10 @@ pub enum Receipt {
     Status {
         version: Version,
     },
+    /// The root's status was set, and the reply brought someone else's edit with it.
+    Overtaken {
+        version: Version,
+    },
 }
 
 struct Noted {
@@ -55,6 +65,8 @@ enum Claim {
     /// The key's write and nothing else.
     Pure,
     Status,
+    /// Others' work, though it first showed in the reply to the key's write.
+    Disowned,
 }
 
 impl Journal {
@@ -67,6 +79,9 @@ impl Journal {
     }
 
     pub fn changed(&mut self, read: Option<ReadId>, change: Arc<Change>) {
+        if self.changes.len() >= NOTED + NOTED_PER_WRITE * self.receipts.len() {
+            return self.omitted += 1;
+        }
         let after_reading = read.is_none_or(|read| self.has_read(&read));
         self.changes.push(Noted { read, after_reading, change });
     }
@@ -85,9 +100,18 @@ impl Journal {
             }
             match self.claim(&noted.change) {
                 Some(Claim::Status) => None,
+                Some(Claim::Disowned) => Some((noted.change.clone(), false)),
                 Some(Claim::Pure) if last_read.is_some_and(|&seen| seen > position) => None,
                 claim => Some((noted.change.clone(), claim.is_some())),
             }
+        })
+    }
+
+    /// The changes that the key made, each with whether it made all of it.
+    pub fn own(&self) -> impl Iterator<Item = (Arc<Change>, bool)> {
+        self.changes.iter().filter_map(|Noted { change, .. }| match self.claim(change)? {
+            Claim::Disowned => None,
+            claim => Some((change.clone(), claim != Claim::Mixed)),
         })
     }
 
@@ -99,7 +123,9 @@ impl Journal {
             Receipt::Created => old.is_none().then_some(Claim::Pure),
             Receipt::Deleted => new.is_none_or(|new| new.terminating).then_some(Claim::Pure),
             Receipt::Terminated { version } => (version == change.version).then_some(Claim::Pure),
-            Receipt::Updated { version, .. } | Receipt::Status { version }
+            Receipt::Updated { version, .. }
+            | Receipt::Status { version }
+            | Receipt::Overtaken { version }
                 if version != change.version =>
             {
                 None
@@ -109,6 +135,7 @@ impl Journal {
             }
             Receipt::Updated { .. } => Some(Claim::Mixed),
             Receipt::Status { .. } => Some(Claim::Status),
+            Receipt::Overtaken { .. } => Some(Claim::Disowned),
         };
         self.receipts.get(change.uid()?)?.iter().filter_map(claim).max()
     }

@@ -6,7 +6,10 @@ use hashbrown::HashMap;
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::{CacheId, Cause, Causes, Change, ControllerId, Journal, KeyId, Lane, Queue, ReadId};
+use super::{
+    CacheId, Cause, Causes, Change, ControllerId, Journal, KeyId, Lane, Memory, Queue, ReadId,
+    queue::Ending,
+};
 use crate::{Key, internals::Safeguard};
 
 #[derive(Default)]
@@ -22,6 +25,8 @@ pub struct ControllerState {
     pub needs: Vec<CacheId>,
     /// The driver should look for passes to start.
     pub stirred: bool,
+    /// The keys whose roots have vanished from a store with a selector, and so may still exist.
+    pub departed: Vec<(Key, Arc<Memory>)>,
 }
 
 pub struct KeyState {
@@ -36,6 +41,10 @@ pub struct KeyState {
     pub last_delta: u64,
     pub causes: Causes,
     pub doubted: Vec<DoubtedName>,
+    /// Most keys have nothing to remember.
+    pub memory: Option<Arc<Memory>>,
+    /// The root was there when the process started, so an earlier one may have worked on it.
+    pub inherited: bool,
     pub pass: Option<Box<Running>>,
 }
 
@@ -46,6 +55,8 @@ pub struct Running {
     /// The root was deleted during the pass, though it may be back by the end.
     pub root_deleted: bool,
     pub journal: Journal,
+    /// What is known so far of how the pass ends.
+    pub ending: Ending,
 }
 
 /// A name whose create may yet land.
@@ -56,6 +67,8 @@ pub struct DoubtedName {
     pub key: Key,
     /// The stores that would show the object.
     pub caches: Vec<CacheId>,
+    /// The pass that last tried to create it.
+    pub pass: super::PassId,
 }
 
 impl Keys {
@@ -74,6 +87,8 @@ impl Keys {
             last_delta: 0,
             causes,
             doubted,
+            memory: None,
+            inherited: false,
             pass: None,
         };
         let id = self.states.insert(state);
@@ -101,6 +116,7 @@ impl Keys {
     pub fn wake(&mut self, id: KeyId, cause: Cause, now: Instant) {
         let state = &mut self.states[id];
         let lane = if matches!(cause, Cause::Startup) { Lane::Startup } else { Lane::Live };
+        state.inherited |= lane == Lane::Startup;
         state.causes.add(cause);
         let controller = &mut self.controllers[state.controller];
         controller.stirred |= controller.queue.wake(id, lane, now);

@@ -10,6 +10,7 @@ mod doubt;
 mod election;
 mod journal;
 mod keys;
+mod memory;
 #[cfg(feature = "packed")]
 mod packed;
 mod passes;
@@ -40,6 +41,7 @@ pub use self::{
     election::{Election, Move},
     journal::Receipt,
     keys::DoubtedName,
+    memory::Memory,
     passes::{PassId, Started},
     queue::Pacing,
     readers::{Answer, Criterion, Function, Question},
@@ -52,7 +54,7 @@ use self::{
     journal::Journal,
     keys::{ControllerState, Keys},
     queue::{Lane, Queue},
-    readers::Readers,
+    readers::{Effects, Readers},
     store::Delta,
 };
 use crate::Key;
@@ -120,6 +122,7 @@ impl Engine {
             queue,
             needs,
             stirred: false,
+            departed: Vec::new(),
         });
     }
 
@@ -194,32 +197,41 @@ impl Engine {
         now: Instant,
     ) -> bool {
         let Cache { store, readers, .. } = &mut self.caches[id];
-        let touches = readers.apply(&store.spec, deltas);
-        for touches in touches.chunk_by(|a, b| a.delta == b.delta) {
-            self.deltas += 1;
-            let mut shared: Option<Arc<Change>> = None;
-            for touch in touches.iter().filter(|touch| touch.changed) {
-                let standing = readers.get(touch.question);
-                let column = standing.question.column;
-                shared.take_if(|change| change.column != column);
-                let change = shared
-                    .get_or_insert_with(|| change(&store.spec, column, &deltas[touch.delta], raw));
-                for &key in &standing.readers {
-                    self.keys.states[key].last_delta = self.deltas;
-                    self.keys.changed(key, Some((id, touch.question)), change.clone(), now);
-                }
-            }
+        let mut effects = Effects::default();
+        for (position, delta) in deltas.iter().enumerate() {
+            let touches = readers.apply(&store.spec, delta, position, &mut effects);
+            self.deltas += u64::from(!touches.is_empty());
             // A delta counts once for a key, and only if none of the key's answers changed.
-            for touch in touches.iter().filter(|touch| !touch.changed) {
-                for &key in &readers.get(touch.question).readers {
+            for changed in [true, false] {
+                let touches = touches.iter().filter(|touch| touch.changed == changed);
+                for &key in touches.flat_map(|touch| &readers.get(touch.question).readers) {
                     let state = &mut self.keys.states[key];
-                    state.absorbed += u64::from(
-                        std::mem::replace(&mut state.last_delta, self.deltas) != self.deltas,
-                    );
+                    let is_new =
+                        std::mem::replace(&mut state.last_delta, self.deltas) != self.deltas;
+                    state.absorbed += u64::from(is_new && !changed);
                 }
             }
         }
-        touches.iter().any(|touch| touch.changed)
+        let (changes, omitted) = effects.net(readers);
+        for changes in changes.chunk_by(|a, b| a.0 == b.0) {
+            let mut shared: Option<Arc<Change>> = None;
+            for &(position, question) in changes {
+                let standing = readers.get(question);
+                let column = standing.question.column;
+                shared.take_if(|change| change.column != column);
+                let change = shared
+                    .get_or_insert_with(|| change(&store.spec, column, &deltas[position], raw));
+                for &key in &standing.readers {
+                    self.keys.changed(key, Some((id, question)), change.clone(), now);
+                }
+            }
+        }
+        for (question, changes) in omitted {
+            for &key in &readers.get(question).readers {
+                self.keys.wake(key, Cause::Omitted(changes), now);
+            }
+        }
+        !changes.is_empty()
     }
 
     fn wake_roots(&mut self, cache: CacheId, delta: &Delta, raw: &Weak<Raw>, now: Instant) -> bool {
@@ -257,7 +269,14 @@ impl Engine {
     }
 
     fn forget(&mut self, id: KeyId) {
-        for (cache, question) in self.keys.remove(id).reads {
+        let state = self.keys.remove(id);
+        let may_exist = !self.caches[state.root.0].store.spec.selector.selects_all();
+        if let Some(memory) = state.memory.filter(|_| may_exist) {
+            let controller = &mut self.keys.controllers[state.controller];
+            controller.departed.push((state.key, memory));
+            controller.stirred = true;
+        }
+        for (cache, question) in state.reads {
             self.caches[cache].readers.unsubscribe(id, question);
         }
     }

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Answer, CacheId, Cause, Causes, ControllerId, DoubtedName, Engine, KeyId, Question, Receipt,
-    Record, Spec, Uid,
+    Answer, CacheId, Cause, Causes, Change, ControllerId, DoubtedName, Engine, KeyId, Memory,
+    Question, Receipt, Record, Spec, Uid,
     keys::{KeyState, Running},
     queue::{Ending, Timer},
 };
@@ -30,6 +30,9 @@ pub struct Started {
     pub waited: Duration,
     /// The key's names in doubt under which a store now shows an object.
     pub sighted: Vec<(CacheId, Key)>,
+    pub memory: Arc<Memory>,
+    /// The root was there when the process started.
+    pub inherited: bool,
 }
 
 /// What a key depends on now.
@@ -66,10 +69,21 @@ impl Engine {
             None => {}
         }
         self.passes += 1;
-        let (serial, journal) = (self.passes, Default::default());
-        state.pass = Some(Box::new(Running { serial, open: true, root_deleted: false, journal }));
+        let (serial, journal, ending) = (self.passes, Default::default(), Default::default());
+        state.pass =
+            Some(Box::new(Running { serial, open: true, root_deleted: false, journal, ending }));
+        let (memory, inherited) = (state.memory.get_or_insert_default().clone(), state.inherited);
         let (id, causes) = (PassId { key: start.key, serial }, std::mem::take(&mut state.causes));
-        Ok(Started { id, root, cache: state.root.0, causes, waited: start.waited, sighted })
+        Ok(Started {
+            id,
+            root,
+            cache: state.root.0,
+            causes,
+            waited: start.waited,
+            sighted,
+            memory,
+            inherited,
+        })
     }
 
     /// Answers a question and records it. It is recorded even if an object can't be read, so that
@@ -94,6 +108,11 @@ impl Engine {
         readers.answer(store, id)
     }
 
+    pub fn recount(&mut self, cache: CacheId, question: &Question) {
+        let super::Cache { store, readers, .. } = &mut self.caches[cache];
+        readers.recount(store, question);
+    }
+
     pub fn check_open(&mut self, pass: PassId) -> Result<(), Error> {
         self.running(pass).filter(|running| running.open).map(drop).ok_or(Error::PassEnded)
     }
@@ -102,6 +121,37 @@ impl Engine {
         if let Some(running) = self.running(pass) {
             running.journal.wrote(uid, receipt);
         }
+    }
+
+    /// Asks for another pass by then, however this one ends.
+    pub fn wake_after(&mut self, pass: PassId, delay: Duration) {
+        if let Some(Running { ending, .. }) = self.running(pass) {
+            ending.requeue = ending.requeue.into_iter().chain([delay]).min();
+        }
+    }
+
+    /// `action`, with any earlier time that the pass has asked for.
+    pub fn with_wake_up(&mut self, pass: PassId, action: Action) -> Action {
+        let asked = self.running(pass).and_then(|running| running.ending.requeue);
+        Action { after: action.after.into_iter().chain(asked).min(), ..action }
+    }
+
+    /// Keeps the next pass from starting for this long after this one ends.
+    pub fn rest(&mut self, pass: PassId, rest: Duration) {
+        if let Some(running) = self.running(pass) {
+            running.ending.rest = rest;
+        }
+    }
+
+    pub fn over_quota(&mut self, pass: PassId) {
+        if let Some(running) = self.running(pass) {
+            running.ending.over_quota = true;
+        }
+    }
+
+    /// The changes that a pass has made to what its key reads, each with whether it made all of it.
+    pub fn own_changes(&mut self, pass: PassId) -> Vec<(Arc<Change>, bool)> {
+        self.running(pass).map(|running| running.journal.own().collect()).unwrap_or_default()
     }
 
     /// Keeps a name for the key's next create of the same origin.
@@ -156,11 +206,12 @@ impl Engine {
         let Some(running) = self.state(pass).and_then(|state| state.pass.take()) else {
             return false;
         };
-        let mut ending = Ending {
-            failed: action.is_none(),
-            requeue: action.and_then(|a| a.after),
-            outdated: false,
-        };
+        let requeue = action.and_then(|action| action.after).into_iter();
+        let requeue = requeue.chain(running.ending.requeue).min();
+        let mut ending = Ending { failed: action.is_none(), requeue, ..running.ending };
+        if running.journal.omitted > 0 {
+            self.keys.wake(pass.key, Cause::Omitted(running.journal.omitted), now);
+        }
         for (change, own) in running.journal.unanswered(ending.failed) {
             let cause = Cause::Change { change, own };
             if own {
@@ -171,7 +222,10 @@ impl Engine {
             }
         }
         let state = &mut self.keys.states[pass.key];
+        state.memory.take_if(|memory| memory.is_empty());
         if !ending.failed {
+            // No store will ever settle these. A pass that did without them has moved on.
+            state.doubted.retain(|name| !name.caches.is_empty() || name.pass == pass);
             for (cache, question) in
                 state.reads.extract_if(.., |read| !running.journal.has_read(read))
             {
@@ -185,6 +239,10 @@ impl Engine {
             self.start_afresh(pass.key, now);
         }
         slowed
+    }
+
+    pub fn take_departed(&mut self, controller: ControllerId) -> Vec<(Key, Arc<Memory>)> {
+        std::mem::take(&mut self.keys.controllers[controller].departed)
     }
 
     pub fn keys_of(&self, controller: ControllerId) -> impl Iterator<Item = &Key> {

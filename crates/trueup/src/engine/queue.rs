@@ -15,6 +15,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(5);
 const STARTUP_SHARE: u64 = 4;
 /// How many passes in a row a key may cause by itself before it is slowed down.
 const FREE_RUN: u32 = 100;
+/// Nothing says when a quota has room again, so a key that one refused asks this often.
+const QUOTA_RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(3)];
+/// When many keys wait for quota, they ask less often: together, once in this time.
+const QUOTA_PACE: Duration = Duration::from_millis(100);
+/// A timer can shorten a failing key's backoff to this, and no further.
+const SOONEST_RETRY: Duration = Duration::from_millis(250);
 /// A longer wait is as good as never, and could overflow an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
@@ -35,6 +41,8 @@ pub struct Queue {
     tickets: u64,
     starts: u64,
     running: usize,
+    /// How many keys wait for quota.
+    over_quota: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +59,15 @@ pub enum Timer {
 }
 
 /// How a pass ended.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Ending {
     pub failed: bool,
+    /// A quota refused one of its writes.
+    pub over_quota: bool,
+    /// The latest that the next pass may start, even after a failure.
     pub requeue: Option<Duration>,
+    /// The soonest that it may start, whatever wakes the key.
+    pub rest: Duration,
     /// The key's own writes outdated its reads.
     pub outdated: bool,
 }
@@ -69,7 +82,10 @@ pub struct Start {
 struct Slot {
     state: State,
     timer: Option<Timer>,
-    last_start: Option<Instant>,
+    not_before: Option<Instant>,
+    /// The time that an earlier pass asked for, which only a successful one cancels.
+    due: Option<Instant>,
+    over_quota: bool,
     /// The number of failures in a row, and the time of the first.
     failing: Option<(u32, Instant)>,
     /// The number of passes in a row that the key itself has caused.
@@ -94,7 +110,7 @@ enum State {
 impl Queue {
     pub fn new(pacing: Pacing) -> Self {
         let (slots, ready, timers) = Default::default();
-        Self { pacing, slots, ready, timers, tickets: 0, starts: 0, running: 0 }
+        Self { pacing, slots, ready, timers, tickets: 0, starts: 0, running: 0, over_quota: 0 }
     }
 
     /// Asks for a pass, on behalf of anyone but the key itself. This cuts a backoff short.
@@ -132,7 +148,8 @@ impl Queue {
         let waited =
             if let State::Ready { since, .. } = slot.state { now - since } else { Duration::ZERO };
         slot.state = State::Running { woken: false };
-        slot.last_start = Some(now);
+        slot.not_before = Some(after(now, self.pacing.min_interval));
+        slot.due.take_if(|due| *due <= now);
         Some(Start { key, timer: slot.timer.take(), waited })
     }
 
@@ -143,14 +160,27 @@ impl Queue {
         let woken = matches!(std::mem::take(&mut slot.state), State::Running { woken: true });
         let (failures, since) = slot.failing.take().unwrap_or((0, now));
         slot.failing = ending.failed.then_some((failures.saturating_add(1), since));
+        slot.not_before = slot.not_before.max(Some(after(now, ending.rest)));
+        let asked = ending.requeue.map(|delay| after(now, delay));
+        slot.due = slot.due.filter(|_| ending.failed).into_iter().chain(asked).min();
+        self.over_quota -= u32::from(slot.over_quota);
+        slot.over_quota = ending.failed && ending.over_quota;
+        self.over_quota += u32::from(slot.over_quota);
         let run = std::mem::take(&mut slot.run);
         let pause = if woken {
             Some(Duration::ZERO)
         } else if ending.failed {
-            // A burst of wake-ups, each of which fails, must not push the next retry far away.
-            let longest = self.pacing.max_backoff.min(FIRST_RETRY + (now - since));
+            let [first, longest] = match QUOTA_RETRIES {
+                [first, longest] if slot.over_quota => {
+                    [first, longest.max(QUOTA_PACE * self.over_quota)]
+                }
+                // A burst of wake-ups, each of which fails, must not push the next retry far away.
+                _ => [FIRST_RETRY, FIRST_RETRY + (now - since)],
+            };
+            let longest = longest.min(self.pacing.max_backoff);
+            let retry = backoff(failures.saturating_add(1), first, longest);
             slot.timer = Some(Timer::Retry);
-            Some(backoff(failures.saturating_add(1), FIRST_RETRY, longest))
+            Some(slot.due.map_or(retry, |due| retry.min((due - now).max(SOONEST_RETRY))))
         } else if ending.outdated || ending.requeue == Some(Duration::ZERO) {
             slot.timer = (!ending.outdated).then_some(Timer::Requeue);
             slot.run = run.saturating_add(1);
@@ -161,7 +191,7 @@ impl Queue {
         };
         let slowed = slot.run == FREE_RUN + 1;
         if let Some(pause) = pause {
-            self.schedule(key, Lane::Live, now + pause.min(LONGEST_WAIT), now);
+            self.schedule(key, Lane::Live, after(now, pause), now);
         }
         slowed
     }
@@ -169,7 +199,7 @@ impl Queue {
     /// Forgets a key that isn't running.
     pub fn remove(&mut self, key: KeyId) {
         self.unschedule(key);
-        self.slots.remove(&key);
+        self.over_quota -= self.slots.remove(&key).map_or(0, |slot| slot.over_quota.into());
     }
 
     /// When [`start`](Self::start) may next have something new to say without any other input.
@@ -193,8 +223,7 @@ impl Queue {
     fn schedule(&mut self, key: KeyId, lane: Lane, at: Instant, now: Instant) {
         self.unschedule(key);
         let slot = self.slots.entry(key).or_default();
-        let interval = self.pacing.min_interval.min(LONGEST_WAIT);
-        let at = slot.last_start.map_or(at, |start| at.max(start + interval));
+        let at = slot.not_before.map_or(at, |soonest| at.max(soonest));
         if at > now {
             slot.state = State::Waiting(at);
             self.timers.insert((at, key));
@@ -214,6 +243,10 @@ impl Queue {
             _ => {}
         }
     }
+}
+
+fn after(now: Instant, wait: Duration) -> Instant {
+    now + wait.min(LONGEST_WAIT)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ impl Manager {
     /// Uses a client as it is, for the simulation's model of the server.
     #[doc(hidden)]
     pub fn with_client(client: kube::Client) -> Self {
-        Self::on(client, &http::Uri::default())
+        Self::on(client, &http::Uri::default(), "simulation")
     }
 
     #[doc(hidden)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use smol_str::SmolStr;
 
-use super::{Cause, diff};
+use super::{Cause, FieldChange, diff, drift::drift};
 use crate::engine::{self, Change, Raw, Record};
 
 /// Parsing managed fields is the dear part, so it is done for a pass's first few causes only.
@@ -27,42 +27,61 @@ pub(crate) fn describe(causes: &[engine::Cause]) -> Vec<Cause> {
         engine::Cause::Requeue => plain("requeue"),
         engine::Cause::Trigger => plain("trigger"),
         engine::Cause::Doubt => plain("doubt"),
+        engine::Cause::Omitted(_) => plain("changed"),
         engine::Cause::Change { change, own } => of_change(change, *own, position < ATTRIBUTED),
     };
     causes.iter().enumerate().map(describe).collect()
 }
 
-fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
+/// Gives `look` the fields that a change to an object touched, as its reader sees them. Finding their
+/// managers is dear, so it is done only to `attribute`.
+pub(crate) fn with_fields<T>(
+    change: &Change,
+    [old, new]: [&Record; 2],
+    attribute: bool,
+    look: impl FnOnce(Vec<FieldChange<'_>>) -> T,
+) -> T {
     let raw = change.raw.upgrade().filter(|_| attribute);
-    let entries = || raw.as_deref().and_then(managed_fields).into_iter().flatten();
+    let regrouped = old.profile != new.profile;
+    let [mut old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
+    let is_applied = change.spec.columns[change.column].metadata_only()
+        && new.get("applied").is_some()
+        && old.get("applied").is_some();
+    let entry = |Entry { manager, fields_v1 }| {
+        let mut entry = json!({"manager": manager});
+        entry["fieldsV1"] = match is_applied {
+            true => json!(fields_v1?),
+            false => differing(fields_v1?, &old, &new),
+        };
+        Some(entry)
+    };
+    let entries = raw.as_deref().and_then(managed_fields).into_iter().flatten();
+    new["metadata"]["managedFields"] = entries.filter_map(entry).collect();
+    if !is_applied {
+        return look(diff(&old, &new));
+    }
+    let [was, is] = [&mut old, &mut new]
+        .map(|view| json!({"applied": view["applied"].take(), "metadata": view["metadata"]}));
+    let mut changes = drift(&was, &is);
+    let drifted: BTreeSet<String> = changes.iter().map(|change| change.path.clone()).collect();
+    changes.extend(diff(&old, &new).into_iter().filter(|change| !drifted.contains(&change.path)));
+    look(changes)
+}
+
+fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
     let (reason, fields, managers): (_, _, BTreeSet<String>) = match (&change.old, &change.new) {
         (_, None) => ("deleted", Vec::new(), BTreeSet::new()),
         (Some(old), Some(new)) if old.uid == new.uid => {
-            let regrouped = old.profile != new.profile;
-            let [old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
-            let entry = |Entry { manager, fields_v1 }| {
-                let mut entry = json!({"manager": manager});
-                entry["fieldsV1"] = differing(fields_v1?, &old, &new);
-                Some(entry)
-            };
-            new["metadata"]["managedFields"] = entries().filter_map(entry).collect();
-            let changes = diff(&old, &new);
-            let managers =
-                changes.iter().filter_map(|change| change.manager).map(Into::into).collect();
-            let more = (changes.len() > MOST_FIELDS)
-                .then(|| format!("and {} more", changes.len() - MOST_FIELDS));
-            (
-                "changed",
-                changes
-                    .into_iter()
-                    .take(MOST_FIELDS)
-                    .map(|change| change.path)
-                    .chain(more)
-                    .collect(),
-                managers,
-            )
+            with_fields(change, [old, new], attribute, |changes| {
+                let managers =
+                    changes.iter().filter_map(|change| change.manager).map(Into::into).collect();
+                let more = (changes.len() > MOST_FIELDS)
+                    .then(|| format!("and {} more", changes.len() - MOST_FIELDS));
+                let paths = changes.into_iter().take(MOST_FIELDS).map(|change| change.path);
+                ("changed", paths.chain(more).collect(), managers)
+            })
         }
-        _ => ("added", Vec::new(), entries().filter_map(|entry| entry.manager).collect()),
+        _ => ("added", Vec::new(), attribute.then(|| creators(change)).unwrap_or_default()),
     };
     Cause {
         reason: reason.into(),
@@ -73,6 +92,13 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
         manager: Some(Vec::from_iter(managers).join(", ")).filter(|managers| !managers.is_empty()),
         own_write,
     }
+}
+
+/// The managers of an object that was added.
+pub(crate) fn creators(change: &Change) -> BTreeSet<String> {
+    let raw = change.raw.upgrade();
+    let entries = raw.as_deref().and_then(managed_fields).into_iter().flatten();
+    entries.filter_map(|entry| entry.manager).collect()
 }
 
 /// All that a reader can see of a record, laid out like the object. Labels and owners are

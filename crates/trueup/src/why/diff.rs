@@ -1,6 +1,6 @@
 //! Which fields differ between two states of an object, and who changed them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ fn walk<'a>(
                     join(&path, name),
                     old,
                     new,
-                    &descend(owners, |owned| managed::field(owned, name)),
+                    &descend(owners, |_, owned| managed::field(owned, name)),
                     changes,
                 );
             }
@@ -80,13 +80,20 @@ fn walk<'a>(
     } else if let Some(key) =
         ITEM_KEYS.into_iter().find(|key| sides().all(|side| is_keyed_by(side, key)))
     {
-        let items = |side: Option<&'a Value>| side.and_then(Value::as_array).into_iter().flatten();
-        let ids: BTreeSet<&str> =
-            items(old).chain(items(new)).filter_map(|item| item[key].as_str()).collect();
-        for id in ids {
-            let [old, new] = [old, new].map(|side| items(side).find(|item| item[key] == id));
+        let [old, new] =
+            [old, new].map(|side| side.and_then(Value::as_array).map_or(&[][..], |list| list));
+        let mut by_id = BTreeMap::<_, [Option<usize>; 2]>::new();
+        for (side, items) in [old, new].into_iter().enumerate() {
+            for (position, item) in items.iter().enumerate() {
+                by_id.entry(item[key].as_str().unwrap_or_default()).or_default()[side] =
+                    Some(position);
+            }
+        }
+        let owned: Vec<_> = owners.iter().map(|owner| managed::items(owner.owned, new)).collect();
+        for (id, [was_at, is_at]) in by_id {
+            let (old, new) = (was_at.map(|at| &old[at]), is_at.map(|at| &new[at]));
             if old != new {
-                let owners = descend(owners, |owned| managed::item(owned, new?));
+                let owners = descend(owners, |owner, _| owned[owner][is_at?]);
                 let path = format!("{path}[{key}={id}]");
                 match old.zip(new) {
                     Some(_) => walk(path, old, new, &owners, changes),
@@ -110,17 +117,18 @@ fn walk<'a>(
     }
 }
 
+/// `step` gets an owner's position, and its tree.
 fn descend<'a>(
     owners: &[Owner<'a>],
-    step: impl Fn(&'a Value) -> Option<&'a Value>,
+    step: impl Fn(usize, &'a Value) -> Option<&'a Value>,
 ) -> Vec<Owner<'a>> {
-    let follow = |&Owner { manager, owned }: &Owner<'a>| match owned
+    let follow = |(position, &Owner { manager, owned }): (usize, &Owner<'a>)| match owned
         .filter(|owned| !managed::is_leaf(owned))
     {
-        Some(owned) => Some(Owner { manager, owned: Some(step(owned)?) }),
+        Some(owned) => Some(Owner { manager, owned: Some(step(position, owned)?) }),
         None => Some(Owner { manager, owned: None }),
     };
-    owners.iter().filter_map(follow).collect()
+    owners.iter().enumerate().filter_map(follow).collect()
 }
 
 fn sole_manager<'a>(owners: &[Owner<'a>]) -> Option<&'a str> {
@@ -137,7 +145,7 @@ fn is_keyed_by(list: &Value, key: &str) -> bool {
     })
 }
 
-fn join(path: &str, name: &str) -> String {
+pub(super) fn join(path: &str, name: &str) -> String {
     match path {
         _ if !name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) => {
             format!("{path}[{name:?}]")

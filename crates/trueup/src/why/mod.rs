@@ -7,6 +7,7 @@
 
 mod describe;
 mod diff;
+mod drift;
 pub(crate) mod history;
 
 use std::fmt;
@@ -14,7 +15,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::describe::describe;
+pub(crate) use self::describe::{creators, describe, with_fields};
 pub use self::diff::{FieldChange, diff};
 
 /// What one controller knows about one root.

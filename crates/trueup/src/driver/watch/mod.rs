@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::frames::{Event, Frames};
 use super::{
     Shared,
-    list::Trouble,
+    list::{Trouble, schema},
     metrics::source_labels,
     page::Page,
     transport::{self, Failure, READ_TIMEOUT},
@@ -29,6 +29,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(8);
 const HEALTHY: Duration = Duration::from_secs(1);
 /// How long past its timeout a watch may stay open before it is taken for dead.
 const MARGIN: Duration = Duration::from_secs(3);
+/// How long watches may end on time and in silence before the server's history is checked anyway.
+const LONGEST_TRUST: Duration = Duration::from_secs(600);
 
 pub struct Watch {
     shared: Arc<Shared>,
@@ -39,12 +41,16 @@ pub struct Watch {
     next: Next,
     /// How many steps there have been since the last healthy watch.
     failures: u32,
+    /// When the server's version and history were last checked.
+    checked: Option<Instant>,
+    /// Whether the last list asked for protobuf.
+    protobuf: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Next {
     List,
-    /// The server went away or said nothing, and may now have an older history. A watch would not say so: it
+    /// The server may have been replaced, by one with an older history. A watch would not say so: it
     /// would wait in silence for the version that it was given.
     Probe,
     Watch,
@@ -52,7 +58,17 @@ enum Next {
 
 impl Watch {
     pub fn new(shared: Arc<Shared>, cache: CacheId, spec: Arc<Spec>, timeout: Duration) -> Self {
-        Self { shared, cache, spec, timeout, epoch: 0, next: Next::List, failures: 0 }
+        Self {
+            shared,
+            cache,
+            spec,
+            timeout,
+            epoch: 0,
+            next: Next::List,
+            failures: 0,
+            checked: None,
+            protobuf: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -79,6 +95,17 @@ impl Watch {
 
     async fn step(&mut self) -> Result<(), Trouble> {
         self.failures = self.failures.saturating_add(1);
+        if self.next != Next::Watch
+            && self.checked.replace(Instant::now()).is_some()
+            && self.protobuf
+        {
+            // After an upgrade, objects may have fields that protobuf would drop, or has dropped.
+            self.shared.check_version().await?;
+        }
+        let protobuf = self.shared.asks_for_protobuf(&self.spec);
+        if std::mem::replace(&mut self.protobuf, protobuf) && !protobuf {
+            self.next = Next::List;
+        }
         match self.next {
             Next::List => self.list().await?,
             Next::Probe => {
@@ -88,12 +115,16 @@ impl Watch {
             Next::Watch => {}
         }
         self.next = Next::Watch;
+        // Watches that began together would otherwise all end together, again and again.
+        let seconds = self.timeout.as_secs();
+        let timeout = Duration::from_secs(fastrand::u64(seconds - seconds / 4..=seconds));
         let (began, from) = (Instant::now(), self.watched()?);
-        let result = self.watch(from).await;
+        let result = self.watch(from, timeout).await;
         if began.elapsed() >= HEALTHY {
             self.failures = 1;
         }
-        if result.is_ok() && self.watched()? == from {
+        let on_time = (timeout..timeout + MARGIN).contains(&began.elapsed());
+        if !on_time || self.checked.is_none_or(|checked| checked.elapsed() > LONGEST_TRUST) {
             self.next = Next::Probe;
         }
         result
@@ -138,7 +169,7 @@ impl Watch {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     let query =
                         [("limit", PAGE_SIZE), ("labelSelector", &selector), ("continue", &token)];
-                    shared.list(&spec, spec.namespace.as_deref(), &query).await
+                    shared.later_page(&spec, &query).await
                 }))
             });
             // Lets the next request leave, so that its page arrives while this one is decoded.
@@ -170,12 +201,12 @@ impl Watch {
         self.feed(None, |store| version = store.watched()).map(|()| version)
     }
 
-    async fn watch(&self, version: Version) -> Result<(), Trouble> {
+    async fn watch(&self, version: Version, timeout: Duration) -> Result<(), Trouble> {
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", &version.to_string()),
-            ("timeoutSeconds", &self.timeout.as_secs().to_string()),
+            ("timeoutSeconds", &timeout.as_secs().to_string()),
             ("labelSelector", &self.spec.selector.to_string()),
         ];
         let request = self.shared.collection_request(
@@ -184,16 +215,15 @@ impl Watch {
             &query,
             "",
         )?;
-        let response = self.shared.transport.open(&request, self.timeout + MARGIN, None).await?;
+        let response = self.shared.transport.open(&request, timeout + MARGIN, None).await?;
         if !response.status().is_success() {
             return Err(Trouble::answered(&transport::read_whole(response, READ_TIMEOUT).await?));
         }
         self.shared.with(|engine| engine.caches[self.cache].obstacle = None);
 
-        let mut frames = Frames::new(
-            self.shared.schema(&self.spec).filter(|_| transport::is_protobuf(&response)),
-        );
-        let (mut body, deadline) = (response.into_body(), Instant::now() + self.timeout + MARGIN);
+        let mut frames =
+            Frames::new(schema(&self.spec).filter(|_| transport::is_protobuf(&response)));
+        let (mut body, deadline) = (response.into_body(), Instant::now() + timeout + MARGIN);
         loop {
             let Ok(frame) = timeout_at(deadline, body.frame()).await else {
                 tracing::warn!(source = %self.spec, "the watch stayed open past its timeout: reconnecting");
@@ -217,7 +247,11 @@ impl Watch {
                 } else {
                     Input::Present(record)
                 };
-                let raw = Some(object).filter(|_| !self.spec.holds_secrets());
+                let raw = if self.spec.holds_secrets() {
+                    object.managed_fields_only()
+                } else {
+                    Some(object)
+                };
                 self.feed(raw, |store| store.event(version, Some(input)))
             }
             "BOOKMARK" => {

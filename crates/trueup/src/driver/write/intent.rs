@@ -1,6 +1,6 @@
 //! What a request means to do, read from its method, path and body.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use bytes::Bytes;
 use http::{Method, Request, header};
@@ -13,17 +13,23 @@ use crate::engine::{Uid, Version};
 
 /// Subresources that take a POST and store nothing.
 const TUNNELS: [&str; 5] = ["exec", "attach", "portforward", "proxy", "token"];
+/// The groups of TokenReview, SubjectAccessReview and their like, which are questions.
+const REVIEWS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
 /// Marks a request whose second copy would change nothing, though it has no version guard.
 #[derive(Clone)]
 pub struct Repeatable;
 
+/// Marks a write that nothing depends on, so that a doubt over it is simply dropped.
+#[derive(Clone)]
+pub struct Advisory;
+
 pub struct Intent {
     pub request: Request<Bytes>,
     pub target: Target,
     pub verb: Verb,
-    /// The body, if it is JSON. Of a JSON patch, only the operations on metadata.
-    pub body: Value,
+    /// The `generateName` of a create that came without a name.
+    pub name_prefix: Option<String>,
     /// The version that the object must have for the write to succeed.
     pub version_guard: Option<Version>,
     /// The uid that it must have.
@@ -45,10 +51,18 @@ impl Repeatable {
     }
 }
 
+impl Advisory {
+    pub fn mark<B>(mut request: Request<B>) -> Request<B> {
+        request.extensions_mut().insert(Self);
+        request
+    }
+}
+
 impl Intent {
-    /// `None` for a request that changes no object: a read, a dry run, or a tunnel such as exec.
+    /// `None` for a request that changes no object: a read, a dry run, a review, or a tunnel such as exec.
     pub fn of(request: &Request<Bytes>) -> Option<Self> {
-        let mut target = Target::parse(request.uri().path())?;
+        let mut target = Target::parse(request.uri().path())
+            .filter(|target| !REVIEWS.contains(&target.group.as_str()))?;
         let verb = match *request.method() {
             Method::POST if target.name.is_none() => Verb::Create,
             Method::POST | Method::PUT | Method::PATCH => Verb::Update,
@@ -81,25 +95,30 @@ impl Intent {
             guard("resourceVersion").and_then(|version| Version::parse(version).ok());
         let version_guard = version_guard.filter(|version| *version != Version::default());
         let uid_guard = guard("uid").filter(|uid| !uid.is_empty()).map(Uid::from);
-        if verb == Verb::Create {
-            target.name =
-                body["metadata"]["name"].as_str().filter(|name| !name.is_empty()).map(Into::into);
-        }
-        Some(Self { request: request.clone(), target, verb, body, version_guard, uid_guard })
+        let given = |field: &str| {
+            let text = body["metadata"][field].as_str().filter(|text| !text.is_empty());
+            text.filter(|_| verb == Verb::Create).map(String::from)
+        };
+        target.name = target.name.or_else(|| given("name"));
+        let name_prefix = given("generateName").filter(|_| target.name.is_none());
+        Some(Self { request: request.clone(), target, verb, name_prefix, version_guard, uid_guard })
     }
 
-    /// The `generateName` of a create that has no name yet.
-    pub fn name_prefix(&self) -> Option<&str> {
-        let prefix = self.body["metadata"]["generateName"].as_str();
-        prefix.filter(|prefix| {
-            self.verb == Verb::Create && self.target.name.is_none() && !prefix.is_empty()
-        })
+    /// The body, if it is JSON. The tree is ten times the size of the text, so none is kept for a
+    /// write that is waiting its turn.
+    pub fn body(&self) -> Value {
+        serde_json::from_slice(self.request.body()).unwrap_or_default()
+    }
+
+    pub fn is_advisory(&self) -> bool {
+        self.request.extensions().get::<Advisory>().is_some()
     }
 
     pub fn set_name(&mut self, name: &str) {
-        self.body["metadata"]["name"] = name.into();
+        let mut body = self.body();
+        body["metadata"]["name"] = name.into();
         self.target.name = Some(name.into());
-        *self.request.body_mut() = self.body.to_string().into();
+        *self.request.body_mut() = body.to_string().into();
         self.request.headers_mut().remove(header::CONTENT_LENGTH);
     }
 
@@ -117,7 +136,7 @@ impl Intent {
     }
 }
 
-/// Every status write is a JSON patch, so building that one's whole tree is worth avoiding.
+/// The parts of a JSON body that say what it is aimed at. Of a JSON patch, the operations on metadata.
 fn parse(body: &[u8]) -> Value {
     #[derive(Deserialize)]
     struct Operation<'a> {
@@ -127,7 +146,9 @@ fn parse(body: &[u8]) -> Value {
     }
 
     let Ok(patch) = serde_json::from_slice::<Vec<Operation>>(body) else {
-        return serde_json::from_slice(body).unwrap_or_default();
+        let fields: BTreeMap<SmolStr, &RawValue> = serde_json::from_slice(body).unwrap_or_default();
+        let aims = ["metadata", "preconditions", "dryRun", "deleteOptions"];
+        return aims.into_iter().map(|field| (field, json!(fields.get(field)))).collect();
     };
     let on_metadata = patch.iter().filter(|operation| operation.path.starts_with("/metadata/"));
     on_metadata.map(|Operation { path, value }| json!({"path": path, "value": value})).collect()

@@ -17,6 +17,8 @@ pub enum Found {
     Done(Reply),
     /// Someone else's object has the name.
     Taken,
+    /// The process may not read the object, so asking again would tell no more.
+    Forbidden,
     Nothing,
 }
 
@@ -39,11 +41,12 @@ impl Write {
             .filter(|_| reply.status().is_success());
 
         match (intent.verb, reply.status()) {
+            (_, StatusCode::FORBIDDEN) => return Found::Forbidden,
             (Verb::Create, _) if uid.is_none() => return Found::Nothing,
             (Verb::Create, _) if naming == Naming::Given && recorder.held() == uid => {
                 return Found::Taken;
             }
-            (Verb::Create, _) if !is_made_from(&object, &intent.body, naming) => {
+            (Verb::Create, _) if !is_made_from(&object, &intent.body(), naming) => {
                 recorder.refused(intent, StatusCode::CONFLICT).await;
                 return Found::Taken;
             }

@@ -3,22 +3,28 @@
 mod intent;
 mod look;
 mod record;
+mod refusal;
 mod send;
 mod summary;
 mod target;
 mod turns;
+mod yaml;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Request, Response};
+use bytes::Bytes;
+use http::{Method, Request, Response};
 use kube::{Client, client::Body};
 use tracing::Instrument;
 
 use self::{intent::Intent, record::Recorder};
-pub use self::{intent::Repeatable, turns::Turns};
+pub use self::{
+    intent::{Advisory, Repeatable},
+    turns::Turns,
+};
 use super::{
     Pass, Shared,
-    transport::{Failure, Reply},
+    transport::{self, Failure, READ_TIMEOUT, Reply},
 };
 use crate::{Error, error::BoxError};
 
@@ -54,20 +60,24 @@ async fn handle(
     request: Request<Body>,
 ) -> Result<Response<Body>, BoxError> {
     let (parts, body) = request.into_parts();
-    let request = Request::from_parts(parts, body.collect_bytes().await?);
+    let mut request = Request::from_parts(parts, body.collect_bytes().await?);
+    yaml::protect(&mut request);
     let Some(intent) = Intent::of(&request) else {
-        return shared.transport.open(&request, Duration::MAX, None).await.map_err(|failure| {
-            match failure {
-                Failure::Unsent(error) => error.into(),
-                Failure::Lost(reason) => reason.into(),
-            }
+        return pass_on(&shared, &request).await.map_err(|failure| match failure {
+            Failure::Unsent(error) => error.into(),
+            Failure::Lost(reason) => reason.into(),
         });
     };
+    drop(request);
 
     // Under the lock that closes the pass, so that it either waits for this write or refuses it.
     let admit = |pass: &Arc<Pass>| {
-        shared.with(|engine| engine.check_open(pass.id).map(|()| pass.writes.token()))
+        shared.with(|engine| {
+            let open = if pass.is_epilogue { Ok(()) } else { engine.check_open(pass.id) };
+            open.map(|()| pass.writes.token())
+        })
     };
+    let early = (!shared.early_writes.is_closed()).then(|| shared.early_writes.token());
     let token = pass.as_ref().map(admit).transpose()?;
     let span = pass.as_ref().map_or_else(tracing::Span::none, |pass| pass.span.clone());
     let mut write = Write { shared: shared.clone(), pass: pass.clone(), intent };
@@ -81,10 +91,20 @@ async fn handle(
             None => write.perform().await,
         };
         write.log(&result);
-        drop(token);
+        drop((token, early));
         result
     };
     Ok(shared.writes.spawn(task.instrument(span)).await??.map(Body::from))
+}
+
+/// Sends a request that stores nothing.
+async fn pass_on(shared: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, Failure> {
+    let response = shared.transport.open(request, Duration::MAX, None).await?;
+    if request.method() == Method::GET || !response.status().is_server_error() {
+        return Ok(response);
+    }
+    // A dry run is refused as its write would be.
+    Ok(refusal::corrected(transport::read_whole(response, READ_TIMEOUT).await?).map(Body::from))
 }
 
 impl Write {

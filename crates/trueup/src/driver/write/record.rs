@@ -1,6 +1,6 @@
 //! Putting a write's outcome into every store that it concerns, before the write returns.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::StatusCode;
 use tokio::time::Instant;
@@ -53,8 +53,10 @@ impl Recorder {
         Self { shared, pass, epoch, stores }
     }
 
-    pub fn caches(&self) -> Vec<CacheId> {
-        self.stores.iter().map(|store| store.cache).collect()
+    /// The stores that would hold an object with these labels.
+    pub fn selecting(&self, labels: &BTreeMap<String, String>) -> Vec<CacheId> {
+        let stores = self.stores.iter().filter(|store| store.spec.selector.matches(labels));
+        stores.map(|store| store.cache).collect()
     }
 
     pub fn held(&self) -> Option<Uid> {

@@ -1,39 +1,40 @@
 //! Sending a write until its outcome is known, or known to be unknowable.
 
 use http::StatusCode;
-use kube::core::Status;
+use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::{Naming, Write, intent::Verb, look::Found};
+use super::{Naming, Write, intent::Verb, look::Found, refusal};
 use crate::{
     Error, Settings,
     driver::{
         metrics::labels,
         transport::{self, Failure, Reply},
     },
-    engine::{Attempt, Doubt, DoubtedName, PassId, Step},
+    engine::{Attempt, CacheId, Doubt, DoubtedName, PassId, Step},
     internals::Safeguard,
     names,
 };
 
 /// How many generated names are tried if they turn out to be taken, as in the server.
 const NAME_ATTEMPTS: u32 = 8;
-const MISTAKES: [&str; 2] = [
-    "failed to create typed patch object",
-    "resourceVersion should not be set on objects to be created",
-];
 
 impl Write {
     pub(super) async fn perform(&mut self) -> Result<Reply, Error> {
-        let pass = self.pass.as_ref().map(|pass| pass.id).filter(|_| Safeguard::ReuseNames.is_on());
-        let Some(prefix) = self.intent.name_prefix().map(str::to_owned) else {
+        let pass = self.pass.as_ref().map(|pass| pass.id);
+        let pass = pass.filter(|_| Safeguard::ReuseNames.is_on() && !self.intent.is_advisory());
+        let Some(prefix) = self.intent.name_prefix.clone() else {
             let (result, may_land) = self.send(Naming::Given).await;
             if may_land && self.intent.verb == Verb::Create {
                 self.keep_name(pass, &self.intent.target.collection);
             }
             return result;
         };
-        let origin = format!("{}/{prefix}", self.intent.target.collection);
+        let mut origin = format!("{}/{prefix}", self.intent.target.collection);
+        if self.witnesses().is_empty() {
+            // No pass will count this object, so it can stand in only for the very same create.
+            origin += &format!("/{}", names::hash(self.intent.request.body()));
+        }
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -47,11 +48,7 @@ impl Write {
             if may_land {
                 self.keep_name(pass, &origin);
             }
-            let taken = |reply: &Reply| {
-                reply.status() == StatusCode::CONFLICT
-                    && transport::status_of(reply).is_already_exists()
-            };
-            if may_land || attempts == NAME_ATTEMPTS || !result.as_ref().is_ok_and(taken) {
+            if may_land || attempts == NAME_ATTEMPTS || !result.as_ref().is_ok_and(is_taken) {
                 return result;
             }
         }
@@ -59,9 +56,15 @@ impl Write {
 
     fn keep_name(&self, pass: Option<PassId>, origin: &str) {
         if let Some((pass, key)) = pass.zip(self.intent.target.key()) {
-            let name = DoubtedName { origin: origin.into(), key, caches: self.recorder().caches() };
+            let name = DoubtedName { origin: origin.into(), key, caches: self.witnesses(), pass };
             self.shared.with(|engine| engine.keep_name(pass, name));
         }
+    }
+
+    /// The stores that would show the object that a create makes.
+    fn witnesses(&self) -> Vec<CacheId> {
+        let labels = self.intent.body()["metadata"]["labels"].take();
+        self.recorder().selecting(&Deserialize::deserialize(labels).unwrap_or_default())
     }
 
     /// Returns the result, and whether a copy of the write may still take effect.
@@ -78,7 +81,7 @@ impl Write {
                 .transport
                 .fetch(&intent.request, limit, Some(&shared.fence))
                 .await
-                .map(as_refusal_if_known);
+                .map(refusal::corrected);
             match doubt.after(attempt(&result)) {
                 Step::Resend(pause) => {
                     tracing::info!(write = %intent, reason = reason(&result), "the outcome is unknown: sending again");
@@ -90,12 +93,26 @@ impl Write {
         };
 
         let in_doubt = |reason: String| Error::InDoubt { write: intent.to_string(), reason };
-        let found =
-            if step == Step::Read { self.look(&recorder, naming).await } else { Found::Nothing };
-        let may_land = step == Step::Read && matches!(found, Found::Nothing);
+        if let Some(pass) =
+            self.pass.as_ref().filter(|_| result.as_ref().is_ok_and(refusal::is_for_quota))
+        {
+            shared.with(|engine| engine.over_quota(pass.id));
+        }
+        let looks = step == Step::Read && !intent.is_advisory();
+        let found = if looks { self.look(&recorder, naming).await } else { Found::Nothing };
+        let may_land = match found {
+            Found::Nothing => looks,
+            // Once the name is taken, no copy of the create can land.
+            Found::Forbidden => !result.as_ref().is_ok_and(is_taken),
+            Found::Done(_) | Found::Taken => false,
+        };
         let result = match (found, result) {
             (Found::Done(reply), _) => Ok(reply),
             (Found::Taken, Ok(reply)) if reply.status() == StatusCode::CONFLICT => Ok(reply),
+            // The object is an earlier pass's, so another name would make its twin.
+            (Found::Forbidden, result) if naming == Naming::Inherited => {
+                Err(in_doubt(reason(&result)))
+            }
             (_, result) if step == Step::Read && doubt.arose() => Err(in_doubt(reason(&result))),
             (_, Ok(reply)) if reply.status().is_success() => {
                 match recorder.accepted(intent, &reply).await {
@@ -126,33 +143,14 @@ impl Write {
 fn attempt(result: &Result<Reply, Failure>) -> Attempt {
     match result {
         Ok(reply) if reply.status().is_success() => Attempt::Accepted,
-        Ok(reply) if reply.status().is_server_error() && !failed_before_storage(reply) => {
-            Attempt::Lost
-        }
+        Ok(reply) if refusal::is_doubtful(reply) => Attempt::Lost,
         Ok(_) | Err(Failure::Unsent(_)) => Attempt::Refused,
         Err(Failure::Lost(_)) => Attempt::Lost,
     }
 }
 
-fn failed_before_storage(reply: &Reply) -> bool {
-    transport::status_of(reply)
-        .message
-        .starts_with("Internal error occurred: failed calling webhook")
-}
-
-/// The server answers two of its caller's mistakes with a 500, though no retry can help: an apply
-/// with an unknown or mistyped field, and a create that carries a version.
-fn as_refusal_if_known(reply: Reply) -> Reply {
-    if reply.status() == StatusCode::INTERNAL_SERVER_ERROR
-        && let Status { message, .. } = transport::status_of(&reply)
-        && MISTAKES.iter().any(|mistake| message.contains(mistake))
-    {
-        return transport::reply_of(
-            StatusCode::BAD_REQUEST,
-            Status::failure(&message, "BadRequest"),
-        );
-    }
-    reply
+fn is_taken(reply: &Reply) -> bool {
+    reply.status() == StatusCode::CONFLICT && transport::status_of(reply).is_already_exists()
 }
 
 fn reason(result: &Result<Reply, Failure>) -> String {

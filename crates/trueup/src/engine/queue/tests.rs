@@ -1,6 +1,12 @@
 use super::*;
 
-const DONE: Ending = Ending { failed: false, requeue: None, outdated: false };
+const DONE: Ending = Ending {
+    failed: false,
+    over_quota: false,
+    requeue: None,
+    rest: Duration::ZERO,
+    outdated: false,
+};
 const FAILED: Ending = Ending { failed: true, ..DONE };
 
 fn queue(concurrency: usize) -> (Queue, Instant) {
@@ -110,4 +116,57 @@ fn an_endless_requeue_does_not_overflow_the_clock() {
     queue.wake(1, Lane::Live, now);
     run(&mut queue, &mut now, Ending { requeue: Some(Duration::MAX), ..DONE });
     assert!(queue.deadline().unwrap() > now);
+}
+
+/// A queue whose key 1 has failed for so long that its next retry is a minute away.
+fn long_failing() -> (Queue, Instant) {
+    let (mut queue, mut now) = queue(1);
+    queue.wake(1, Lane::Live, now);
+    (0..20).for_each(|_| _ = run(&mut queue, &mut now, FAILED));
+    assert!(queue.deadline().unwrap() - now >= Duration::from_secs(60));
+    (queue, now)
+}
+
+#[test]
+fn a_timer_outlives_failures_and_ends_with_a_success() {
+    let (mut queue, mut now) = long_failing();
+    let timer = Duration::from_secs(3);
+    run(&mut queue, &mut now, Ending { requeue: Some(timer), ..FAILED });
+    let due = now + timer;
+    assert_eq!(queue.deadline(), Some(due));
+    queue.wake(1, Lane::Live, now);
+    run(&mut queue, &mut now, FAILED);
+    assert_eq!(queue.deadline(), Some(due));
+    run(&mut queue, &mut now, FAILED);
+    assert!(queue.deadline().unwrap() - due >= Duration::from_secs(60));
+    run(&mut queue, &mut now, Ending { requeue: Some(Duration::ZERO), ..FAILED });
+    assert_eq!(queue.deadline(), Some(now + SOONEST_RETRY));
+    run(&mut queue, &mut now, DONE);
+    assert_eq!(queue.deadline(), None);
+}
+
+#[test]
+fn a_full_quota_is_tried_every_few_seconds_but_not_by_a_crowd() {
+    let refused = Ending { over_quota: true, ..FAILED };
+    let (mut queue, mut now) = long_failing();
+    run(&mut queue, &mut now, refused);
+    assert!((3..4).contains(&(queue.deadline().unwrap() - now).as_secs()));
+
+    (0..500).for_each(|key| _ = queue.wake(key, Lane::Live, now));
+    (0..5000).for_each(|_| _ = run(&mut queue, &mut now, refused));
+    let began = now;
+    (0..1000).for_each(|_| _ = run(&mut queue, &mut now, refused));
+    assert!(now - began > QUOTA_PACE * 800, "{:?}", now - began);
+    (0..500).for_each(|key| queue.remove(key));
+    assert_eq!(queue.over_quota, 0);
+}
+
+#[test]
+fn no_wake_cuts_a_rest_short() {
+    let (mut queue, mut now) = queue(1);
+    let rest = Duration::from_secs(2);
+    queue.wake(1, Lane::Live, now);
+    run(&mut queue, &mut now, Ending { rest, ..DONE });
+    queue.wake(1, Lane::Live, now);
+    assert_eq!(queue.deadline(), Some(now + rest));
 }

@@ -1,5 +1,6 @@
 //! The questions that keys have asked of one store, and which of them a delta touches.
 
+mod effects;
 mod index;
 mod question;
 
@@ -10,7 +11,10 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use self::index::Index;
-pub use self::question::{Criterion, Function, Question};
+pub use self::{
+    effects::Effects,
+    question::{Criterion, Function, Question},
+};
 use super::{
     Delta, KeyId, Record, Spec, Store,
     postings::{Postings, Scoped, Term},
@@ -32,6 +36,8 @@ pub struct Standing {
     pub readers: BTreeSet<KeyId>,
     anchors: Vec<Scoped>,
     tally: Tally,
+    /// How many objects the tally is over.
+    members: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -45,13 +51,13 @@ struct Tally {
 pub struct Answer {
     pub records: Vec<Arc<Record>>,
     pub sum: i128,
+    /// How many objects the sum is over.
+    pub members: usize,
 }
 
 /// A question that a delta bore on.
 pub struct Touch {
     pub question: u32,
-    /// The delta's position.
-    pub delta: usize,
     /// Whether the answer is different for it.
     pub changed: bool,
 }
@@ -75,35 +81,44 @@ impl Readers {
     }
 
     pub fn answer(&self, store: &Store, id: u32) -> Result<Answer, Error> {
-        let Standing { question, tally, .. } = self.get(id);
+        let Standing { question, tally, members, .. } = self.get(id);
         if question.tally.is_some() && tally.unreadable == 0 {
-            return Ok(Answer { sum: tally.sum, ..Answer::default() });
+            return Ok(Answer { records: Vec::new(), sum: tally.sum, members: *members });
         }
         let records = self.covered(store, question);
+        let mut sum = 0;
         for record in &records {
-            question.weigh(&store.spec, record)?;
+            sum += i128::from(question.weigh(&store.spec, record)?);
         }
-        Ok(Answer { records, ..Answer::default() })
+        Ok(Answer { members: records.len(), records, sum })
     }
 
-    /// Brings indexes and tallies up to date with deltas that readers see as one step.
-    pub fn apply(&mut self, spec: &Spec, deltas: &[Delta]) -> Vec<Touch> {
-        let mut touches = Vec::new();
-        let mut tallies_before = HashMap::new();
-        for (position, delta) in deltas.iter().enumerate() {
-            for id in self.candidates(spec, delta) {
-                let standing = &mut self.standing[id as usize];
-                let before = standing.tally;
-                let Some(changed) = standing.apply(spec, delta) else { continue };
-                touches.push(Touch { question: id, delta: position, changed });
-                if standing.question.tally.is_some() && deltas.len() > 1 {
-                    tallies_before.entry(id).or_insert(before);
-                }
-            }
+    /// Works a tally out afresh, if it stands.
+    pub fn recount(&mut self, store: &Store, question: &Question) {
+        if let Some(&id) = self.ids.get(question) {
+            let counted = self.count(store, question);
+            let standing = &mut self.standing[id as usize];
+            (standing.tally, standing.members) = counted;
         }
-        for touch in &mut touches {
-            touch.changed &=
-                tallies_before.get(&touch.question) != Some(&self.get(touch.question).tally);
+    }
+
+    /// Brings indexes and tallies up to date with the delta at `position` in a step.
+    pub fn apply(
+        &mut self,
+        spec: &Spec,
+        delta: &Delta,
+        position: usize,
+        effects: &mut Effects,
+    ) -> SmallVec<[Touch; 8]> {
+        let mut touches = SmallVec::new();
+        for id in self.candidates(spec, delta) {
+            let standing = &mut self.standing[id as usize];
+            let before = standing.tally;
+            let Some(changed) = standing.apply(spec, delta) else { continue };
+            touches.push(Touch { question: id, changed });
+            if changed {
+                effects.note(id, before, position);
+            }
         }
         touches
     }
@@ -122,20 +137,30 @@ impl Readers {
         {
             self.indexes.push(Index::build(store, question.column, keys.clone()));
         }
-        let mut tally = Tally::default();
-        if question.tally.is_some() {
-            for record in self.covered(store, &question) {
-                tally.add(question.weigh(&store.spec, &record), 1);
-            }
-        }
+        let (tally, members) = self.count(store, &question);
         // An anchor that few objects and few other questions have is looked at least often in vain.
         let anchors =
             question.anchors(|term| store.profiles().count_under(term) + self.by_term.count(term));
         let id = self.standing.vacant_key() as u32;
         anchors.iter().for_each(|&anchor| self.by_term.insert(anchor, id));
         self.ids.insert(question.clone(), id);
-        self.standing.insert(Standing { question, readers: BTreeSet::new(), anchors, tally });
+        self.standing.insert(Standing {
+            question,
+            readers: BTreeSet::new(),
+            anchors,
+            tally,
+            members,
+        });
         id
+    }
+
+    fn count(&self, store: &Store, question: &Question) -> (Tally, usize) {
+        let mut tally = Tally::default();
+        let records = question.tally.as_ref().map(|_| self.covered(store, question));
+        for record in records.iter().flatten() {
+            tally.add(question.weigh(&store.spec, record), 1);
+        }
+        (tally, records.map_or(0, |records| records.len()))
     }
 
     fn covered(&self, store: &Store, question: &Question) -> Vec<Arc<Record>> {
@@ -192,6 +217,10 @@ impl Readers {
 }
 
 impl Standing {
+    fn is_back_at(&self, before: Tally) -> bool {
+        self.question.tally.is_some() && self.tally == before
+    }
+
     /// Returns whether the delta changed the answer, if it bears on the question at all.
     fn apply(&mut self, spec: &Spec, delta: &Delta) -> Option<bool> {
         let question = &self.question;
@@ -204,6 +233,8 @@ impl Standing {
                 for (record, sign) in [(old, -1), (new, 1)] {
                     record.inspect(|record| self.tally.add(question.weigh(spec, record), sign));
                 }
+                self.members += usize::from(new.is_some());
+                self.members = self.members.saturating_sub(old.is_some().into());
                 self.tally != before
             }
             (Some(old), Some(new)) => spec.differs(question.column, old, new),

@@ -11,15 +11,16 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Resource, core::Request};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Shared, list::Trouble};
 use crate::{
     LeaderElection,
+    driver::{Shared, list::Trouble, transport::Transport},
     engine::{Election, Move},
     internals, names,
 };
 
 pub struct Candidate {
     shared: Arc<Shared>,
+    transport: Transport,
     settings: LeaderElection,
     leases: Request,
     election: Election,
@@ -37,7 +38,7 @@ enum Round {
 }
 
 impl Candidate {
-    pub fn new(shared: Arc<Shared>, settings: LeaderElection) -> Self {
+    pub fn new(shared: Arc<Shared>, transport: Transport, settings: LeaderElection) -> Self {
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         let identity = format!("{host}_{}", names::hash(fastrand::u128(..).to_be_bytes()));
         let namespace =
@@ -46,6 +47,7 @@ impl Candidate {
         Self {
             election: Election::new(identity, settings.lease_duration),
             shared,
+            transport,
             settings,
             leases,
             held: None,
@@ -177,8 +179,7 @@ impl Candidate {
         request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Lease, Trouble> {
         let request = request.map_err(Trouble::garbled)?.map(Bytes::from);
-        let reply =
-            self.shared.transport.fetch(&request, self.settings.renew_deadline, None).await?;
+        let reply = self.transport.fetch(&request, self.settings.renew_deadline, None).await?;
         if !reply.status().is_success() {
             return Err(Trouble::answered(&reply));
         }

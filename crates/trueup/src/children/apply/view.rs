@@ -10,10 +10,10 @@ use serde::{
 use serde_json::Value;
 use smol_str::SmolStr;
 
-use crate::View;
-
-pub(super) const FIELD_MANAGER: &str = "trueup-apply";
-pub(super) const HASH_ANNOTATION: &str = "trueup.dev/applied";
+use crate::{
+    View,
+    managed::{self, APPLY_MANAGER},
+};
 
 /// What [`Context::apply`](crate::Context::apply) needs to know of a `K`: what was last applied to
 /// it, and which of those fields nobody has changed since.
@@ -31,6 +31,11 @@ pub(super) struct LastApply {
     pub hash: Option<String>,
     /// The server takes a field out of this set when anyone else changes or removes it.
     pub fields: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applier: Option<String>,
+    /// Kept only where `fields` may not show a change, so that every change is looked at.
+    #[serde(skip)]
+    version: Option<SmolStr>,
 }
 
 impl<K: Resource + 'static> View for Applied<K> {
@@ -52,10 +57,14 @@ impl<K> fmt::Debug for Applied<K> {
 
 impl<K> From<Wire> for Applied<K> {
     fn from(Wire { metadata }: Wire) -> Self {
-        let hash = metadata.annotations.and_then(|annotations| annotations.hash);
-        let fields = metadata.managed_fields.into_iter().flatten().find_map(|entry| entry.0);
-        let last =
-            (hash.is_some() || fields.is_some()).then(|| Box::new(LastApply { hash, fields }));
+        let Annotations { hash, applier } = metadata.annotations.unwrap_or_default();
+        let entries = metadata.managed_fields.unwrap_or_default();
+        let fields = managed::union(entries.iter().filter_map(|entry| entry.ours.as_ref()));
+        let is_tracked = entries.iter().any(|entry| entry.ours.is_some() && entry.is_apply)
+            && fields.as_ref().is_some_and(|fields| managed::field(fields, "stringData").is_none());
+        let version = metadata.resource_version.filter(|_| !is_tracked);
+        let last = (hash.is_some() || fields.is_some())
+            .then(|| Box::new(LastApply { hash, fields, applier, version }));
         Self { last, of: PhantomData }
     }
 }
@@ -68,26 +77,33 @@ struct Wire {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
+    resource_version: Option<SmolStr>,
     annotations: Option<Annotations>,
-    managed_fields: Option<Vec<OurFields>>,
+    managed_fields: Option<Vec<Entry>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Annotations {
     #[serde(rename = "trueup.dev/applied")]
     hash: Option<String>,
+    #[serde(rename = "trueup.dev/applier")]
+    applier: Option<String>,
 }
 
 /// An entry of `managedFields`. Most are other managers', and their trees are skipped unparsed.
-struct OurFields(Option<Value>);
+#[derive(Default)]
+struct Entry {
+    ours: Option<Value>,
+    is_apply: bool,
+}
 
-impl<'de> Deserialize<'de> for OurFields {
+impl<'de> Deserialize<'de> for Entry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(None))
+        deserializer.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for OurFields {
+impl<'de> Visitor<'de> for Entry {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -95,14 +111,15 @@ impl<'de> Visitor<'de> for OurFields {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
-        let (mut ours, mut fields) = (None, None);
+        let (mut is_ours, mut is_apply, mut fields) = (None, false, None);
         while let Some(key) = map.next_key::<SmolStr>()? {
             match key.as_str() {
-                "manager" => ours = Some(map.next_value::<SmolStr>()? == FIELD_MANAGER),
-                "fieldsV1" if ours != Some(false) => fields = map.next_value()?,
+                "manager" => is_ours = Some(map.next_value::<SmolStr>()? == APPLY_MANAGER),
+                "operation" => is_apply = map.next_value::<SmolStr>()? == "Apply",
+                "fieldsV1" if is_ours != Some(false) => fields = map.next_value()?,
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        Ok(Self(fields.filter(|_| ours == Some(true))))
+        Ok(Self { ours: fields.filter(|_| is_ours == Some(true)), is_apply })
     }
 }

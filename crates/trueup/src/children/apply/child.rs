@@ -1,0 +1,122 @@
+//! Keeping one child, and the requests that this takes.
+
+use kube::{
+    Resource,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::Value;
+
+use super::{Applied, Applier, Manifest, refusal, update::Updated};
+use crate::{Context, Error, Object, Reader, View, context::Built, managed::APPLY_MANAGER};
+
+/// An apply that carries a version creates a missing object all the same, and conflicts with an
+/// existing one. No object has this version, so it makes an apply that can only create.
+const CREATE_ONLY: &str = "1";
+
+pub struct Child<'a, K, T> {
+    pub cx: &'a Context<K>,
+    pub manifest: &'a Manifest,
+    pub applier: &'a Applier<'a, T>,
+}
+
+impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<'_, K, T> {
+    pub async fn keep(&self, may_replace: bool) -> Result<(), Error> {
+        if let Some(child) = self.current()? {
+            if child.is_terminating() {
+                return Ok(());
+            }
+            self.forget_predecessor();
+            if self.manifest.is_met_by(&child) {
+                return Ok(());
+            }
+            match self.update(&child).await? {
+                Updated::Done => return Ok(()),
+                Updated::Gone => self.reader().refresh(self.name()).await?,
+                Updated::Refused { live, error } if may_replace => {
+                    self.replace(&child, &live, &error).await?
+                }
+                Updated::Refused { error, .. } => return Err(error),
+            }
+            if self.current()?.is_some() {
+                return Ok(());
+            }
+        }
+        let created = self.create().await;
+        match (self.current()?, created) {
+            // An attempt whose reply was lost made it, or an earlier process did.
+            (Some(child), Err(_)) if self.manifest.is_met_by(&child) => Ok(()),
+            (None, Err(error)) => Err(self.put_back(error).await),
+            (_, created) => created,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.manifest.key.name()
+    }
+
+    /// The whole object that the manifest stands for.
+    pub fn body(&self) -> Value {
+        let Self { manifest, applier, .. } = self;
+        manifest.identified(
+            manifest.marked(manifest.fields.clone(), applier.mark(&manifest.key, None).as_deref()),
+        )
+    }
+
+    pub async fn send_apply(&self, body: Value) -> Result<Value, Error> {
+        let params = PatchParams::apply(APPLY_MANAGER).force();
+        self.send(self.manifest.collection.patch(self.name(), &params, &Patch::Apply(body))).await
+    }
+
+    pub async fn send_patch(&self, patch: Value) -> Result<Value, Error> {
+        let params = PatchParams::apply(APPLY_MANAGER).validation_strict();
+        self.send(self.manifest.collection.patch(self.name(), &params, &Patch::Merge(patch))).await
+    }
+
+    pub async fn send_create(&self, body: &Value, dry_run: bool) -> Result<Value, Error> {
+        let params = PostParams { dry_run, field_manager: Some(APPLY_MANAGER.into()) };
+        let mut request = self.manifest.collection.create(&params, body.to_string().into());
+        // `PostParams` can't ask for this, and without it a misspelt field is silently dropped.
+        if let Ok(request) = &mut request
+            && let Ok(uri) = format!("{}&fieldValidation=Strict", request.uri()).parse()
+        {
+            *request.uri_mut() = uri;
+        }
+        self.send(request).await
+    }
+
+    async fn send(&self, request: Built) -> Result<Value, Error> {
+        self.cx.send(request).await.map_err(refusal::without_values)
+    }
+
+    async fn create(&self) -> Result<(), Error> {
+        let mut body = self.body();
+        body["metadata"]["resourceVersion"] = CREATE_ONLY.into();
+        match self.send_apply(body).await {
+            Err(error) if refusal::is_for_repeats(&error) => {
+                self.send_create(&self.body(), false).await
+            }
+            created => created,
+        }
+        .map(drop)
+    }
+
+    fn reader(&self) -> Reader<'_, Applied<T>> {
+        self.manifest.key.namespace().map_or(self.cx.read(), |home| self.cx.read().namespace(home))
+    }
+
+    /// The object under the manifest's name, which must be the root's.
+    fn current(&self) -> Result<Option<Object<Applied<T>>>, Error> {
+        match self.reader().get(self.name())? {
+            Some(object) if object.controller_uid() != self.cx.root().meta().uid => {
+                let home = object.namespace().filter(|_| self.cx.key().namespace().is_none());
+                let reason = format!(
+                    "already exists{}, and doesn't belong to this {}",
+                    home.map(|home| format!(" in {home}")).unwrap_or_default(),
+                    self.cx.owner_reference().kind
+                );
+                Err(Error::child::<T>(self.name(), &reason))
+            }
+            object => Ok(object),
+        }
+    }
+}

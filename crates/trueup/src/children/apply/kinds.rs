@@ -1,0 +1,207 @@
+//! Where a built-in kind doesn't simply store what it is given.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use crate::managed;
+
+const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Pod,
+    Secret,
+    Service,
+    VolumeClaim,
+    Other,
+}
+
+impl Kind {
+    pub fn of(group: &str, kind: &str) -> Self {
+        match (group, kind) {
+            ("", "Pod") => Self::Pod,
+            ("", "Secret") => Self::Secret,
+            ("", "Service") => Self::Service,
+            ("", "PersistentVolumeClaim") => Self::VolumeClaim,
+            _ => Self::Other,
+        }
+    }
+
+    /// Moves a Secret's `stringData` into `data`, since only that is stored and has owners.
+    /// The server's complaint about a value that isn't a string would quote it.
+    pub fn normalize(self, fields: &mut Value) -> Result<(), String> {
+        let Some(fields) = fields.as_object_mut().filter(|_| self == Self::Secret) else {
+            return Ok(());
+        };
+        for field in ["data", "stringData"] {
+            let given = fields.get(field).unwrap_or(&Value::Null);
+            let is_text = |value: &Value| value.is_string() || value.is_null();
+            if !given.is_null() && !given.as_object().is_some_and(|map| map.values().all(is_text)) {
+                return Err(format!("needs a map of strings as its {field}"));
+            }
+        }
+        if let Some(Value::Object(texts)) = fields.remove("stringData") {
+            for (key, text) in texts {
+                let encoded = BASE64_STANDARD.encode(text.as_str().unwrap_or_default());
+                fields.entry("data").or_insert(Value::Null)[key] = encoded.into();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a change here can't be taken back, so that it isn't drift: a lifted scheduling gate,
+    /// a resized container, a grown volume.
+    pub fn is_one_way(self, path: &str) -> bool {
+        match (self, Vec::from_iter(path.split('/').skip(1)).as_slice()) {
+            (Self::Pod, ["spec", list, _, "image"]) => !CONTAINERS.contains(list),
+            (Self::Pod, ["spec", ..]) | (Self::VolumeClaim, ["spec", "resources", ..]) => true,
+            _ => false,
+        }
+    }
+
+    /// `fields`, without those that are [one-way](Self::is_one_way).
+    pub fn repairable(self, fields: &Value) -> Cow<'_, Value> {
+        let spec = match self {
+            Self::Pod => {
+                let image = |container: &Value| json!({"name": container["name"], "image": container["image"]});
+                let images = |list| {
+                    Some((
+                        list,
+                        Value::from_iter(fields["spec"][list].as_array()?.iter().map(image)),
+                    ))
+                };
+                CONTAINERS.into_iter().filter_map(images).collect()
+            }
+            Self::VolumeClaim => {
+                let mut spec = fields["spec"].clone();
+                remove(&mut spec, "resources");
+                spec
+            }
+            _ => return Cow::Borrowed(fields),
+        };
+        Cow::Owned(json!({"metadata": fields["metadata"], "spec": spec}))
+    }
+
+    /// Finishes the removals in `target` that the server would undo. `Err` is a field that can't
+    /// be removed in place.
+    pub fn finish_removals(
+        self,
+        wanted: &Value,
+        live: &Value,
+        ours: Option<&Value>,
+        target: &mut Value,
+    ) -> Result<bool, &'static str> {
+        let is_removed =
+            |field: &str| !live["spec"][field].is_null() && target["spec"][field].is_null();
+        match self {
+            Self::Service => {
+                let is_headless =
+                    |spec: &Value| spec["clusterIP"] == "None" || spec["clusterIPs"][0] == "None";
+                let wants_address =
+                    !is_headless(&wanted["spec"]) && wanted["spec"]["type"] != "ExternalName";
+                let gives_up = |field| {
+                    is_removed(field)
+                        || (wanted["spec"][field] == "" && target["spec"][field] == "")
+                };
+                if is_headless(&live["spec"])
+                    && wants_address
+                    && (gives_up("clusterIP") || gives_up("clusterIPs"))
+                {
+                    return Err("spec.clusterIP");
+                }
+                let narrows = is_removed("ipFamilyPolicy")
+                    && !is_headless(&live["spec"])
+                    && target["spec"].is_object();
+                if narrows {
+                    target["spec"]["ipFamilyPolicy"] = "SingleStack".into();
+                }
+                Ok(narrows)
+            }
+            Self::Secret => {
+                // Version 0.1 applied `stringData` as it was, so nobody owns those keys of `data`.
+                let texts = ours.and_then(|ours| managed::field(ours, "stringData"));
+                let is_dropped = |key: &str| {
+                    texts.is_some_and(|texts| managed::field(texts, key).is_some())
+                        && wanted["data"][key].is_null()
+                };
+                let Some(Value::Object(data)) = target.get_mut("data") else { return Ok(false) };
+                let before = data.len();
+                data.retain(|key, _| !is_dropped(key));
+                Ok(data.len() < before)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Takes out of `successor` what only one object can have at a time, if `live` has it now.
+    pub fn spare(self, successor: &mut Value, live: &Value) {
+        let Some(spec) = successor.get_mut("spec").filter(|_| self == Self::Service) else {
+            return;
+        };
+        if !asks_for_new_address(spec, live)
+            && spec["clusterIP"] != "None"
+            && spec["clusterIPs"][0] != "None"
+        {
+            remove(spec, "clusterIP");
+            remove(spec, "clusterIPs");
+        }
+        remove(spec, "healthCheckNodePort");
+        let held = Vec::from_iter(
+            live["spec"]["ports"].as_array().into_iter().flatten().map(|port| &port["nodePort"]),
+        );
+        for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
+            if held.contains(&&port["nodePort"]) {
+                remove(port, "nodePort");
+            }
+        }
+    }
+
+    /// Takes out of a copy of a live object what a new one can't start with.
+    pub fn renew(self, copy: &mut Value, ours: Option<&Value>) {
+        let Some(spec) = copy.get_mut("spec").filter(|_| self == Self::Pod) else { return };
+        remove(spec, "ephemeralContainers");
+        if !managed::covers(ours, &json!({"spec": {"nodeName": ""}})) {
+            remove(spec, "nodeName");
+        }
+    }
+}
+
+/// Whether a Service's spec names a cluster IP that `live` doesn't have.
+pub fn asks_for_new_address(spec: &Value, live: &Value) -> bool {
+    let held = live["spec"]["clusterIPs"].as_array().map_or(&[][..], |held| held);
+    let asked = spec["clusterIPs"].as_array().into_iter().flatten().chain(spec.get("clusterIP"));
+    asked.filter(|ip| ip.is_string() && *ip != "" && *ip != "None").any(|ip| !held.contains(ip))
+}
+
+/// A pod's account has two names, each of which the server fills in from the other. So a change to
+/// one must take the other away. Returns whether it did.
+pub fn follow_account(
+    wanted: &Map<String, Value>,
+    live: &Map<String, Value>,
+    target: &mut Map<String, Value>,
+) -> bool {
+    const NAMES: [&str; 2] = ["serviceAccountName", "serviceAccount"];
+    let has_changed = |name: &&str| target.get(*name) != live.get(*name);
+    if !live.contains_key("containers") || !NAMES.iter().any(has_changed) {
+        return false;
+    }
+    let is_unset = |name: &&str| wanted.get(*name).is_none_or(Value::is_null);
+    let is_default =
+        NAMES.iter().all(is_unset) && live.get(NAMES[0]).is_some_and(|name| name == "default");
+    for name in NAMES.into_iter().filter(is_unset) {
+        _ = if is_default {
+            target.insert(name.into(), "default".into())
+        } else {
+            target.remove(name)
+        };
+    }
+    true
+}
+
+fn remove(object: &mut Value, field: &str) {
+    if let Some(object) = object.as_object_mut() {
+        object.remove(field);
+    }
+}
