@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 use trueup_testkit::Process;
 
-use crate::Options;
+use crate::options::Options;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
 

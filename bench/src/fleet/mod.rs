@@ -1,14 +1,14 @@
 //! The pods and selectors that every contender is given, and the counts that it must arrive at.
 
-mod stamp;
+mod encoded;
 mod template;
 
 use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use stamp::Stamp;
-pub use stamp::{Encoding, FIRST_VERSION, PodState};
+use encoded::EncodedTemplate;
+pub use encoded::{Encoding, FIRST_VERSION, PodState};
 use template::{APPS_PER_GROUP, App};
 
 /// Pods of many apps, numbered in the order of a list. The same sizes give the same bytes.
@@ -16,7 +16,7 @@ pub struct Fleet {
     pub pods: usize,
     pub selectors: usize,
     /// For each app, its pod when unready and when ready.
-    stamps: Vec<[Stamp; 2]>,
+    templates: Vec<[EncodedTemplate; 2]>,
 }
 
 /// What a PodHealthySet's status says.
@@ -37,8 +37,8 @@ impl Fleet {
     /// An app has 100 pods, or fewer if that is needed to give each selector an app of its own.
     pub fn new(pods: usize, selectors: usize) -> Self {
         let apps = selectors.max(pods / 100).max(1);
-        let stamps = |app| [false, true].map(|ready| Stamp::new(&App(app).pod(ready)));
-        Self { pods, selectors, stamps: (0..apps).map(stamps).collect() }
+        let templates = |app| [false, true].map(|ready| EncodedTemplate::new(&App(app).pod(ready)));
+        Self { pods, selectors, templates: (0..apps).map(templates).collect() }
     }
 
     /// Each pod at the start. One in 16 is unready.
@@ -49,17 +49,17 @@ impl Fleet {
 
     /// Appends a pod, as JSON or as a bare protobuf message.
     pub fn write_pod(&self, pod: usize, state: PodState, encoding: Encoding, out: &mut Vec<u8>) {
-        self.stamp(pod, state).write(pod, state, encoding, out);
+        self.template(pod, state).write(pod, state, encoding, out);
     }
 
     /// How many bytes `write_pod` appends.
     pub fn pod_len(&self, pod: usize, state: PodState, encoding: Encoding) -> usize {
-        self.stamp(pod, state).len(encoding)
+        self.template(pod, state).len(encoding)
     }
 
     /// The pods of the first `apps` apps.
     pub fn pods_of(&self, apps: usize) -> Range<usize> {
-        0..(apps * self.pods).div_ceil(self.stamps.len()).min(self.pods)
+        0..(apps * self.pods).div_ceil(self.templates.len()).min(self.pods)
     }
 
     /// A PodHealthySet. Nine in ten select one app; the tenth, most of a group of apps.
@@ -83,7 +83,7 @@ impl Fleet {
 
     /// The right status of each set. It follows from how the fleet is built, not from a matcher.
     pub fn counts(&self, states: &[PodState]) -> Vec<Count> {
-        let mut apps = vec![Count::default(); self.stamps.len()];
+        let mut apps = vec![Count::default(); self.templates.len()];
         for (pod, state) in states.iter().enumerate() {
             let count = &mut apps[self.app_of(pod)];
             count.total += 1;
@@ -103,11 +103,11 @@ impl Fleet {
     }
 
     fn app_of(&self, pod: usize) -> usize {
-        pod * self.stamps.len() / self.pods
+        pod * self.templates.len() / self.pods
     }
 
-    fn stamp(&self, pod: usize, state: PodState) -> &Stamp {
-        &self.stamps[self.app_of(pod)][usize::from(state.ready)]
+    fn template(&self, pod: usize, state: PodState) -> &EncodedTemplate {
+        &self.templates[self.app_of(pod)][usize::from(state.ready)]
     }
 }
 
@@ -130,7 +130,7 @@ mod tests {
             fleet.write_pod(pod, state, encoding, &mut bytes);
             match encoding {
                 Encoding::Json => serde_json::from_slice(&bytes).unwrap(),
-                Encoding::Protobuf => stamp::schema().decode(&bytes).unwrap(),
+                Encoding::Protobuf => encoded::schema().decode(&bytes).unwrap(),
             }
         };
         fleet.initial_states().into_iter().enumerate().map(decode).collect()

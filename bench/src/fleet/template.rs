@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::stamp::Blank;
+use super::encoded::Blank;
 
 pub const APPS_PER_GROUP: usize = 10;
 const APPS_PER_NAMESPACE: usize = 100;

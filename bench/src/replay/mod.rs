@@ -5,10 +5,10 @@
 
 mod discovery;
 mod pods;
+mod query;
 mod sets;
 mod wire;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::{Count, Encoding, Fleet};
 pub use pods::Pods;
+use query::Query;
 pub use sets::Sets;
 use wire::Reply;
 
@@ -82,22 +83,6 @@ async fn serve(listener: TcpListener, pods: Arc<Pods>, sets: Arc<Sets>) {
             async move { Ok::<_, Infallible>(route(request, pods, sets).await) }
         });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
-}
-
-/// The query and `Accept` header of a list or watch.
-struct Query {
-    parameters: HashMap<String, String>,
-    encoding: Encoding,
-}
-
-impl Query {
-    fn is(&self, name: &str) -> bool {
-        self.parameters.get(name).is_some_and(|value| value == "true" || value == "1")
-    }
-
-    fn number(&self, name: &str) -> Option<usize> {
-        self.parameters.get(name)?.parse().ok()
     }
 }
 

@@ -7,7 +7,7 @@ use futures::stream;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::Query;
+use super::query::Query;
 use super::wire::{self, Reply};
 use crate::fleet::{Count, Encoding, FIRST_VERSION, Fleet, PodState};
 

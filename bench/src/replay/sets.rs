@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Query;
+use super::query::Query;
 use super::wire::{self, Reply};
 use crate::fleet::{Count, Encoding::Json, Fleet};
 

@@ -1,7 +1,7 @@
 //! The headline figures as bar charts, on linear scales from zero.
 
-use super::{Results, Series};
-use crate::workloads::Workload::{self, *};
+use crate::options::Workload::{self, *};
+use crate::results::{Results, Series};
 use crate::workloads::{cold_start, counting, replicas};
 
 const PANELS: [(Workload, &str, &str); 6] = [

@@ -1,6 +1,6 @@
 //! Markdown tables.
 
-use super::{Run, Series, number};
+use crate::results::{Run, Series, number};
 
 /// Contenders down the side and metrics across, or for a lone contender one metric a row.
 pub fn of_run(run: &Run) -> String {

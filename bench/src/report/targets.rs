@@ -1,8 +1,9 @@
 //! What trueup sets out to reach, judged against the results.
 
-use super::{Figure, Results, Series, number, table};
+use super::table;
 use crate::contender::Contender::{self, *};
-use crate::workloads::Workload::{self, *};
+use crate::options::Workload::{self, *};
+use crate::results::{Figure, Results, Series, number};
 use crate::workloads::{cold_start, counting, flips, relists, replicas, roots, scaling};
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.

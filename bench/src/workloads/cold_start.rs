@@ -9,12 +9,12 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use trueup_testkit::{ControlPlane, Ledger};
 
-use super::interleave;
+use super::rounds::interleave;
 use super::sets::{self, each};
-use crate::Options;
 use crate::contender::Contender::{self, *};
 use crate::fleet::{Count, Encoding, Fleet};
-use crate::report::Run;
+use crate::options::Options;
+use crate::results::Run;
 use crate::running::{MIB, Running};
 
 pub const WALL: &str = "Wall time to the first right answer (s)";

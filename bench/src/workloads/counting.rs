@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::interleave;
-use crate::Options;
+use super::rounds::interleave;
 use crate::contender::Contender::{self, *};
 use crate::fleet::{Encoding, Fleet};
+use crate::options::Options;
 use crate::replay::Replay;
-use crate::report::{Measured, Run};
+use crate::results::{Measured, Run};
 use crate::running::{MIB, Running};
 
 pub const START_CPU: &str = "CPU to the first right answer (s)";

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use trueup_testkit::{ControlPlane, Fault, Match, Proxy};
 
+use super::replicas;
+use super::rounds::interleave;
 use super::sets::{self, Sets};
-use super::{interleave, replicas};
-use crate::Options;
 use crate::contender::Contender;
-use crate::report::{Measured, Run};
+use crate::options::Options;
+use crate::results::{Measured, Run};
 use crate::running::Running;
 
 const LAG: Duration = Duration::from_secs(2);

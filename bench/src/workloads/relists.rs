@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{counting, interleave};
-use crate::Options;
+use super::counting;
+use super::rounds::interleave;
 use crate::contender::{self, Contender::Trueup};
 use crate::fleet::Fleet;
+use crate::options::Options;
 use crate::replay::Replay;
-use crate::report::Run;
+use crate::results::Run;
 use crate::running::{Endpoint, MIB, Running};
 
 pub const RECONCILES: &str = "Reconciles";

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use trueup_testkit::{Match, Verb};
 
-use super::interleave;
+use super::rounds::interleave;
 use super::sets::{self, Sets};
-use crate::Options;
 use crate::contender::Contender::{self, *};
-use crate::report::Run;
+use crate::options::Options;
+use crate::results::Run;
 use crate::running::Running;
 
 pub const REQUESTS: [&str; 2] =

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use trueup_testkit::{ControlPlane, Match};
 
-use super::interleave;
+use super::rounds::interleave;
 use super::sets::{self, Sets};
-use crate::Options;
 use crate::contender::{self, Contender::Trueup};
-use crate::report::{Measured, Run};
+use crate::options::Options;
+use crate::results::{Measured, Run};
 use crate::running::{Endpoint, Running};
 
 pub const GROWTH: [&str; 3] =

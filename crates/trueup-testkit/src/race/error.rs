@@ -4,6 +4,8 @@ use std::{fmt, time::Duration};
 
 use crate::text::printable;
 
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// A search that couldn't run. `Debug` prints the same readable text as `Display`.
 #[derive(thiserror::Error)]
 #[non_exhaustive]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 
 const MAX_BYTES: u64 = 32 << 20;
 const MAX_DEPTH: usize = 100;

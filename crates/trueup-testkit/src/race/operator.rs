@@ -5,7 +5,7 @@ use std::{env, ffi::OsString, fmt, fs, io, os::unix::fs::symlink, path::Path, pr
 use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::{Access, Process, error::During};
 
 /// How to start the operator. It is started afresh for each run, and for each restart.

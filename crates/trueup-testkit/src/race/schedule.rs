@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Error, Result,
-    aim::Aim,
+    error::{Error, Result},
+    fault::Injection,
     manifest::{Batch, Manifest, read_text},
 };
 
@@ -17,15 +17,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// The manifests, settings and fault that led to a finding, for [`Race::replay`](super::Race::replay).
 /// It doesn't name the operator, so reading one never runs anything.
 #[derive(Clone, Debug)]
-pub struct Schedule(pub(super) Saved);
+pub struct Schedule(pub(super) ScheduleFile);
 
 /// A schedule's file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Saved {
+pub(super) struct ScheduleFile {
     format: u64,
-    pub aim: Option<Aim>,
+    #[serde(rename = "aim")]
+    pub injection: Option<Injection>,
     #[serde(flatten)]
-    pub script: Script,
+    pub scenario: Scenario,
 }
 
 impl Schedule {
@@ -54,15 +55,19 @@ impl Schedule {
         serde_json::to_string_pretty(&self.0).expect("a schedule has only strings for keys") + "\n"
     }
 
-    pub(super) fn new(script: &Script, aim: Option<&Aim>) -> Self {
-        Self(Saved { format: FORMAT, aim: aim.cloned(), script: script.clone() })
+    pub(super) fn new(scenario: &Scenario, injection: Option<&Injection>) -> Self {
+        Self(ScheduleFile {
+            format: FORMAT,
+            injection: injection.cloned(),
+            scenario: scenario.clone(),
+        })
     }
 }
 
 /// What every run of one search has in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Script {
+pub(super) struct Scenario {
     #[serde(rename = "quietSeconds", with = "seconds")]
     pub quiet: Duration,
     #[serde(rename = "timeoutSeconds", with = "seconds")]
@@ -74,7 +79,7 @@ pub(super) struct Script {
     pub steps: Vec<Batch>,
 }
 
-impl Default for Script {
+impl Default for Scenario {
     fn default() -> Self {
         Self {
             quiet: Duration::from_secs(1),
@@ -88,7 +93,7 @@ impl Default for Script {
     }
 }
 
-impl Script {
+impl Scenario {
     pub fn check(&self) -> Result<()> {
         if self.steps.is_empty() {
             return Err(Error::input("steps", "there must be at least one"));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{run::Stored, schedule::Script};
+use super::{schedule::Scenario, stored::StoredChange};
 use crate::text::printable;
 
 pub(super) const HIDDEN: &str = "(hidden)";
@@ -18,9 +18,9 @@ pub(super) struct Secrets(BTreeSet<String>);
 
 impl Secrets {
     /// Those in the manifests, and those that the server stored in `changes`.
-    pub fn new(script: &Script, changes: &[Stored]) -> Self {
+    pub fn new(scenario: &Scenario, changes: &[StoredChange]) -> Self {
         let mut secrets = Self::default();
-        script.manifests().for_each(|manifest| secrets.search(&manifest.object));
+        scenario.manifests().for_each(|manifest| secrets.search(&manifest.object));
         for stored in changes.iter().filter(|stored| stored.is_secret()) {
             secrets.add_secret(&stored.object.data);
         }

@@ -1,57 +1,19 @@
 //! Counting what the server saw, for each owner and kind.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::state::Scrubber;
+use super::{group::Group, state::Scrubber};
 use crate::{
     Change,
     feed::uid,
-    race::run::{NUDGE, Stored, Tape},
+    race::{
+        recording::{NUDGE, Recording},
+        stored::StoredChange,
+    },
 };
-
-/// The objects of one kind and one owner, named so that runs can be compared.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(in crate::race) struct Group {
-    resource: String,
-    namespace: String,
-    owner: Option<String>,
-}
-
-impl Group {
-    pub fn of(stored: &Stored, tape: &Tape) -> Self {
-        let owners = stored.object.owner_references();
-        let owner = owners.iter().find(|owner| owner.controller == Some(true)).or(owners.first());
-        // An owner that the operator made may have a generated name.
-        let owner = owner.map(|owner| match tape.applied.contains(&owner.uid) {
-            true => format!("{} {}", owner.kind, owner.name),
-            false => format!("any {}", owner.kind),
-        });
-        Self {
-            resource: stored.resource.plural.clone(),
-            namespace: stored.object.namespace().unwrap_or_default(),
-            owner,
-        }
-    }
-}
-
-impl fmt::Display for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.resource)?;
-        if let Some(owner) = &self.owner {
-            write!(f, " of {owner}")?;
-        }
-        match &*self.namespace {
-            "" | "default" => Ok(()),
-            namespace => write!(f, " in {namespace}"),
-        }
-    }
-}
 
 /// An object counts as deleted from when it starts terminating.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,11 +27,11 @@ pub(super) struct Count {
 pub(super) type Census = BTreeMap<Group, Count>;
 
 /// The totals at the end of `phase`, leaving out the objects whose uids are `excluded`.
-pub(super) fn census(tape: &Tape, phase: usize, excluded: &HashSet<String>) -> Census {
+pub(super) fn census(recording: &Recording, phase: usize, excluded: &HashSet<String>) -> Census {
     let mut census = Census::new();
     let mut live = HashMap::<String, Group>::new();
     for stored in
-        tape.changes_through(phase).filter(|stored| !excluded.contains(&uid(&*stored.object)))
+        recording.changes_through(phase).filter(|stored| !excluded.contains(&uid(&*stored.object)))
     {
         let was_in = live.remove(&uid(&*stored.object));
         if let Some(group) = &was_in {
@@ -78,7 +40,7 @@ pub(super) fn census(tape: &Tape, phase: usize, excluded: &HashSet<String>) -> C
             count.deleted += usize::from(is_leaving(stored));
         }
         if !is_leaving(stored) {
-            let group = Group::of(stored, tape);
+            let group = Group::of(stored, recording);
             let count = census.entry(group.clone()).or_default();
             count.created += usize::from(stored.change == Change::Created);
             count.live += 1;
@@ -89,17 +51,17 @@ pub(super) fn census(tape: &Tape, phase: usize, excluded: &HashSet<String>) -> C
     census
 }
 
-pub(super) fn is_leaving(stored: &Stored) -> bool {
+pub(super) fn is_leaving(stored: &StoredChange) -> bool {
     stored.change == Change::Deleted || stored.object.metadata.deletion_timestamp.is_some()
 }
 
 /// The uids of objects that were plainly one too many, with no other run to compare with: each was made
 /// and deleted within one phase, while an identical twin from that phase lived on.
-pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
-    let scrubber = Scrubber::new(tape);
+pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
+    let scrubber = Scrubber::new(recording);
     let mut duplicates = HashSet::new();
-    for phase in &tape.phases {
-        let changes = Vec::from_iter(tape.changes_in(phase.versions.clone()));
+    for phase in &recording.phases {
+        let changes = Vec::from_iter(recording.changes_in(phase.versions.clone()));
         let mut left = HashMap::new();
         for (order, stored) in changes.iter().enumerate().filter(|(_, stored)| is_leaving(stored)) {
             left.entry(uid(&*stored.object)).or_insert(order);
@@ -115,7 +77,8 @@ pub(super) fn duplicates(tape: &Tape) -> HashSet<String> {
             let nudged = json!(*stored.object).to_string().contains(NUDGE);
             // Generated and numbered names are alike in length, and `db` and `db-init` are not.
             let length = stored.object.name_any().len();
-            let looks = (Group::of(stored, tape), scrubber.fields(&stored.object), nudged, length);
+            let looks =
+                (Group::of(stored, recording), scrubber.fields(&stored.object), nudged, length);
             twins.entry(looks).or_default().push((order, uid(&*stored.object)));
         }
         for twins in twins.into_values() {

@@ -9,13 +9,14 @@ use kube::{ResourceExt, core::DynamicObject};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::census::Group;
+use super::group::Group;
 use crate::{
     Change,
     feed::uid,
     race::{
-        run::{NUDGE, Tape},
+        recording::{NUDGE, Recording},
         secrets::is_confidential,
+        stored::{StoredChange, label},
     },
 };
 
@@ -31,25 +32,25 @@ pub(super) struct Subject {
     pub hidden: BTreeSet<String>,
 }
 
-pub(super) fn state(tape: &Tape, phase: usize) -> State {
+pub(super) fn state(recording: &Recording, phase: usize) -> State {
     let mut latest = HashMap::new();
-    for stored in tape.changes_through(phase) {
+    for stored in recording.changes_through(phase) {
         match stored.change {
             Change::Created | Change::Modified => latest.insert(uid(&*stored.object), stored),
             Change::Existed | Change::Deleted => latest.remove(&uid(&*stored.object)),
         };
     }
-    let scrubber = Scrubber::new(tape);
-    let scrubbed = Vec::from_iter(tape.secrets.iter().map(|secret| scrubber.scrub(secret)));
+    let scrubber = Scrubber::new(recording);
+    let scrubbed = Vec::from_iter(recording.secrets.iter().map(|secret| scrubber.scrub(secret)));
     // A value that is all scrubbed away shows nothing, and would match every name and time.
     let scrubbed = scrubbed.iter().map(String::as_str).filter(|secret| *secret != "*");
-    let secrets = BTreeSet::from_iter(tape.secrets.iter().chain(scrubbed));
+    let secrets = BTreeSet::from_iter(recording.secrets.iter().chain(scrubbed));
     let mut state = State::new();
     for (uid, stored) in latest {
-        let name = if tape.applied.contains(&uid) {
-            super::label(stored)
+        let name = if recording.applied.contains(&uid) {
+            label(stored)
         } else {
-            Group::of(stored, tape).to_string()
+            Group::of(stored, recording).to_string()
         };
         let subject = state.entry(name).or_default();
         subject.objects += 1;
@@ -73,11 +74,11 @@ pub(super) fn state(tape: &Tape, phase: usize) -> State {
 pub(super) struct Scrubber(HashSet<String>);
 
 impl Scrubber {
-    pub fn new(tape: &Tape) -> Self {
-        let made = |stored: &&crate::race::run::Stored| {
-            stored.change == Change::Created && !tape.applied.contains(&uid(&*stored.object))
+    pub fn new(recording: &Recording) -> Self {
+        let made = |stored: &&StoredChange| {
+            stored.change == Change::Created && !recording.applied.contains(&uid(&*stored.object))
         };
-        Self(tape.changes.iter().filter(made).map(|stored| stored.object.name_any()).collect())
+        Self(recording.changes.iter().filter(made).map(|stored| stored.object.name_any()).collect())
     }
 
     /// Every path in `object` with its value, sorted. The order of lists is lost.

@@ -5,41 +5,52 @@ use std::{collections::HashSet, time::Instant};
 use kube::ResourceExt;
 
 use super::{
-    Difference, Measure,
-    census::{Group, is_leaving},
-    label, qualified,
+    census::is_leaving,
+    difference::{Difference, Measure},
+    group::Group,
 };
 use crate::{
     Change, Fault, Request, Verb,
     feed::uid,
     proxy::Delivery,
-    race::run::{Stored, Tape},
+    race::{
+        recording::Recording,
+        stored::{StoredChange, label, qualified},
+    },
 };
 
 /// A few moments of `phase`, in order, that explain `difference`.
 pub(in crate::race) fn tell(
-    tape: &Tape,
+    recording: &Recording,
     phase: usize,
     difference: &Difference,
 ) -> Vec<(Instant, String)> {
-    let time = &tape.phases[phase].time;
-    let struck = tape.calls.iter().find(|call| call.fault.is_some() && time.contains(&call.at));
+    let time = &recording.phases[phase].time;
+    let faulted =
+        recording.calls.iter().find(|call| call.fault.is_some() && time.contains(&call.at));
     let told = match difference {
         Difference::Surplus { group, measure, expected, .. } if *measure != Measure::Peak => {
-            one_too_many(tape, phase, struck, &deeds(tape, phase, group, *measure), *expected)
+            one_too_many(
+                recording,
+                phase,
+                faulted,
+                &counted_writes(recording, phase, group, *measure),
+                *expected,
+            )
         }
         _ => None,
     };
     let mut story = told.unwrap_or_else(|| {
-        let since = struck.map_or(time.start, |call| call.at);
-        let marks = tape.marks.iter().filter(|(at, _)| (since..time.end).contains(at)).cloned();
-        let last = tape
+        let since = faulted.map_or(time.start, |call| call.at);
+        let marks =
+            recording.marks.iter().filter(|(at, _)| (since..time.end).contains(at)).cloned();
+        let last = recording
             .calls
             .iter()
             .rfind(|call| call.verb.is_write() && call.at > since && call.at < time.end);
         let last = last
             .map(|call| (call.at, format!("the operator's last write: {}", describe_call(call))));
-        struck.map(|call| act(call, "")).into_iter().chain(marks).chain(last).collect()
+        faulted.map(|call| write_line(call, "")).into_iter().chain(marks).chain(last).collect()
     });
     story.sort_by_key(|(at, _)| *at);
     story
@@ -68,73 +79,83 @@ pub(in crate::race) fn describe_call(call: &Request) -> String {
 }
 
 /// A create or a deletion, and the operator's request for it.
-struct Deed<'a> {
-    stored: &'a Stored,
+struct CountedWrite<'a> {
+    stored: &'a StoredChange,
     call: Option<&'a Request>,
 }
 
-impl Deed<'_> {
+impl CountedWrite<'_> {
     fn at(&self) -> Instant {
         self.call.map_or(self.stored.at, |call| call.at)
     }
 }
 
 /// The creates or the deletions in `group`, in the order in which they were asked for.
-fn deeds<'a>(tape: &'a Tape, phase: usize, group: &Group, measure: Measure) -> Vec<Deed<'a>> {
+fn counted_writes<'a>(
+    recording: &'a Recording,
+    phase: usize,
+    group: &Group,
+    measure: Measure,
+) -> Vec<CountedWrite<'a>> {
     let creates = measure == Measure::Created;
     let mut seen = HashSet::new();
-    let counted = |stored: &&Stored| {
+    let counted = |stored: &&StoredChange| {
         let counts = if creates { stored.change == Change::Created } else { is_leaving(stored) };
-        counts && Group::of(stored, tape) == *group && seen.insert(uid(&*stored.object))
+        counts && Group::of(stored, recording) == *group && seen.insert(uid(&*stored.object))
     };
-    let deed = |stored: &'a Stored| {
+    let counted_write = |stored: &'a StoredChange| {
         let asks = |call: &&Request| {
             let right =
                 if creates { call.server_status == Some(201) } else { call.verb == Verb::Delete };
             right && call.at <= stored.at && call.subresource.is_empty() && is_about(call, stored)
         };
-        Deed { stored, call: tape.writes().filter(asks).last() }
+        CountedWrite { stored, call: recording.writes().filter(asks).last() }
     };
-    let mut deeds: Vec<_> = tape.changes_through(phase).filter(counted).map(deed).collect();
-    deeds.sort_by_key(Deed::at);
-    deeds
+    let mut counted_writes: Vec<_> =
+        recording.changes_through(phase).filter(counted).map(counted_write).collect();
+    counted_writes.sort_by_key(CountedWrite::at);
+    counted_writes
 }
 
 fn one_too_many(
-    tape: &Tape,
+    recording: &Recording,
     phase: usize,
-    struck: Option<&Request>,
-    deeds: &[Deed<'_>],
+    faulted: Option<&Request>,
+    counted_writes: &[CountedWrite<'_>],
     expected: usize,
 ) -> Option<Vec<(Instant, String)>> {
-    let (surplus, start) = (deeds.get(expected)?, tape.phases[phase].time.start);
+    let (surplus, start) = (counted_writes.get(expected)?, recording.phases[phase].time.start);
     let second = surplus.at();
-    let unseen = |call| Some((call, withheld(tape, call, second)?));
-    let earlier =
-        deeds[..expected].iter().filter_map(|deed| deed.call).filter(|call| call.at >= start);
+    let unseen = |call| Some((call, withheld(recording, call, second)?));
+    let earlier = counted_writes[..expected]
+        .iter()
+        .filter_map(|counted_write| counted_write.call)
+        .filter(|call| call.at >= start);
     // A write whose outcome the operator never learned is the cause; lag only makes some write unseen.
-    let doubted = struck.filter(|call| !matches!(call.status, Some(200..300)));
-    let first = doubted.or(struck
+    let doubted = faulted.filter(|call| !matches!(call.status, Some(200..300)));
+    let first = doubted.or(faulted
         .into_iter()
         .chain(earlier.clone())
         .find_map(unseen)
         .map(|(call, _)| call));
-    let first = first.or(struck).or(earlier.clone().next_back());
+    let first = first.or(faulted).or(earlier.clone().next_back());
 
-    let mut story = Vec::from_iter(first.map(|call| act(call, "")));
-    if let Some(event) = first.and_then(|call| withheld(tape, call, second)) {
+    let mut story = Vec::from_iter(first.map(|call| write_line(call, "")));
+    if let Some(event) = first.and_then(|call| withheld(recording, call, second)) {
         let name = qualified(&event.object.namespace, &event.object.name);
         let until = event
             .delivered
-            .map_or("for good".into(), |at| format!("until {:.3} s", tape.seconds(at)));
+            .map_or("for good".into(), |at| format!("until {:.3} s", recording.seconds(at)));
         story.push((
             event.arrived,
             format!("the {} event for {name} is withheld {until}", event.event),
         ));
     }
     let between = first.map_or(start, |call| call.at)..second;
-    story.extend(tape.marks.iter().rfind(|(at, _)| between.contains(at)).cloned());
-    story.extend(surplus.call.map(|call| act(call, if first.is_some() { " again" } else { "" })));
+    story.extend(recording.marks.iter().rfind(|(at, _)| between.contains(at)).cloned());
+    story.extend(
+        surplus.call.map(|call| write_line(call, if first.is_some() { " again" } else { "" })),
+    );
 
     let name = label(surplus.stored);
     story.push(match surplus.stored.change {
@@ -144,13 +165,13 @@ fn one_too_many(
     Some(story)
 }
 
-fn act(call: &Request, again: &str) -> (Instant, String) {
+fn write_line(call: &Request, again: &str) -> (Instant, String) {
     (call.at, format!("the operator writes{again}: {}", describe_call(call)))
 }
 
 /// The event of `call`, if the proxy had it and the operator didn't at the moment `when`.
-fn withheld<'a>(tape: &'a Tape, call: &Request, when: Instant) -> Option<&'a Delivery> {
-    let event = tape.deliveries.iter().find(|event| {
+fn withheld<'a>(recording: &'a Recording, call: &Request, when: Instant) -> Option<&'a Delivery> {
+    let event = recording.deliveries.iter().find(|event| {
         let Delivery { resource, object, arrived, .. } = event;
         *resource == call.resource
             && object.name == call.name
@@ -160,7 +181,7 @@ fn withheld<'a>(tape: &'a Tape, call: &Request, when: Instant) -> Option<&'a Del
     (event.arrived < when && event.delivered.is_none_or(|at| at > when)).then_some(event)
 }
 
-fn is_about(call: &Request, stored: &Stored) -> bool {
+fn is_about(call: &Request, stored: &StoredChange) -> bool {
     call.resource == stored.resource.plural
         && stored.object.metadata.name.as_ref() == Some(&call.name)
         && call.namespace == stored.object.namespace().unwrap_or_default()

@@ -6,11 +6,10 @@ use serde::Serialize;
 
 use crate::{
     race::{
-        FaultKind, Schedule,
-        aim::Aim,
+        fault::{FaultKind, Injection},
         judge::{Difference, Measure, tell},
-        run::Tape,
-        schedule::Script,
+        recording::Recording,
+        schedule::{Scenario, Schedule},
     },
     text::printable,
 };
@@ -54,32 +53,32 @@ impl Finding {
 
     /// `differences` isn't empty.
     pub(in crate::race) fn new(
-        script: &Script,
-        aim: Option<&Aim>,
-        tape: &Tape,
+        scenario: &Scenario,
+        injection: Option<&Injection>,
+        recording: &Recording,
         phase: usize,
         differences: &[Difference],
     ) -> Self {
         // A deletion too many leads to a create too many, and the other way round: tell the earlier.
         let counted = differences.iter().filter(|difference| matches!(difference, Difference::Surplus { measure, .. } if *measure != Measure::Peak));
         let main = counted
-            .min_by_key(|difference| tell(tape, phase, difference).last().map(|(at, _)| *at));
+            .min_by_key(|difference| tell(recording, phase, difference).last().map(|(at, _)| *at));
         let main = main.unwrap_or(&differences[0]);
-        let phase_name = script.phase_name(phase);
-        let fault = aim.map(|aim| aim.fault);
+        let phase_name = scenario.phase_name(phase);
+        let fault = injection.map(|injection| injection.fault);
         Self {
             fault,
-            title: aim.map_or_else(
+            title: injection.map_or_else(
                 || format!("Already racy with no fault, in {phase_name}"),
-                |aim| format!("Race under {aim}, in {phase_name}"),
+                |injection| format!("Race under {injection}, in {phase_name}"),
             ),
             differences: differences.iter().map(Difference::to_string).collect(),
-            story: tell(tape, phase, main)
+            story: tell(recording, phase, main)
                 .into_iter()
-                .map(|(at, text)| Line { seconds: tape.seconds(at), text })
+                .map(|(at, text)| Line { seconds: recording.seconds(at), text })
                 .collect(),
             fix: fix(fault, main),
-            schedule: Schedule::new(script, aim),
+            schedule: Schedule::new(scenario, injection),
         }
     }
 }

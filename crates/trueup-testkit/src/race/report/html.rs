@@ -3,7 +3,8 @@
 use std::fmt::{self, Formatter};
 
 use super::{
-    Finding, Report, Run,
+    finding::Finding,
+    outcome::Run,
     timeline::{Lane, Moment},
 };
 use crate::text::markup;
@@ -17,12 +18,14 @@ const HEAD: &str = r#"<!doctype html>
 const LANES: [(Lane, &str); 3] =
     [(Lane::Operator, "Operator"), (Lane::Watch, "Watch"), (Lane::Server, "Server")];
 
-pub(super) struct Page<'a>(pub &'a Report);
+pub(super) struct Page<'a> {
+    pub verdict: &'a str,
+    pub runs: &'a [Run],
+}
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self(report) = self;
-        let verdict = report.verdict();
+        let Self { verdict, runs } = self;
         writeln!(
             f,
             "{HEAD}\n<title>trueup race: {verdict}</title>\n<style>\n{}</style>",
@@ -32,7 +35,7 @@ impl fmt::Display for Page<'_> {
             f,
             "<main>\n<p class=\"brand\">trueup race</p>\n<h1>{verdict}</h1>\n<ul class=\"runs\">"
         )?;
-        for (index, run) in report.runs.iter().enumerate() {
+        for (index, run) in runs.iter().enumerate() {
             let (word, mut name) = (run.outcome.word(), markup(&run.name));
             if !run.timeline.is_empty() {
                 name = format!(r##"<a href="#run-{index}">{name}</a>"##);
@@ -46,7 +49,7 @@ impl fmt::Display for Page<'_> {
         writeln!(f, "</ul>")?;
 
         let mut runs: Vec<_> =
-            report.runs.iter().enumerate().filter(|(_, run)| !run.timeline.is_empty()).collect();
+            runs.iter().enumerate().filter(|(_, run)| !run.timeline.is_empty()).collect();
         runs.sort_by_key(|(_, run)| run.finding().is_none());
         for (index, run) in runs {
             writeln!(f, r#"<section id="run-{index}">"#)?;

@@ -2,23 +2,24 @@
 
 use std::fmt;
 
-use super::{Outcome, Report};
+use super::outcome::{Outcome, Run};
 use crate::text::markup;
 
-pub(super) struct Suite<'a>(pub &'a Report);
+pub(super) struct Suite<'a>(pub &'a [Run]);
 
 impl fmt::Display for Suite<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(report) = self;
-        let (tests, failures, skipped) =
-            (report.runs.len(), report.findings().count(), report.skipped().count());
-        let time: f64 = report.runs.iter().map(|run| run.seconds).sum();
+        let Self(runs) = *self;
+        let (tests, failures) = (runs.len(), runs.iter().filter_map(Run::finding).count());
+        let skipped =
+            runs.iter().filter(|run| matches!(run.outcome, Outcome::Skipped { .. })).count();
+        let time: f64 = runs.iter().map(|run| run.seconds).sum();
         writeln!(f, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>")?;
         writeln!(
             f,
             r#"<testsuite name="trueup race" tests="{tests}" failures="{failures}" errors="0" skipped="{skipped}" time="{time:.3}">"#
         )?;
-        for run in &report.runs {
+        for run in runs {
             write!(
                 f,
                 r#"<testcase classname="trueup race" name="{}" time="{:.3}">"#,

@@ -3,6 +3,7 @@
 mod finding;
 mod html;
 mod junit;
+mod outcome;
 mod timeline;
 
 use std::fmt;
@@ -10,8 +11,7 @@ use std::fmt;
 use serde::Serialize;
 
 pub use self::finding::Finding;
-use self::timeline::{Moment, timeline};
-use super::{FaultKind, run::Tape};
+pub(super) use self::outcome::{Outcome, Run};
 use crate::text::printable;
 
 /// What a search found. `Display` lists the runs, and tells each finding.
@@ -44,7 +44,7 @@ impl Report {
 
     /// One page that needs no other file and runs no script, with a timeline of each run.
     pub fn to_html(&self) -> String {
-        html::Page(self).to_string()
+        html::Page { verdict: &self.verdict(), runs: &self.runs }.to_string()
     }
 
     /// Every run with its outcome and its timeline, and a format version.
@@ -54,7 +54,7 @@ impl Report {
 
     /// JUnit XML, with a test case for each run.
     pub fn to_junit(&self) -> String {
-        junit::Suite(self).to_string()
+        junit::Suite(&self.runs).to_string()
     }
 
     pub(super) fn new(runs: Vec<Run>) -> Self {
@@ -84,83 +84,5 @@ impl fmt::Display for Report {
         }
         self.findings().try_for_each(|finding| write!(f, "\n{finding}"))?;
         writeln!(f, "\n{}", self.verdict())
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Run {
-    name: String,
-    pub fault: Option<FaultKind>,
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    seconds: f64,
-    writes: usize,
-    timeline: Vec<Moment>,
-    moments_left_out: usize,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "outcome", rename_all = "lowercase")]
-pub(super) enum Outcome {
-    Clear,
-    Race { finding: Box<Finding> },
-    Skipped { reason: String },
-}
-
-impl Run {
-    pub fn new(name: String, fault: Option<FaultKind>, tape: &Tape, outcome: Outcome) -> Self {
-        let seconds = tape.phases.last().map_or(0.0, |phase| tape.seconds(phase.time.end));
-        let (timeline, moments_left_out) = timeline(tape);
-        Self {
-            name,
-            fault,
-            outcome,
-            seconds,
-            writes: tape.writes().count(),
-            timeline,
-            moments_left_out,
-        }
-    }
-
-    pub fn skipped(name: String, fault: FaultKind, reason: &str) -> Self {
-        let outcome = Outcome::Skipped { reason: reason.into() };
-        Self {
-            name,
-            fault: Some(fault),
-            outcome,
-            seconds: 0.0,
-            writes: 0,
-            timeline: Vec::new(),
-            moments_left_out: 0,
-        }
-    }
-
-    pub fn finding(&self) -> Option<&Finding> {
-        if let Outcome::Race { finding } = &self.outcome { Some(finding) } else { None }
-    }
-
-    fn summary(&self) -> String {
-        match (&self.outcome, self.writes) {
-            (Outcome::Skipped { reason }, _) => reason.clone(),
-            (_, 1) => format!("1 write, {:.1} s", self.seconds),
-            (_, writes) => format!("{writes} writes, {:.1} s", self.seconds),
-        }
-    }
-}
-
-impl Outcome {
-    fn word(&self) -> &'static str {
-        match self {
-            Self::Clear => "clear",
-            Self::Race { .. } => "race",
-            Self::Skipped { .. } => "skipped",
-        }
-    }
-}
-
-impl From<Finding> for Outcome {
-    fn from(finding: Finding) -> Self {
-        Self::Race { finding: Box::new(finding) }
     }
 }

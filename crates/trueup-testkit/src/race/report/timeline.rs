@@ -5,8 +5,9 @@ use serde::Serialize;
 use crate::{
     Change, Verb,
     race::{
-        judge::{describe_call, label, qualified},
-        run::Tape,
+        judge::describe_call,
+        recording::Recording,
+        stored::{label, qualified},
     },
 };
 
@@ -36,26 +37,27 @@ pub(super) enum Lane {
     Race,
 }
 
-/// The first moments of `tape`, and how many more there were.
-pub(super) fn timeline(tape: &Tape) -> (Vec<Moment>, usize) {
+/// The first moments of `recording`, and how many more there were.
+pub(super) fn timeline(recording: &Recording) -> (Vec<Moment>, usize) {
     let moment = |at, lane, text| Moment {
-        seconds: tape.seconds(at),
+        seconds: recording.seconds(at),
         lane,
         text,
         withheld_since: None,
         faulted: false,
     };
     let mut moments: Vec<_> =
-        tape.marks.iter().map(|(at, text)| moment(*at, Lane::Race, text.clone())).collect();
+        recording.marks.iter().map(|(at, text)| moment(*at, Lane::Race, text.clone())).collect();
 
-    for call in tape.calls.iter().filter(|call| !call.resource.is_empty() || call.verb != Verb::Get)
+    for call in
+        recording.calls.iter().filter(|call| !call.resource.is_empty() || call.verb != Verb::Get)
     {
         moments.push(Moment {
             faulted: call.fault.is_some(),
             ..moment(call.at, Lane::Operator, describe_call(call))
         });
     }
-    for event in tape.deliveries.iter().filter(|event| !event.object.name.is_empty()) {
+    for event in recording.deliveries.iter().filter(|event| !event.object.name.is_empty()) {
         let text = format!(
             "{} {}/{}",
             event.event,
@@ -65,7 +67,7 @@ pub(super) fn timeline(tape: &Tape) -> (Vec<Moment>, usize) {
         moments.push(match event.delivered.map(|at| (at, at - event.arrived)) {
             Some((at, wait)) if wait.as_millis() < 20 => moment(at, Lane::Watch, text),
             Some((at, wait)) => Moment {
-                withheld_since: Some(tape.seconds(event.arrived)),
+                withheld_since: Some(recording.seconds(event.arrived)),
                 faulted: true,
                 ..moment(at, Lane::Watch, format!("{text}, {:.2} s late", wait.as_secs_f64()))
             },
@@ -75,7 +77,7 @@ pub(super) fn timeline(tape: &Tape) -> (Vec<Moment>, usize) {
             },
         });
     }
-    for stored in &tape.changes {
+    for stored in &recording.changes {
         let what = match stored.change {
             Change::Existed => continue,
             Change::Created => "created",

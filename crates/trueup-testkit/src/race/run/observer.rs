@@ -11,11 +11,11 @@ use kube::{
     core::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::{Stage, tape::Stored};
+use super::cluster::Cluster;
 use crate::{
     Counts, Ledger, Proxy, Request, Verb,
     feed::version_of,
-    race::{Result, schedule::Script},
+    race::{error::Result, schedule::Scenario, stored::StoredChange},
 };
 
 /// A request that has been made this often since the last change is polling, not progress.
@@ -56,7 +56,7 @@ impl Observer {
     }
 
     /// Notes that something has just happened.
-    pub fn stir(&mut self) {
+    pub fn note_activity(&mut self) {
         self.active = Instant::now();
         self.repeats.clear();
     }
@@ -70,17 +70,17 @@ impl Observer {
         self.answered < self.seen
     }
 
-    pub async fn look(&mut self, stage: &Stage, proxy: &Proxy, script: &Script) {
-        for ApiResource { group, version, plural, .. } in stage.resources() {
-            if !script.ignores(group, plural) {
-                self.observe(stage, group, version, plural).await;
+    pub async fn look(&mut self, cluster: &Cluster, proxy: &Proxy, scenario: &Scenario) {
+        for ApiResource { group, version, plural, .. } in cluster.resources() {
+            if !scenario.ignores(group, plural) {
+                self.observe(cluster, group, version, plural).await;
             }
         }
         let recent = proxy.requests_from(self.answered);
         let new = &recent[self.seen - self.answered..];
-        for call in new.iter().filter(|call| !script.ignores(&call.group, &call.resource)) {
+        for call in new.iter().filter(|call| !scenario.ignores(&call.group, &call.resource)) {
             if call.verb.is_write() {
-                self.observe(stage, &call.group, &call.version, &call.resource).await;
+                self.observe(cluster, &call.group, &call.version, &call.resource).await;
             }
             let repeats = self.repeats.entry((call.verb, call.uri.path().into())).or_default();
             *repeats += 1;
@@ -96,21 +96,21 @@ impl Observer {
             changed |= std::mem::replace(counts, ledger.counts()) != *counts;
         }
         if changed {
-            self.stir();
+            self.note_activity();
         }
     }
 
     /// Starts a ledger, from the start of the run, unless there is one or the resource can't be listed.
     /// In the report, what has happened so far gets the present time, so the sooner the better.
-    pub async fn observe(&mut self, stage: &Stage, group: &str, version: &str, plural: &str) {
+    pub async fn observe(&mut self, cluster: &Cluster, group: &str, version: &str, plural: &str) {
         let key = (group.to_owned(), plural.to_owned());
         if self.ledgers.contains_key(&key) {
             return;
         }
         let start = async {
             let listed = match group {
-                "" => stage.client.list_core_api_resources(version).await,
-                _ => stage.client.list_api_group_resources(&format!("{group}/{version}")).await,
+                "" => cluster.client.list_core_api_resources(version).await,
+                _ => cluster.client.list_api_group_resources(&format!("{group}/{version}")).await,
             };
             let kind =
                 listed.ok()?.resources.into_iter().find(|resource| resource.name == plural)?.kind;
@@ -119,8 +119,8 @@ impl Observer {
                 plural,
             );
             let ledger = Ledger::start_from(
-                Api::all_with(stage.client.clone(), &resource),
-                Some(stage.start),
+                Api::all_with(cluster.client.clone(), &resource),
+                Some(cluster.start),
             )
             .await;
             Some(Observed {
@@ -131,7 +131,7 @@ impl Observer {
         };
         if let Some(observed) = start.await {
             self.ledgers.insert(key, observed);
-            self.stir();
+            self.note_activity();
         }
     }
 
@@ -141,10 +141,10 @@ impl Observer {
         Ok(())
     }
 
-    pub fn changes(&self) -> Vec<Stored> {
+    pub fn changes(&self) -> Vec<StoredChange> {
         let mut changes = Vec::new();
         for Observed { resource, ledger, .. } in self.ledgers.values() {
-            changes.extend(ledger.history().into_iter().map(|entry| Stored {
+            changes.extend(ledger.history().into_iter().map(|entry| StoredChange {
                 at: entry.at,
                 resource: resource.clone(),
                 change: entry.change,

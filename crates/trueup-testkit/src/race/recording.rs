@@ -1,13 +1,15 @@
 //! The record of one run.
 
-use std::{collections::HashSet, ops::Range, sync::Arc, time::Instant};
+use std::{collections::HashSet, ops::Range, time::Instant};
 
-use kube::core::{ApiResource, DynamicObject};
+use super::{secrets::Secrets, stored::StoredChange};
+use crate::{Request, Verb, feed::version_of, proxy::Delivery};
 
-use crate::{Change, Request, Verb, feed::version_of, proxy::Delivery, race::secrets::Secrets};
+/// The annotation that a nudge sets.
+pub(super) const NUDGE: &str = "race.trueup.dev/nudge";
 
 #[derive(Debug)]
-pub(in crate::race) struct Tape {
+pub(super) struct Recording {
     pub start: Instant,
     /// Those that have ended.
     pub phases: Vec<Phase>,
@@ -15,7 +17,7 @@ pub(in crate::race) struct Tape {
     pub calls: Vec<Request>,
     pub deliveries: Vec<Delivery>,
     /// In the server's order.
-    pub changes: Vec<Stored>,
+    pub changes: Vec<StoredChange>,
     /// What the engine did.
     pub marks: Vec<(Instant, String)>,
     /// The uids of the objects that came from manifests.
@@ -26,31 +28,16 @@ pub(in crate::race) struct Tape {
 }
 
 #[derive(Clone, Debug)]
-pub(in crate::race) struct Phase {
+pub(super) struct Phase {
     pub time: Range<Instant>,
     /// The server's changes belong to a phase by version, since a ledger may hear of them late.
     pub versions: Range<u64>,
     /// The versions up to the operator's first rest. A control run goes on after it.
-    pub first_stint: Range<u64>,
+    pub until_first_quiet: Range<u64>,
     pub went_quiet: bool,
 }
 
-/// A change that the server made.
-#[derive(Debug)]
-pub(in crate::race) struct Stored {
-    pub at: Instant,
-    pub resource: Arc<ApiResource>,
-    pub change: Change,
-    pub object: Arc<DynamicObject>,
-}
-
-impl Stored {
-    pub fn is_secret(&self) -> bool {
-        self.resource.group.is_empty() && self.resource.plural == "secrets"
-    }
-}
-
-impl Tape {
+impl Recording {
     /// The writes that the server accepted.
     pub fn writes(&self) -> impl Iterator<Item = &Request> {
         self.calls.iter().filter(|call| {
@@ -69,11 +56,11 @@ impl Tape {
     }
 
     /// The changes up to the end of `phase`.
-    pub fn changes_through(&self, phase: usize) -> impl Iterator<Item = &Stored> {
+    pub fn changes_through(&self, phase: usize) -> impl Iterator<Item = &StoredChange> {
         self.changes_in(0..self.phases[phase].versions.end)
     }
 
-    pub fn changes_in(&self, versions: Range<u64>) -> impl Iterator<Item = &Stored> {
+    pub fn changes_in(&self, versions: Range<u64>) -> impl Iterator<Item = &StoredChange> {
         self.changes.iter().filter(move |stored| versions.contains(&version_of(&*stored.object)))
     }
 

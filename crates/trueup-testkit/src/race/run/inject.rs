@@ -2,20 +2,25 @@
 
 use std::time::Duration;
 
-use super::{Purpose, Run};
+use super::state::{Purpose, Run};
 use crate::{
     Fault, Match, Request, Rule, Verb,
-    race::{FaultKind, Result, aim::Aim, judge::Difference, schedule::Script},
+    race::{
+        error::Result,
+        fault::{FaultKind, Injection},
+        judge::Difference,
+        schedule::Scenario,
+    },
 };
 
 /// How many held events are let through singly.
-const DRIPS: usize = 2;
+const SINGLE_EVENTS: usize = 2;
 
 impl Run<'_> {
     /// Lies in wait for the write.
-    pub(super) fn arm(&self, aim: &Aim) -> Rule {
-        let write = aim.first_write();
-        match aim.fault {
+    pub(super) fn arm(&self, injection: &Injection) -> Rule {
+        let write = injection.first_write();
+        match injection.fault {
             FaultKind::Lag => {
                 self.proxy.inject_and_hold(write, Fault::DelayRequest(Duration::ZERO))
             }
@@ -27,20 +32,22 @@ impl Run<'_> {
     }
 
     /// Plays the fault out once the write comes, and leaves the network healthy.
-    pub(super) async fn strike(&mut self, aim: &Aim, rule: Rule) -> Result<()> {
-        let (patience, resource) = (self.script.patience(), &aim.resource);
-        self.until(self.script.timeout, |run| rule.hits() > 0 || run.observer.silence() > patience)
-            .await?;
+    pub(super) async fn play_fault(&mut self, injection: &Injection, rule: Rule) -> Result<()> {
+        let (patience, resource) = (self.scenario.patience(), &injection.resource);
+        self.until(self.scenario.timeout, |run| {
+            rule.hits() > 0 || run.observer.silence() > patience
+        })
+        .await?;
         if rule.hits() > 0 {
-            self.observer.stir();
-            match aim.fault {
+            self.observer.note_activity();
+            match injection.fault {
                 FaultKind::Lag => self.lag(resource).await?,
                 FaultKind::LostReply => {
-                    self.leave_in_doubt(aim).await?;
+                    self.leave_in_doubt(injection).await?;
                     self.mark(format!("the events of {resource} flow again"));
                 }
                 FaultKind::LateCommit => {
-                    self.leave_in_doubt(aim).await?;
+                    self.leave_in_doubt(injection).await?;
                     self.mark("the write that was answered 504 reaches the server".into());
                 }
                 FaultKind::Relist => self.relist(resource, &rule).await?,
@@ -55,12 +62,12 @@ impl Run<'_> {
     /// A nudge wakes most operators. One that filters its root's events still wakes for the first of
     /// its own writes' events, while the rest are missing.
     async fn lag(&mut self, resource: &str) -> Result<()> {
-        let brief = self.script.quiet / 2;
+        let brief = self.scenario.quiet / 2;
         self.pause(brief).await?;
-        if !self.convicted() && self.nudge().await? {
+        if !self.has_surplus() && self.nudge().await? {
             self.pause(brief).await?;
         }
-        for _ in 0..DRIPS {
+        for _ in 0..SINGLE_EVENTS {
             let held = |run: &Self| {
                 let deliveries = run.proxy.deliveries();
                 deliveries
@@ -68,7 +75,7 @@ impl Run<'_> {
                     .filter(|event| event.resource == resource && event.delivered.is_none())
                     .count()
             };
-            if held(self) < 2 || self.convicted() {
+            if held(self) < 2 || self.has_surplus() {
                 break;
             }
             self.mark(format!("one event of {resource} is let through"));
@@ -80,30 +87,33 @@ impl Run<'_> {
     }
 
     /// Gives the operator time to act on the error, however slowly it works, and through a back-off.
-    async fn leave_in_doubt(&mut self, aim: &Aim) -> Result<()> {
-        let Script { quiet, timeout, .. } = *self.script;
-        let patience = self.script.patience();
-        self.until(timeout, |run| !run.may_yet_repeat(aim) || run.observer.silence() > patience)
-            .await?;
+    async fn leave_in_doubt(&mut self, injection: &Injection) -> Result<()> {
+        let Scenario { quiet, timeout, .. } = *self.scenario;
+        let patience = self.scenario.patience();
+        self.until(timeout, |run| {
+            !run.may_yet_repeat(injection) || run.observer.silence() > patience
+        })
+        .await?;
         self.pause(quiet).await
     }
 
-    /// Whether the struck write is a create or a delete that the operator has yet to follow up, by
+    /// Whether the faulted write is a create or a delete that the operator has yet to follow up, by
     /// asking for that name again or by sending one more than in the reference run.
-    fn may_yet_repeat(&self, aim: &Aim) -> bool {
+    fn may_yet_repeat(&self, injection: &Injection) -> bool {
         let Purpose::Trial(_, baseline) = self.purpose else { return false };
         let mut calls = self.calls();
-        calls.retain(|call| call.at >= self.began && call.resource == aim.resource);
+        calls.retain(|call| call.at >= self.began && call.resource == injection.resource);
         let mut since = calls.iter().skip_while(|call| call.fault.is_none());
-        let Some(struck) = since.next() else { return false };
+        let Some(faulted) = since.next() else { return false };
         let asks_again = |call: &Request| {
             !call.name.is_empty()
-                && (&call.namespace, &call.name) == (&struck.namespace, &struck.name)
+                && (&call.namespace, &call.name) == (&faulted.namespace, &faulted.name)
         };
-        let due = baseline.reference().writes_in(self.phases.len()).filter(|call| aim.covers(call));
-        matches!(struck.verb, Verb::Create | Verb::Delete)
+        let due =
+            baseline.reference().writes_in(self.phases.len()).filter(|call| injection.covers(call));
+        matches!(faulted.verb, Verb::Create | Verb::Delete)
             && !since.any(asks_again)
-            && calls.iter().filter(|call| aim.covers(call)).count() <= due.count()
+            && calls.iter().filter(|call| injection.covers(call)).count() <= due.count()
     }
 
     async fn relist(&mut self, resource: &str, rule: &Rule) -> Result<()> {
@@ -113,8 +123,8 @@ impl Run<'_> {
         self.proxy.expire_watches(resource);
         self.proxy.release_events(resource);
         rule.remove();
-        self.until(self.script.patience(), |run| watches(run) > before).await?;
-        self.observer.stir();
+        self.until(self.scenario.patience(), |run| watches(run) > before).await?;
+        self.observer.note_activity();
         Ok(())
     }
 
@@ -123,13 +133,13 @@ impl Run<'_> {
     async fn restart(&mut self) -> Result<()> {
         self.mark("the operator is killed".into());
         self.running = None;
-        self.quiet(self.script.quiet / 10, self.script.timeout).await?;
-        let old = std::mem::replace(&mut self.proxy, Self::proxy(&self.stage).await?);
+        self.quiet(self.scenario.quiet / 10, self.scenario.timeout).await?;
+        let old = std::mem::replace(&mut self.proxy, Self::proxy(&self.cluster).await?);
         self.observer.change_proxy();
         self.retired.0.extend(old.requests_from(0));
         self.retired.1.extend(old.deliveries());
         drop(old);
-        self.stage.free_leases(&self.retired.0).await;
+        self.cluster.free_leases(&self.retired.0).await;
         self.launch().await
     }
 
@@ -138,7 +148,7 @@ impl Run<'_> {
         self.quiet(length, length * 2).await.map(drop)
     }
 
-    fn convicted(&self) -> bool {
+    fn has_surplus(&self) -> bool {
         matches!(self.purpose, Purpose::Trial(_, baseline) if self.differences(baseline).iter().any(Difference::is_surplus))
     }
 }

@@ -115,14 +115,14 @@ impl Blank {
 }
 
 /// One template in both encodings.
-pub struct Stamp([Encoded; 2]);
+pub struct EncodedTemplate([Encoded; 2]);
 
 struct Encoded {
     bytes: Vec<u8>,
     blanks: Vec<(Blank, std::ops::Range<usize>)>,
 }
 
-impl Stamp {
+impl EncodedTemplate {
     pub fn new(template: &Value) -> Self {
         let encoded = |encoding, bytes: Vec<u8>| {
             let mut blanks = Vec::new();

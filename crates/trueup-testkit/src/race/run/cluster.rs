@@ -19,18 +19,17 @@ use crate::{
     error::During,
     feed::uid,
     race::{
-        Error, Result,
+        error::{Error, Result},
         manifest::{Batch, Manifest},
-        schedule::{Script, is_name_of},
+        recording::NUDGE,
+        schedule::{Scenario, is_name_of},
         secrets::Secrets,
     },
 };
 
-/// The annotation that a nudge sets.
-pub(in crate::race) const NUDGE: &str = "race.trueup.dev/nudge";
 const MANAGER: &str = "trueup-race";
 
-pub(in crate::race) struct Stage {
+pub(in crate::race) struct Cluster {
     pub(super) client: Client,
     /// From before anything was applied.
     pub(super) start: Revision,
@@ -49,11 +48,11 @@ pub(super) struct Applied {
     name: String,
 }
 
-impl Stage {
-    pub async fn start(script: Arc<Script>) -> Result<Self> {
+impl Cluster {
+    pub async fn start(scenario: Arc<Scenario>) -> Result<Self> {
         // The first definition of each CRD goes in ahead of the garbage collector, wherever it stands.
         let mut crds = BTreeMap::new();
-        for manifest in script.manifests() {
+        for manifest in scenario.manifests() {
             if let Some(crd) = manifest.crd()? {
                 crds.entry(manifest.text("/metadata/name")).or_insert((crd, manifest));
             }
@@ -61,10 +60,10 @@ impl Stage {
         let mut builder = ControlPlane::builder()
             .garbage_collector()
             .crds(crds.values().map(|(crd, _)| crd.clone()));
-        if script.workload_controllers {
+        if scenario.workload_controllers {
             builder = builder.workload_controllers();
         }
-        let secrets = Secrets::new(&script, &[]);
+        let secrets = Secrets::new(&scenario, &[]);
         let plane = builder.start().await.map_err(|error| match &error {
             crate::Error::Api { step, cause } => {
                 match crds.get(step.trim_start_matches("install the CRD ")) {
@@ -76,24 +75,27 @@ impl Stage {
         })?;
 
         let nodes =
-            if script.nodes { Some(plane.nodes(None, PodState::Ready).await?) } else { None };
+            if scenario.nodes { Some(plane.nodes(None, PodState::Ready).await?) } else { None };
         let (client, start) = (plane.client(), plane.revision().await?);
         let (applied, kinds, namespaces) = Default::default();
-        let mut stage =
+        let mut cluster =
             Self { client, start, applied, kinds, namespaces, secrets, _nodes: nodes, plane };
-        for manifests in &script.setup {
-            stage.apply(manifests).await?;
+        for manifests in &scenario.setup {
+            cluster.apply(manifests).await?;
         }
         // So that they are observed from the start. A kind that the operator installs comes later.
-        for manifest in script.manifests() {
-            let _ = stage.discover(manifest.text("/apiVersion"), manifest.text("/kind")).await;
+        for manifest in scenario.manifests() {
+            let _ = cluster.discover(manifest.text("/apiVersion"), manifest.text("/kind")).await;
         }
-        Ok(stage)
+        Ok(cluster)
     }
 
     /// The resources of the manifests that an operator may work on.
     pub(super) fn resources(&self) -> impl Iterator<Item = &ApiResource> {
-        self.kinds.values().map(|(resource, _)| resource).filter(|resource| !is_scenery(resource))
+        self.kinds
+            .values()
+            .map(|(resource, _)| resource)
+            .filter(|resource| !is_crd_or_namespace(resource))
     }
 
     pub(super) async fn apply(&mut self, manifests: &Batch) -> Result<()> {
@@ -170,7 +172,7 @@ impl Stage {
         let object: DynamicObject = api
             .patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&manifest.object))
             .await?;
-        if !is_scenery(&resource) {
+        if !is_crd_or_namespace(&resource) {
             self.applied.insert(uid(&object), Applied { resource, api, name });
         }
         Ok(())
@@ -207,7 +209,7 @@ impl Stage {
     }
 }
 
-fn is_scenery(resource: &ApiResource) -> bool {
+fn is_crd_or_namespace(resource: &ApiResource) -> bool {
     matches!(&*resource.kind, "CustomResourceDefinition" | "Namespace")
 }
 

@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, run::Tape};
-use crate::{Match, Request, Verb};
+use super::error::Error;
+use crate::{Match, Request};
 
 /// A kind of trouble that every operator meets sooner or later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ impl FaultKind {
         }
     }
 
-    fn strikes_watches(self) -> bool {
+    pub(super) fn affects_watches(self) -> bool {
         matches!(self, Self::Lag | Self::Relist)
     }
 }
@@ -65,7 +65,7 @@ impl FromStr for FaultKind {
 /// A fault, for the first write of one sort in each step.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Aim {
+pub(super) struct Injection {
     pub fault: FaultKind,
     pub resource: String,
     /// Such as `create` or `patch status`. With none, any write to the resource.
@@ -73,25 +73,10 @@ pub(super) struct Aim {
     pub write: Option<String>,
 }
 
-impl Aim {
-    /// One for each fault and each sort of write in `reference`. The faults take turns, and creates and
-    /// deletes go first, so that a short budget is spent where races are likeliest.
-    pub fn all(faults: &[FaultKind], reference: &Tape) -> Vec<Self> {
-        let mut writes: Vec<_> = reference.writes().collect();
-        writes.sort_by_key(|write| (write.server_status != Some(201), write.verb != Verb::Delete));
-        let mut aims = Vec::<(usize, Self)>::new();
-        for write in writes {
-            for &fault in faults {
-                let sort = (!fault.strikes_watches()).then(|| sort_of(write));
-                let aim = Self { fault, resource: write.resource.clone(), write: sort };
-                let possible = !fault.strikes_watches() || reference.watches(&write.resource);
-                if possible && aims.iter().all(|(_, other)| *other != aim) {
-                    aims.push((aims.iter().filter(|(_, other)| other.fault == fault).count(), aim));
-                }
-            }
-        }
-        aims.sort_by_key(|(turn, aim)| (*turn, aim.fault));
-        aims.into_iter().map(|(_, aim)| aim).collect()
+impl Injection {
+    pub fn new(fault: FaultKind, write: &Request) -> Self {
+        let sort = (!fault.affects_watches()).then(|| sort_of(write));
+        Self { fault, resource: write.resource.clone(), write: sort }
     }
 
     pub fn covers(&self, request: &Request) -> bool {
@@ -102,12 +87,12 @@ impl Aim {
     }
 
     pub fn first_write(&self) -> Match {
-        let aim = self.clone();
-        Match::any().when(move |request| aim.covers(request)).first(1)
+        let injection = self.clone();
+        Match::any().when(move |request| injection.covers(request)).first(1)
     }
 }
 
-impl fmt::Display for Aim {
+impl fmt::Display for Injection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { fault, resource, write } = self;
         match write.as_deref().map(|write| write.split_once(' ').ok_or(write)) {

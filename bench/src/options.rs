@@ -1,0 +1,77 @@
+//! The command line: which work to run, and at what size.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use crate::contender::Contender;
+
+/// Runs trueup and its peers on the same work, and writes a table, JSON and a plot.
+#[derive(Debug, Parser)]
+#[command(name = "bench/run")]
+pub struct Options {
+    /// What to run. The default is everything.
+    pub workloads: Vec<Workload>,
+    /// Run only the contenders with these names.
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    pub only: Vec<Contender>,
+    /// How often each contender does the work. The table shows the median.
+    #[arg(long, default_value_t = 3)]
+    pub rounds: usize,
+    /// Pods on the replay server.
+    #[arg(long, default_value_t = 200_000, value_parser = within(1000, 2_000_000))]
+    pub pods: usize,
+    /// PodHealthySets on the replay server, at most one for every ten pods.
+    #[arg(long, default_value_t = 2_000, value_parser = within(10, 200_000))]
+    pub selectors: usize,
+    /// Pod events, sent at 2,000 a second.
+    #[arg(long, default_value_t = 20_000, value_parser = within(100, 10_000_000))]
+    pub events: usize,
+    /// Pods on the real server, for `cold-start`. Each costs the server about 200 KB.
+    #[arg(long, default_value_t = 20_000, value_parser = within(100, 200_000))]
+    pub real_pods: usize,
+    /// PodSets of ten pods, for `replicas`.
+    #[arg(long, default_value_t = 50, value_parser = within(1, 10_000))]
+    pub sets: usize,
+    /// PodSets of one pod, for `roots`.
+    #[arg(long, default_value_t = 10_000, value_parser = within(10, 200_000))]
+    pub roots: usize,
+    /// Seconds after which a contender is stopped, counted for each step of the work.
+    #[arg(long, default_value_t = 120)]
+    pub cap: u64,
+    /// GiB of resident memory at which a contender is stopped.
+    #[arg(long, default_value_t = 10)]
+    pub memory_cap: u64,
+    /// Where the results go. Those of workloads that aren't run this time are kept.
+    #[arg(long, default_value = "target/bench")]
+    pub out: PathBuf,
+    /// Run nothing, and write the table and the plot from the results in `--out`.
+    #[arg(long)]
+    pub report: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Count ready pods under selectors: start, a stream of events, a relist (replay server).
+    Counting,
+    /// Start over existing pods and count them (real server).
+    ColdStart,
+    /// Create sets of ten pods and scale them to three, with and without watch lag (real server).
+    Replicas,
+    /// Count the pods created under lag, lost replies, a crash and a frozen leader (real server).
+    Faults,
+    /// Ten times the pods, and ten times the selectors (replay server).
+    Scaling,
+    /// Ten times the roots, then a restart over them (real server).
+    Roots,
+    /// Five relists in which nothing changed (replay server).
+    Relists,
+    /// One pod's change among few and many pods and selectors (replay server).
+    Flips,
+}
+
+fn within(low: u64, high: u64) -> clap::builder::RangedU64ValueParser<usize> {
+    clap::builder::RangedU64ValueParser::new().range(low..=high)
+}

@@ -1,0 +1,113 @@
+//! Saying what to search, and how.
+
+use std::time::Duration;
+
+use super::{
+    error::Result,
+    fault::FaultKind,
+    manifest::Manifests,
+    operator::Operator,
+    report::Report,
+    schedule::{Scenario, Schedule, ScheduleFile},
+    search::{Plan, search},
+};
+
+/// A search for races in one operator.
+#[derive(Debug)]
+#[must_use]
+pub struct Race {
+    operator: Operator,
+    scenario: Scenario,
+    plan: Plan,
+    budget: Duration,
+    progress: bool,
+}
+
+impl Race {
+    /// A search with every fault. It needs at least one [`step`](Self::step).
+    pub fn new(operator: Operator) -> Self {
+        let plan = Plan::Search(FaultKind::ALL.into());
+        Self {
+            operator,
+            scenario: Scenario::default(),
+            plan,
+            budget: Duration::from_secs(600),
+            progress: false,
+        }
+    }
+
+    /// Repeats the run that led to a finding, with the manifests and settings that it had.
+    pub fn replay(operator: Operator, schedule: Schedule) -> Self {
+        let ScheduleFile { scenario, injection, .. } = schedule.0;
+        Self { scenario, plan: Plan::Replay(injection), ..Self::new(operator) }
+    }
+
+    /// Applies these before the operator starts.
+    pub fn setup(mut self, manifests: Manifests) -> Self {
+        self.scenario.setup.push(manifests.0);
+        self
+    }
+
+    /// Applies these once the operator has gone quiet after the step before.
+    pub fn step(mut self, manifests: Manifests) -> Self {
+        self.scenario.steps.push(manifests.0);
+        self
+    }
+
+    /// Tries only these faults.
+    pub fn faults(mut self, faults: impl IntoIterator<Item = FaultKind>) -> Self {
+        self.plan = Plan::Search(faults.into_iter().collect());
+        self
+    }
+
+    /// Stops after this long, and reports the runs that didn't finish as skipped. The default is ten
+    /// minutes. A first download of the control plane doesn't count.
+    pub fn budget(mut self, budget: Duration) -> Self {
+        self.budget = budget;
+        self
+    }
+
+    /// How long the operator must do nothing new to count as quiet. The default is a second; an
+    /// operator that pauses for longer in mid-work needs more.
+    pub fn quiet_period(mut self, quiet: Duration) -> Self {
+        self.scenario.quiet = quiet;
+        self
+    }
+
+    /// How long the operator may take to connect, and to go quiet after a step. The default is 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.scenario.timeout = timeout;
+        self
+    }
+
+    /// Leaves pods unscheduled. By default fake nodes make them ready.
+    pub fn without_nodes(mut self) -> Self {
+        self.scenario.nodes = false;
+        self
+    }
+
+    /// Runs Kubernetes' Deployment and ReplicaSet controllers, for an operator that waits for them.
+    pub fn workload_controllers(mut self) -> Self {
+        self.scenario.workload_controllers = true;
+        self
+    }
+
+    /// Neither faults nor compares `resource`, such as `secrets` or `deployments.apps`. Events and
+    /// Leases are always ignored.
+    pub fn ignore(mut self, resource: impl Into<String>) -> Self {
+        self.scenario.ignored.push(resource.into());
+        self
+    }
+
+    /// Shows a progress bar, if standard error is a terminal.
+    pub fn progress_bar(mut self) -> Self {
+        self.progress = true;
+        self
+    }
+
+    /// Runs the search. A race is a finding in the report; an error means that there is no verdict.
+    pub async fn run(self) -> Result<Report> {
+        let Self { operator, scenario, plan, budget, progress } = self;
+        Box::pin(search(operator, scenario, plan, budget, progress)).await
+    }
+}
