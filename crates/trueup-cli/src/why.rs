@@ -8,8 +8,9 @@ use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use textwrap::{Options, WordSplitter};
 use trueup::why::{Cause, Pass, Report};
+use trueup_text::printable;
 
-use crate::terminal::{self, BOLD, printable};
+use crate::terminal::{self, BOLD};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  trueup why podset/web\n  \

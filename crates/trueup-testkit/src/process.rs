@@ -151,7 +151,7 @@ impl Process {
 
     pub(crate) fn tail(&self) -> String {
         let output = self.last_bytes(8192);
-        let lines: Vec<_> = output.lines().map(text::printable).collect();
+        let lines: Vec<_> = output.lines().map(text::plain_line).collect();
         if lines.is_empty() {
             "(none)".into()
         } else {

@@ -4,36 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// One line that a terminal can only print: colours are dropped, and other controls spelled out.
-pub(crate) fn printable(text: &str) -> String {
+/// One printable line. A program's colours are dropped and its tabs become spaces, since spelling
+/// those out would only clutter its log.
+pub(crate) fn plain_line(text: &str) -> String {
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("a valid pattern"));
-    let mut line = String::new();
-    for character in COLOUR.replace_all(text, "").chars() {
-        match character {
-            '\t' => line.push(' '),
-            // Besides controls: separators, changes of direction, and the two characters that XML forbids.
-            '\0'..='\x1f'
-            | '\x7f'..='\u{9f}'
-            | '\u{2028}'..='\u{202e}'
-            | '\u{2066}'..='\u{2069}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                line.extend(character.escape_default());
-            }
-            _ => line.push(character),
-        }
-    }
-    line
-}
-
-/// One line for the content or a quoted attribute of an HTML or XML element.
-pub(crate) fn markup(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+    trueup_text::printable(&COLOUR.replace_all(text, "").replace('\t', " "))
 }
 
 #[cfg(test)]
@@ -41,11 +17,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_can_neither_steer_a_terminal_nor_open_a_tag() {
+    fn colours_are_dropped_and_other_controls_spelled_out() {
         assert_eq!(
-            printable("\x1b[31mred\x1b[0m \x1b]0;title\x07\r\nñ"),
+            plain_line("\x1b[31mred\x1b[0m\t\x1b]0;title\x07\r\nñ"),
             r"red \u{1b}]0;title\u{7}\r\nñ"
         );
-        assert_eq!(markup(r#"<a b="c">&"#), "&lt;a b=&quot;c&quot;&gt;&amp;");
     }
 }

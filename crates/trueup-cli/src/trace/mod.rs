@@ -17,9 +17,10 @@ use kube::{
 };
 use serde_json::json;
 use trueup::{Selector, args::ClusterArgs};
+use trueup_text::printable;
 
 use self::timeline::{Timeline, name_of};
-use crate::terminal::{self, printable};
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(

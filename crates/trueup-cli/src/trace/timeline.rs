@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use trueup::why::{FieldChange, diff};
+use trueup_text::printable;
 
-use crate::terminal::{BOLD, DIM, GREEN, RED, YELLOW, printable};
+use crate::terminal::{BOLD, DIM, GREEN, RED, YELLOW};
 
 const LONGEST_VALUE: usize = 100;
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::text::printable;
+use crate::text::plain_line;
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,7 +11,7 @@ pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A manifest, a schedule or a setting can't be used.
-    #[error("{}: {}", printable(.place), printable(.reason))]
+    #[error("{}: {}", plain_line(.place), plain_line(.reason))]
     #[non_exhaustive]
     Input {
         /// The file, with the line where there is one, or the setting.

@@ -16,7 +16,7 @@ use super::{
     run::{self, Cluster, Purpose},
     schedule::Scenario,
 };
-use crate::{Verb, assets::Assets, text::printable};
+use crate::{Verb, assets::Assets, text::plain_line};
 
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -146,7 +146,7 @@ impl Search {
         if Instant::now() >= deadline {
             return Ok(None);
         }
-        self.bar.set_message(printable(&purpose.name()));
+        self.bar.set_message(plain_line(&purpose.name()));
         let run = async {
             let cluster = self.next_cluster.take().unwrap_or_else(|| self.start_cluster());
             let cluster = cluster
@@ -200,7 +200,7 @@ impl Search {
         } else {
             return Ok(());
         };
-        Err(Error::Operator { reason: printable(&reason), output: reference.output.clone() })
+        Err(Error::Operator { reason: plain_line(&reason), output: reference.output.clone() })
     }
 
     fn skip(&mut self, injection: &Injection, reason: &str) {

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::{schedule::Scenario, stored::StoredChange};
-use crate::text::printable;
+use crate::text::plain_line;
 
 pub(super) const HIDDEN: &str = "(hidden)";
 /// Outside a Secret, anything shorter is taken for chance: a value of `1` would hide every count.
@@ -76,7 +76,7 @@ impl Secrets {
     fn add(&mut self, text: &str) {
         for line in text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
             let quoted = Value::from(line).to_string();
-            self.0.extend([line.into(), printable(line), quoted[1..quoted.len() - 1].into()]);
+            self.0.extend([line.into(), plain_line(line), quoted[1..quoted.len() - 1].into()]);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         recording::Recording,
         schedule::{Scenario, Schedule},
     },
-    text::printable,
+    text::plain_line,
 };
 
 const SHOWN_DIFFERENCES: usize = 6;
@@ -85,16 +85,16 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", printable(&self.title))?;
+        writeln!(f, "{}", plain_line(&self.title))?;
         for difference in self.differences.iter().take(SHOWN_DIFFERENCES) {
-            writeln!(f, "  {}", printable(difference))?;
+            writeln!(f, "  {}", plain_line(difference))?;
         }
         if let more @ 1.. = self.differences.len().saturating_sub(SHOWN_DIFFERENCES) {
             writeln!(f, "  and {more} more")?;
         }
         writeln!(f)?;
         for Line { seconds, text } in &self.story {
-            writeln!(f, "  {seconds:7.3} s  {}", printable(text))?;
+            writeln!(f, "  {seconds:7.3} s  {}", plain_line(text))?;
         }
         writeln!(f, "\n  Fix: {}", self.fix.replace('\n', "\n  "))
     }

@@ -1,51 +1,59 @@
 //! A report as JUnit XML.
 
-use std::fmt;
+use std::io;
+
+use quick_xml::{
+    Writer,
+    events::{BytesDecl, BytesText, Event},
+};
 
 use super::outcome::{Outcome, Run};
-use crate::text::markup;
+use crate::text::plain_line;
 
-pub(super) struct Suite<'a>(pub &'a [Run]);
+const SUITE: &str = "trueup race";
 
-impl fmt::Display for Suite<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(runs) = *self;
-        let (tests, failures) = (runs.len(), runs.iter().filter_map(Run::finding).count());
-        let skipped =
-            runs.iter().filter(|run| matches!(run.outcome, Outcome::Skipped { .. })).count();
-        let time: f64 = runs.iter().map(|run| run.seconds).sum();
-        writeln!(f, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>")?;
-        writeln!(
-            f,
-            r#"<testsuite name="trueup race" tests="{tests}" failures="{failures}" errors="0" skipped="{skipped}" time="{time:.3}">"#
-        )?;
-        for run in runs {
-            write!(
-                f,
-                r#"<testcase classname="trueup race" name="{}" time="{:.3}">"#,
-                markup(&run.name),
-                run.seconds
-            )?;
-            match &run.outcome {
-                Outcome::Clear => {}
-                Outcome::Skipped { reason } => {
-                    write!(f, r#"<skipped message="{}"/>"#, markup(reason))?
-                }
-                Outcome::Race { finding } => {
-                    write!(
-                        f,
-                        r#"<failure message="{}">"#,
-                        markup(finding.differences().next().unwrap_or_default())
-                    )?;
-                    finding
-                        .to_string()
-                        .lines()
-                        .try_for_each(|line| writeln!(f, "{}", markup(line)))?;
-                    write!(f, "</failure>")?;
-                }
-            }
-            writeln!(f, "</testcase>")?;
-        }
-        writeln!(f, "</testsuite>\n</testsuites>")
-    }
+pub(super) fn document(runs: &[Run]) -> String {
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
+    suites(&mut xml, runs).expect("a write to memory can't fail");
+    String::from_utf8(xml.into_inner()).expect("only text was written") + "\n"
+}
+
+fn suites(xml: &mut Writer<Vec<u8>>, runs: &[Run]) -> io::Result<()> {
+    let failures = runs.iter().filter_map(Run::finding).count();
+    let skipped = runs.iter().filter(|run| matches!(run.outcome, Outcome::Skipped { .. })).count();
+    let time: f64 = runs.iter().map(|run| run.seconds).sum();
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    xml.create_element("testsuites").write_inner_content(|xml| {
+        let suite = xml.create_element("testsuite").with_attributes([
+            ("name", SUITE),
+            ("tests", &runs.len().to_string()),
+            ("failures", &failures.to_string()),
+            ("errors", "0"),
+            ("skipped", &skipped.to_string()),
+            ("time", &format!("{time:.3}")),
+        ]);
+        suite.write_inner_content(|xml| runs.iter().try_for_each(|run| case(xml, run))).map(drop)
+    })?;
+    Ok(())
+}
+
+fn case(xml: &mut Writer<Vec<u8>>, run: &Run) -> io::Result<()> {
+    let case = xml.create_element("testcase").with_attributes([
+        ("classname", SUITE),
+        ("name", &plain_line(&run.name)),
+        ("time", &format!("{:.3}", run.seconds)),
+    ]);
+    match &run.outcome {
+        Outcome::Clear => case.write_empty(),
+        Outcome::Skipped { reason } => case.write_inner_content(|xml| {
+            let skipped = xml.create_element("skipped");
+            skipped.with_attribute(("message", &*plain_line(reason))).write_empty().map(drop)
+        }),
+        Outcome::Race { finding } => case.write_inner_content(|xml| {
+            let message = plain_line(finding.differences().next().unwrap_or_default());
+            let failure = xml.create_element("failure").with_attribute(("message", &*message));
+            failure.write_text_content(BytesText::new(&finding.to_string())).map(drop)
+        }),
+    }?;
+    Ok(())
 }

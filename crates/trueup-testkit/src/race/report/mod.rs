@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use self::finding::Finding;
 pub(super) use self::outcome::{Outcome, Run};
-use crate::text::printable;
+use crate::text::plain_line;
 
 /// What a search found. `Display` lists the runs, and tells each finding.
 #[derive(Clone, Debug, Serialize)]
@@ -44,7 +44,7 @@ impl Report {
 
     /// One page that needs no other file and runs no script, with a timeline of each run.
     pub fn to_html(&self) -> String {
-        html::Page { verdict: &self.verdict(), runs: &self.runs }.to_string()
+        html::page(&self.verdict(), &self.runs).into_string()
     }
 
     /// Every run with its outcome and its timeline, and a format version.
@@ -54,7 +54,7 @@ impl Report {
 
     /// JUnit XML, with a test case for each run.
     pub fn to_junit(&self) -> String {
-        junit::Suite(&self.runs).to_string()
+        junit::document(&self.runs)
     }
 
     pub(super) fn new(runs: Vec<Run>) -> Self {
@@ -80,7 +80,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for run in &self.runs {
             let line = format!("{:<8} {} ({})", run.outcome.word(), run.name, run.summary());
-            writeln!(f, "{}", printable(&line))?;
+            writeln!(f, "{}", plain_line(&line))?;
         }
         self.findings().try_for_each(|finding| write!(f, "\n{finding}"))?;
         writeln!(f, "\n{}", self.verdict())

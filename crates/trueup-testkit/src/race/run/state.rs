@@ -15,7 +15,7 @@ use crate::{
         schedule::Scenario,
         secrets::Secrets,
     },
-    text::printable,
+    text::plain_line,
 };
 
 const TICK: Duration = Duration::from_millis(20);
@@ -152,7 +152,7 @@ impl Run<'_> {
 
     fn operator_error(&self, reason: std::fmt::Arguments<'_>) -> Error {
         let Recording { secrets, output, .. } = self.recording();
-        Error::Operator { reason: secrets.hide(&printable(&reason.to_string())), output }
+        Error::Operator { reason: secrets.hide(&plain_line(&reason.to_string())), output }
     }
 
     pub fn calls(&self) -> Vec<Request> {
