@@ -1,7 +1,7 @@
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --package trueup-cli
+RUN cargo build --release --locked --package trueup-cli --no-default-features
 
 FROM debian:bookworm-slim
 COPY --from=build /src/target/release/trueup /usr/local/bin/trueup

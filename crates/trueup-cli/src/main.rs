@@ -1,33 +1,38 @@
 //! The `trueup` command.
 
+#[cfg(feature = "local")]
 mod cluster;
+#[cfg(feature = "local")]
 mod demo;
 mod manifests;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod terminal;
 mod trace;
 mod why;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use kube::config::Kubeconfig;
 use tokio::runtime::Builder;
 
-const EXAMPLES: &str = "\
-Examples:
-  trueup demo                                  see what a lagging cache does to a controller
-  trueup crds | kubectl apply -f -             install the CRDs
-  trueup run --controllers podset              run a controller against the current cluster
-  trueup why podset/web                        ask it why it reconciled
-  trueup trace pod -l app=web                  see who changes which fields
-  trueup race --step web.yaml -- ./operator    find stale-cache races in any operator";
+const EXAMPLES: &[&str] = &[
+    "Examples:",
+    #[cfg(feature = "local")]
+    "trueup demo                                  see what a lagging cache does to a controller",
+    "trueup crds | kubectl apply -f -             install the CRDs",
+    "trueup run --controllers podset              run a controller against the current cluster",
+    "trueup why podset/web                        ask it why it reconciled",
+    "trueup trace pod -l app=web                  see who changes which fields",
+    #[cfg(feature = "local")]
+    "trueup race --step web.yaml -- ./operator    find stale-cache races in any operator",
+];
 
 /// Kubernetes controllers that never act on a stale cache, and tools for those that do.
 #[derive(Parser)]
-#[command(name = "trueup", version, after_help = EXAMPLES)]
+#[command(name = "trueup", version, after_help = EXAMPLES.join("\n  "))]
 struct Cli {
     #[command(subcommand)]
     command: AnyCommand,
@@ -39,15 +44,18 @@ enum AnyCommand {
     Listed(Command),
     /// The demo's reconciler on kube-runtime, for the tests of `race` to convict. It makes
     /// duplicates on purpose, so it is never completed, and never looks for a cluster by itself.
+    #[cfg(feature = "local")]
     #[command(hide = true)]
-    KubeRsPodset { kubeconfig: PathBuf },
+    KubeRsPodset { kubeconfig: std::path::PathBuf },
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run one reconciler with and without trueup under faults, on a local control plane
+    #[cfg(feature = "local")]
     Demo,
     /// Keep a local control plane up, with the CRDs installed, until Ctrl-C
+    #[cfg(feature = "local")]
     Cluster(cluster::Args),
     /// Print the CRDs as YAML
     Crds,
@@ -60,6 +68,7 @@ enum Command {
     /// Follow objects, and print who changes which fields
     Trace(trace::Args),
     /// Find stale-cache races in any operator, on a local control plane
+    #[cfg(feature = "local")]
     Race(Box<race::Args>),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
@@ -88,23 +97,31 @@ fn main() -> ExitCode {
 }
 
 async fn dispatch(command: AnyCommand) -> Result<ExitCode> {
-    let command = match command {
-        AnyCommand::Listed(command) => command,
+    match command {
+        AnyCommand::Listed(command) => dispatch_listed(command).await,
+        #[cfg(feature = "local")]
         AnyCommand::KubeRsPodset { kubeconfig } => {
             // kube's error would quote the file.
-            let kubeconfig = Kubeconfig::read_from(kubeconfig).ok().context("bad kubeconfig")?;
+            let kubeconfig =
+                kube::config::Kubeconfig::read_from(kubeconfig).ok().context("bad kubeconfig")?;
             demo::on_kube_runtime(kubeconfig.try_into()?, None).await;
-            return Ok(ExitCode::SUCCESS);
+            Ok(ExitCode::SUCCESS)
         }
-    };
+    }
+}
+
+async fn dispatch_listed(command: Command) -> Result<ExitCode> {
     match command {
+        #[cfg(feature = "local")]
         Command::Demo => demo::run().await?,
+        #[cfg(feature = "local")]
         Command::Cluster(args) => cluster::run(args).await?,
         Command::Crds => terminal::print(&manifests::yaml(trueup_controllers::crds())?)?,
         Command::Manifests(args) => manifests::run(args)?,
         Command::Run(args) => run::run(*args).await?,
         Command::Why(args) => why::run(args).await?,
         Command::Trace(args) => trace::run(args).await?,
+        #[cfg(feature = "local")]
         Command::Race(args) => return Ok(race::run(*args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();

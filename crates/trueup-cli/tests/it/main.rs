@@ -3,7 +3,9 @@
 mod connect;
 mod crashes;
 mod install;
+#[cfg(feature = "local")]
 mod local;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod trace;
