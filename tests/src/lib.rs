@@ -2,6 +2,7 @@
 
 mod objects;
 mod operator;
+mod relay;
 mod rig;
 mod tls;
 mod webhook;
@@ -9,6 +10,7 @@ mod webhook;
 pub use self::{
     objects::{condition, pod, root},
     operator::{Endpoint, Operator},
+    relay::relay,
     rig::Rig,
     tls::self_signed,
 };

@@ -25,6 +25,9 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
     let (version, namespaced) = match kind {
         "Pod" | "ConfigMap" | "Secret" | "Service" | "ServiceAccount" | "ResourceQuota"
         | "Event" => ("v1", true),
+        "LimitRange" | "PersistentVolumeClaim" => ("v1", true),
+        "StatefulSet" => ("apps/v1", true),
+        "StorageClass" => ("storage.k8s.io/v1", false),
         "Namespace" => ("v1", false),
         "Role" | "RoleBinding" => ("rbac.authorization.k8s.io/v1", true),
         "Deployment" => ("apps/v1", true),

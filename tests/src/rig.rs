@@ -49,6 +49,27 @@ impl Rig {
         Self { client: plane.client(), plane, namespace, proxy }
     }
 
+    /// Installs a CRD of the group `trueup.dev`, which other tests may do too, and waits until it is served.
+    pub async fn install(&self, crd: impl Into<Value>) {
+        let (crd, params) = (crd.into(), kube::api::PatchParams::apply("tester"));
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let (name, kind) = (text(&crd["metadata"]["name"]), text(&crd["spec"]["names"]["kind"]));
+        let crds = self.api("CustomResourceDefinition");
+        let apply = || async { crds.patch(&name, &params, &Patch::Apply(&crd)).await.map(drop) };
+        eventually(apply, Result::is_ok).await.unwrap().unwrap();
+        let list = || async { self.api(&kind).list(&Default::default()).await.map(drop) };
+        eventually(list, Result::is_ok).await.unwrap().unwrap();
+    }
+
+    /// Waits for an Event with this reason, and returns its message.
+    pub async fn until_event(&self, reason: &str) -> String {
+        let find = || async {
+            self.list("Event").await.into_iter().find(|event| event["reason"] == reason)
+        };
+        let event = eventually(find, Option::is_some).await.unwrap().unwrap();
+        event["message"].as_str().unwrap().to_owned()
+    }
+
     /// Starts a manager for this namespace behind the proxy, and waits until it is ready.
     pub async fn run(&self, controller: Controller) -> Operator {
         self.run_with([controller], |_| {}).await

@@ -1,4 +1,5 @@
 mod app;
+mod backoff;
 mod catalog_source;
 mod machine_set;
 mod pod_healthy_set;

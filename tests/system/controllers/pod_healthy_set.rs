@@ -72,3 +72,21 @@ async fn a_deleted_root_frees_its_tallies() {
     rig.delete("PodHealthySet", "all").await;
     operator.until_metric("trueup_standing_reads", |reads| reads == 0.0).await;
 }
+
+#[tokio::test]
+async fn a_pod_that_has_ended_is_not_ready_whatever_its_condition_says() {
+    let rig = Rig::new().await;
+    create_pods(&rig, 2).await;
+    let _operator = rig.run(controller()).await;
+    rig.create(all_pods()).await;
+    for name in ["pod-0", "pod-1"] {
+        rig.set_ready("Pod", name, true).await;
+    }
+    rig.until_status("PodHealthySet", "all", json!({"totalPods": 2, "readyPods": 2})).await;
+    for (name, phase, ready) in [("pod-0", "Failed", 1), ("pod-1", "Succeeded", 0)] {
+        rig.set_status("Pod", name, json!({"phase": phase})).await;
+        let counts = json!({"totalPods": 2, "readyPods": ready});
+        let set = rig.until_status("PodHealthySet", "all", counts).await;
+        assert_eq!(trueup_tests::condition(&set, "Ready")["status"], "False");
+    }
+}

@@ -1,13 +1,24 @@
 mod apply;
+mod backoff;
+mod bench;
+mod bounds;
 mod doubts;
 mod edits;
+mod failures;
 mod leases;
+mod lifetime;
 mod own_writes;
 mod passes;
+mod pod_edits;
 mod reads;
 mod replacement;
+mod replies;
 mod rivals;
+mod service_edits;
+mod status;
 mod watches;
+mod website;
+mod workload_edits;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use serde_json::{Value, json};
 use trueup_testkit::{Fault, Match, eventually};
 
-use super::edits::{Bench, a_pod, container, object};
+use super::bench::{Bench, a_pod, container, object};
 
 fn pod_with_cpu(cpu: &str, command: &str) -> Value {
     let mut pod = a_pod();

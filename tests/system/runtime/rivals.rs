@@ -29,7 +29,7 @@ fn keeper(name: &'static str) -> Controller {
 }
 
 /// Starts a manager that the server takes for another program.
-async fn program(rig: &Rig, name: &str, controller: Controller) -> Operator {
+pub async fn program(rig: &Rig, name: &str, controller: Controller) -> Operator {
     let mut config = rig.proxy.config();
     config.headers.push((http::header::USER_AGENT, format!("{name}/1").parse().unwrap()));
     let operator = Operator::start(config, rig.settings(), [controller]);
@@ -37,7 +37,7 @@ async fn program(rig: &Rig, name: &str, controller: Controller) -> Operator {
     operator
 }
 
-fn types(set: &Value) -> Vec<&str> {
+pub fn types(set: &Value) -> Vec<&str> {
     let conditions = set["status"]["conditions"].as_array().into_iter().flatten();
     let mut types = Vec::from_iter(conditions.filter_map(|condition| condition["type"].as_str()));
     types.sort_unstable();
@@ -49,13 +49,13 @@ async fn label(rig: &Rig, name: &str, value: Option<&str>) {
 }
 
 /// Waits until each controller has run a pass that wrote nothing.
-async fn until_peace(rig: &Rig, controllers: [(&Operator, &str); 2]) {
+pub async fn until_peace(rig: &Rig, kind: &str, controllers: [(&Operator, &str); 2]) {
     let round = || async {
         let before = writes(rig);
         for (operator, name) in controllers {
             let passes = format!(r#"controller_runtime_reconcile_total{{controller="{name}""#);
             let before = operator.metric(&passes).await;
-            rig.poke("PodSet", "web").await;
+            rig.poke(kind, "web").await;
             operator.until_metric(&passes, |passes| passes > before).await;
             operator.until_rest().await;
         }
@@ -75,16 +75,16 @@ async fn each_keeps_and_prunes_its_own(
     let status = json!({"apiVersion": "trueup.dev/v1alpha1", "kind": "PodSet", "status": {"conditions": [theirs]}});
     let params = kube::api::PatchParams::apply("tester");
     rig.api("PodSet").patch_status("web", &params, &kube::api::Patch::Apply(status)).await.unwrap();
-    until_peace(rig, controllers).await;
+    until_peace(rig, "PodSet", controllers).await;
     assert_eq!(rig.names("ConfigMap").await, ["a", "b"]);
     assert!(rig.proxy.count(Match::delete("configmaps")) <= most_deletes);
 
     label(rig, "fail-a", Some("yes")).await;
-    until_peace(rig, controllers).await;
+    until_peace(rig, "PodSet", controllers).await;
     assert_eq!(condition(&rig.get("PodSet", "web").await, "Reconciled")["reason"], "Told");
     label(rig, "fail-a", None).await;
     label(rig, "no-b", Some("yes")).await;
-    until_peace(rig, controllers).await;
+    until_peace(rig, "PodSet", controllers).await;
     let set = rig.get("PodSet", "web").await;
     assert_eq!(
         (types(&set), rig.names("ConfigMap").await),
@@ -125,7 +125,7 @@ async fn children_without_a_controllers_name_are_neither_rewritten_nor_taken_fro
     first.stop().await;
 
     let operator = rig.run_with([keeper("a"), keeper("b").name("two")], |_| {}).await;
-    until_peace(&rig, [(&operator, "podset"), (&operator, "two")]).await;
+    until_peace(&rig, "PodSet", [(&operator, "podset"), (&operator, "two")]).await;
     assert_eq!(rig.get("ConfigMap", "a").await, map);
     label(&rig, "no-a", Some("yes")).await;
     rig.until("ConfigMap", "a", Value::is_null).await;

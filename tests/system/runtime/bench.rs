@@ -1,0 +1,141 @@
+//! A bench for `Context::apply`.
+
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    batch::v1::Job,
+    core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+};
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+use trueup::{Controller, Error, names};
+use trueup_controllers::pod_set::PodSet;
+use trueup_testkit::Match;
+use trueup_tests::{Rig, pod};
+
+use super::{Pass, Puppet};
+use crate::writes;
+
+/// One long pass, in which the test applies whatever it likes.
+pub struct Bench {
+    pub rig: Rig,
+    pub(super) pass: Pass,
+    _puppet: Puppet,
+}
+
+impl Bench {
+    pub async fn new() -> Self {
+        Self::on(Rig::new().await).await
+    }
+
+    pub async fn on(rig: Rig) -> Self {
+        let declare = |controller: Controller| {
+            let controller = controller.applies::<StatefulSet>().applies::<PodSet>();
+            let controller = controller.applies::<PersistentVolumeClaim>();
+            let controller = controller.applies::<Pod>().applies::<Service>().applies::<Secret>();
+            controller.applies::<ConfigMap>().applies::<Deployment>().applies::<Job>()
+        };
+        let mut puppet = Puppet::start(&rig, declare).await;
+        Self { pass: puppet.pass().await, rig, _puppet: puppet }
+    }
+
+    /// Applies a manifest named `x`, and returns the object.
+    pub async fn apply(&self, manifest: &Value) -> Result<Value, Error> {
+        let (cx, kind) = (&self.pass.cx, manifest["kind"].as_str().unwrap());
+        match kind {
+            "Pod" => cx.apply::<Pod>([manifest]).without_pruning().recreating().await,
+            "Service" => cx.apply::<Service>([manifest]).without_pruning().recreating().await,
+            "Secret" => cx.apply::<Secret>([manifest]).without_pruning().recreating().await,
+            "Deployment" => cx.apply::<Deployment>([manifest]).without_pruning().recreating().await,
+            "StatefulSet" => {
+                cx.apply::<StatefulSet>([manifest]).without_pruning().recreating().await
+            }
+            "Job" => cx.apply::<Job>([manifest]).without_pruning().recreating().await,
+            "PodSet" => cx.apply::<PodSet>([manifest]).without_pruning().recreating().await,
+            "PersistentVolumeClaim" => {
+                cx.apply::<PersistentVolumeClaim>([manifest]).without_pruning().recreating().await
+            }
+            _ => cx.apply::<ConfigMap>([manifest]).without_pruning().recreating().await,
+        }?;
+        Ok(self.rig.get(kind, "x").await)
+    }
+
+    /// Patches `x` as someone else, and has the store see that.
+    pub async fn meddle(&self, kind: &str, patch: Value) -> Value {
+        let object = self.rig.patch(kind, "x", patch).await;
+        self.catch_up(kind).await;
+        object
+    }
+
+    /// A write that changes nothing still brings the store level.
+    pub async fn catch_up(&self, kind: &str) {
+        let path = format!("{}/x", self.rig.api(kind).resource_url());
+        let request =
+            http::Request::patch(path).header("content-type", "application/merge-patch+json");
+        self.pass.cx.client().request::<Value>(request.body(b"{}".into()).unwrap()).await.unwrap();
+    }
+
+    /// Makes the child as version 0.1 did.
+    pub async fn apply_as_released(&self, manifest: &Value) -> Value {
+        let (mut body, kind) = (manifest.clone(), manifest["kind"].as_str().unwrap());
+        body.as_object_mut().unwrap().retain(|field, _| field != "kind" && field != "apiVersion");
+        body["metadata"].as_object_mut().unwrap().remove("name");
+        body["metadata"]["ownerReferences"] = json!([self.pass.cx.owner_reference()]);
+        body.sort_all_objects();
+        body["metadata"]["annotations"]["trueup.dev/applied"] =
+            names::hash(body.to_string()).into();
+        (body["apiVersion"], body["kind"]) = ("v1".into(), kind.into());
+        body["metadata"]["name"] = "x".into();
+        let params = PatchParams::apply("trueup-apply").force();
+        let object = self.rig.api(kind).patch("x", &params, &Patch::Apply(body)).await.unwrap();
+        self.catch_up(kind).await;
+        json!(object)
+    }
+
+    /// Checks that the manifest is met: applying it again writes nothing.
+    pub async fn assert_at_rest(&self, manifest: &Value) {
+        let before = writes(&self.rig);
+        self.apply(manifest).await.unwrap();
+        assert_eq!(writes(&self.rig), before);
+    }
+
+    /// Applies a manifest that must be met in place, and returns the object.
+    pub async fn edit(&self, manifest: &Value) -> Value {
+        let deletes = self.deletes();
+        let object = self.apply(manifest).await.unwrap();
+        assert_eq!(self.deletes(), deletes, "{manifest}");
+        self.assert_at_rest(manifest).await;
+        object
+    }
+
+    /// Patches a subresource of `x` as someone else, and has the store see that.
+    pub async fn meddle_through(
+        &self,
+        kind: &str,
+        subresource: &str,
+        patch: Patch<Value>,
+    ) -> Value {
+        let params = PatchParams { field_manager: Some("tester".into()), ..Default::default() };
+        let request = kube::core::Request::new(self.rig.api(kind).resource_url());
+        let request = request.patch_subresource(subresource, "x", &params, &patch).unwrap();
+        self.rig.client.request::<Value>(request).await.unwrap();
+        self.catch_up(kind).await;
+        self.rig.get(kind, "x").await
+    }
+
+    pub fn deletes(&self) -> usize {
+        self.rig.proxy.count(Match::any().verb(trueup_testkit::Verb::Delete).name("x"))
+    }
+}
+
+pub fn object(kind: &str, mut fields: Value) -> Value {
+    (fields["kind"], fields["metadata"]["name"]) = (kind.into(), "x".into());
+    fields
+}
+
+pub fn a_pod() -> Value {
+    pod("x", json!({"app": "x"}))
+}
+
+pub fn container(pod: &mut Value) -> &mut Value {
+    &mut pod["spec"]["containers"][0]
+}
