@@ -12,9 +12,9 @@ use crate::{
     context::{Failure, report},
     driver::{Pass, Shared},
     engine::ControllerId,
-    error::BoxError,
+    object::source::{AnySource, is_namespaced},
     rbac::Right,
-    source::{SourceSpec, is_namespaced},
+    types::error::BoxError,
 };
 
 /// A reconciler, with the sources that it reads.
@@ -23,8 +23,8 @@ use crate::{
 #[must_use]
 pub struct Controller {
     pub(crate) name: String,
-    pub(crate) roots: SourceSpec,
-    pub(crate) reads: Vec<SourceSpec>,
+    pub(crate) roots: AnySource,
+    pub(crate) reads: Vec<AnySource>,
     pub(crate) writes: Vec<Right>,
     pub(crate) min_interval: Duration,
     pub(crate) code: Code,
@@ -78,8 +78,8 @@ impl Controller {
             Err(error) => std::future::ready(Err(error.into())).boxed(),
         };
         Self {
-            name: roots.spec.resource.kind.to_lowercase(),
-            roots: roots.spec,
+            name: roots.any.resource.kind.to_lowercase(),
+            roots: roots.any,
             reads: Vec::new(),
             writes: Vec::new(),
             min_interval: Duration::ZERO,
@@ -94,8 +94,8 @@ impl Controller {
     /// Declares a source that passes may read. It is full before the first pass.
     /// The roots themselves can be read without this.
     pub fn reads<V: View>(mut self, source: Source<V>) -> Self {
-        if !self.reads.contains(&source.spec) {
-            self.reads.push(source.spec);
+        if !self.reads.contains(&source.any) {
+            self.reads.push(source.any);
         }
         self
     }

@@ -10,7 +10,6 @@
 //! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`Replicas`],
 //! [`Context::apply`] and [`Context::finalizer`] cover the usual shapes of reconciler.
 
-mod action;
 #[cfg(feature = "args")]
 pub mod args;
 mod children;
@@ -19,44 +18,41 @@ mod context;
 mod controller;
 mod driver;
 mod engine;
-mod error;
 mod filter;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 #[cfg(not(feature = "internals"))]
 mod internals;
-mod key;
-mod managed;
 mod manager;
-pub mod names;
 mod object;
-pub mod objects;
 pub mod rbac;
 mod reader;
-mod selector;
-mod settings;
-mod source;
-mod view;
+mod types;
 pub mod why;
 
 pub use k8s_openapi;
 pub use kube;
 
 pub use crate::{
-    action::Action,
     children::{Applied, Apply, Progress, Replicas},
     context::{Context, Lifecycle},
     controller::{Controller, Trigger},
-    error::Error,
     filter::{Filter, Index},
-    key::Key,
-    manager::{Manager, ManagerError},
-    object::Object,
-    objects::Objects,
+    manager::Manager,
+    object::{
+        Object,
+        objects::{self, Objects},
+        source::Source,
+        view::{Metadata, View},
+    },
     reader::Reader,
-    selector::{Selector, SelectorError},
-    settings::{LeaderElection, Settings},
-    source::Source,
-    view::{Metadata, View},
+    types::{
+        action::Action,
+        error::{Error, ManagerError},
+        key::Key,
+        names,
+        selector::{Selector, SelectorError},
+        settings::{LeaderElection, Settings},
+    },
 };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::core::ApiResource;
 
-use crate::{Controller, ManagerError, Settings, source::SourceSpec};
+use crate::{Controller, ManagerError, Settings, object::source::AnySource};
 
 #[derive(Clone)]
 pub(crate) struct Right {
@@ -54,7 +54,7 @@ pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, M
     let mut grants = Grants::default();
     for Controller { roots, reads, writes, .. } in controllers {
         let right =
-            |source: &SourceSpec, verb: &str| Right::new(&source.resource, source.namespaced, verb);
+            |source: &AnySource, verb: &str| Right::new(&source.resource, source.namespaced, verb);
         for source in reads.iter().chain([roots]) {
             for verb in ["get", "list", "watch"] {
                 grants.add(right(source, verb), source.namespaces_or(&settings.namespaces));

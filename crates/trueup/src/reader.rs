@@ -2,10 +2,10 @@ use std::{any::TypeId, collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use crate::{
     Error, Filter, Key, Object, Objects, Source, View,
-    driver::{Binding, Part, Pass},
-    engine::{Answer, Criterion, Function, Question, Record},
+    driver::{Binding, Pass, StoreView},
+    engine::{Answer, Criterion, Function, Question},
     filter::function,
-    view::short_name,
+    object::{Record, view::short_name},
 };
 
 /// Reads one source, and records each question so that a change in its answer wakes the key.
@@ -62,7 +62,7 @@ impl<'a, V: View> Reader<'a, V> {
     {
         let weight = function::<F, V, _>(move |object| i64::from(predicate(object)));
         let criterion = filter.into().criterion;
-        let count = |(part, answer): &(&Part, Answer)| match usize::try_from(answer.sum) {
+        let count = |(part, answer): &(&StoreView, Answer)| match usize::try_from(answer.sum) {
             Ok(count) if count <= answer.members => Ok(count),
             _ => self.recount(part, self.question(part, &criterion, Some(weight.clone()))),
         };
@@ -111,7 +111,7 @@ impl<'a, V: View> Reader<'a, V> {
     }
 
     /// Mends a count that is impossible, because its predicate has changed its mind about an object.
-    fn recount(&self, part: &Part, question: Question) -> Result<usize, Error> {
+    fn recount(&self, part: &StoreView, question: Question) -> Result<usize, Error> {
         tracing::warn!(%question, "a predicate depends on more than its object: counting again");
         self.pass.shared.with(|engine| {
             engine.recount(part.cache, &question);
@@ -123,10 +123,10 @@ impl<'a, V: View> Reader<'a, V> {
         &self,
         criterion: &Criterion,
         tally: Option<Function<i64>>,
-    ) -> Result<Vec<(&'a Part, Answer)>, Error> {
+    ) -> Result<Vec<(&'a StoreView, Answer)>, Error> {
         let parts = self.parts()?;
         self.pass.shared.with(|engine| {
-            let ask = |part: &'a Part| {
+            let ask = |part: &'a StoreView| {
                 let question = self.question(part, criterion, tally.clone());
                 Ok((part, engine.read(self.pass.id, part.cache, question)?))
             };
@@ -136,7 +136,7 @@ impl<'a, V: View> Reader<'a, V> {
 
     fn question(
         &self,
-        part: &Part,
+        part: &StoreView,
         criterion: &Criterion,
         tally: Option<Function<i64>>,
     ) -> Question {
@@ -144,19 +144,19 @@ impl<'a, V: View> Reader<'a, V> {
         Question { column: part.column, namespace, criterion: criterion.clone(), tally }
     }
 
-    fn parts(&self) -> Result<&'a [Part], Error> {
+    fn parts(&self) -> Result<&'a [StoreView], Error> {
         let binding = self.binding()?;
         binding.parts_in(self.namespace.filter(|_| binding.source.namespaced))
     }
 
     fn binding(&self) -> Result<&'a Binding, Error> {
         let wanted = |binding: &&Binding| match self.source {
-            Some(source) => binding.source == source.spec,
+            Some(source) => binding.source == source.any,
             None => binding.source.view == TypeId::of::<V>(),
         };
-        let wiring = &self.pass.wiring;
-        let mut declared = wiring.reads.iter().filter(wanted);
-        match (declared.next().or(Some(&wiring.roots).filter(wanted)), declared.next()) {
+        let declaration = &self.pass.declaration;
+        let mut declared = declaration.reads.iter().filter(wanted);
+        match (declared.next().or(Some(&declaration.roots).filter(wanted)), declared.next()) {
             (Some(binding), None) => Ok(binding),
             (Some(_), Some(_)) => Err(Error::AmbiguousSource { view: short_name::<V>() }),
             (None, _) => Err(Error::UndeclaredSource { view: short_name::<V>() }),
@@ -168,10 +168,10 @@ impl Pass {
     /// Pairs a record with its view. A packed view is decoded here, outside the engine's lock.
     pub(crate) fn open<V: View>(
         &self,
-        part: &Part,
+        part: &StoreView,
         record: Arc<Record>,
     ) -> Result<Object<V>, Error> {
-        let view = part.spec.view(part.column, &record)?.downcast();
+        let view = part.collection.view(part.column, &record)?.downcast();
         let view = view.map_err(|_| Error::UndeclaredSource { view: short_name::<V>() })?;
         Ok(Object { record, view })
     }

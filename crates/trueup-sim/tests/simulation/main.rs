@@ -2,7 +2,7 @@
 //!
 //! Each seed runs on one thread with a virtual clock, so it replays exactly.
 //! `TRUEUP_SEEDS=1000000` runs that many, from `TRUEUP_FIRST_SEED` or 0. `TRUEUP_SEED=7` runs one
-//! and prints its trace.
+//! and prints its trace. `TRUEUP_PROMISE=handover` stops at the first seed that breaks that promise.
 
 mod checks;
 mod conformance;
@@ -12,8 +12,6 @@ mod scenario;
 mod world;
 
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
-
-use trueup::internals::Safeguard;
 
 use crate::scenario::{Outcome, simulate};
 
@@ -32,7 +30,6 @@ fn setting(name: &str) -> Option<u64> {
 /// Runs seeds on all cores, until `most` of them have broken a promise in a way that `counts`.
 fn search(
     seeds: Range<u64>,
-    off: Option<Safeguard>,
     most: usize,
     counts: impl Fn(&str) -> bool + Sync,
 ) -> BTreeMap<u64, String> {
@@ -40,7 +37,7 @@ fn search(
     let claim = || seeds.lock().unwrap().next().filter(|_| found.lock().unwrap().len() < most);
     let work = || {
         for seed in std::iter::from_fn(claim) {
-            let violation = simulate(seed, off, false).violation.filter(|text| counts(text));
+            let violation = simulate(seed, false).violation.filter(|text| counts(text));
             found.lock().unwrap().extend(violation.map(|violation| (seed, violation)));
         }
     };
@@ -55,43 +52,22 @@ fn search(
 #[test]
 fn every_seed_keeps_every_promise() {
     if let Some(seed) = setting("TRUEUP_SEED") {
-        let Outcome { violation, trace } = simulate(seed, None, true);
+        let Outcome { violation, trace } = simulate(seed, true);
         println!("{}", trace.join("\n"));
         return assert_eq!(violation, None);
     }
     let first = setting("TRUEUP_FIRST_SEED").unwrap_or(0);
     let seeds = first..first + setting("TRUEUP_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let broken = search(seeds, None, 10, |_| true);
+    let broken = match std::env::var("TRUEUP_PROMISE") {
+        Ok(promise) => search(seeds, 1, |violation| violation.starts_with(&promise)),
+        Err(_) => search(seeds, 10, |_| true),
+    };
     assert!(broken.is_empty(), "replay one of these with TRUEUP_SEED: {broken:#?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
-        assert_eq!(
-            simulate(seed, None, true).trace,
-            simulate(seed, None, true).trace,
-            "seed {seed}"
-        );
-    }
-}
-
-#[test]
-fn without_any_one_safeguard_some_seed_breaks_its_promise() {
-    for (safeguard, promise) in [
-        (Safeguard::RecordReplies, "own writes"),
-        (Safeguard::RefuseOlder, "no going back"),
-        (Safeguard::HideDeleted, "no going back"),
-        (Safeguard::Doubts, "no write to spare"),
-        (Safeguard::ReuseNames, "no write to spare"),
-        (Safeguard::SlotNames, "no write to spare"),
-        (Safeguard::AwaitWrites, "one at a time"),
-        (Safeguard::WakeRunning, "convergence"),
-        (Safeguard::Absorb, "exact wake-ups"),
-        (Safeguard::Deadline, "handover"),
-    ] {
-        let found = search(0..DEFAULT_SEEDS, Some(safeguard), 1, |text| text.starts_with(promise));
-        assert!(!found.is_empty(), "no seed misses {safeguard:?}");
-        println!("without {safeguard:?}: {found:?}");
+        assert_eq!(simulate(seed, true).trace, simulate(seed, true).trace, "seed {seed}");
     }
 }

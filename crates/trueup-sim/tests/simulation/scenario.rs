@@ -5,10 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::sleep};
-use trueup::{
-    LeaderElection, Manager, Settings, Source,
-    internals::{self, Safeguard},
-};
+use trueup::{LeaderElection, Manager, Settings, Source, internals};
 use trueup_controllers::pod_set::{self, PodSet};
 
 use crate::{
@@ -35,7 +32,7 @@ pub struct Outcome {
     pub trace: Vec<String>,
 }
 
-pub fn simulate(seed: u64, off: Option<Safeguard>, traced: bool) -> Outcome {
+pub fn simulate(seed: u64, traced: bool) -> Outcome {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -43,7 +40,7 @@ pub fn simulate(seed: u64, off: Option<Safeguard>, traced: bool) -> Outcome {
         .unwrap();
     runtime.block_on(async {
         fastrand::seed(seed);
-        internals::simulate(jiff::Timestamp::UNIX_EPOCH, off);
+        internals::simulate(jiff::Timestamp::UNIX_EPOCH);
         let world = Handle::new(traced);
         let mut replicas = begin(&world);
         for _ in 0..fastrand::u8(2..=7) {

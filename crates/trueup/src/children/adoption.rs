@@ -1,5 +1,6 @@
 //! Adopting orphans that match the selector, and releasing children that no longer do.
 
+use json_patch::{PatchOperation, RemoveOperation, TestOperation, jsonptr::Pointer};
 use kube::{
     Resource, ResourceExt,
     api::{GetParams, Patch, PatchParams, PostParams},
@@ -9,11 +10,7 @@ use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::json;
 
 use super::Replicas;
-use crate::{
-    Context, Error, Object, View,
-    context::{as_json_patch, unless_gone},
-    names,
-};
+use crate::{Context, Error, Object, View, context::unless_gone, names};
 
 impl<V: View> Replicas<V>
 where
@@ -120,13 +117,14 @@ where
 {
     let root = cx.owner_reference().uid;
     let Some(position) = child.owner_uids().position(|owner| owner == root) else { return Ok(()) };
-    let patch = Patch::Merge(json!([
-        {"op": "test", "path": "/metadata/uid", "value": child.uid()},
-        {"op": "test", "path": format!("/metadata/ownerReferences/{position}/uid"), "value": root},
-        {"op": "remove", "path": format!("/metadata/ownerReferences/{position}")},
+    let reference = Pointer::from_static("/metadata/ownerReferences").with_trailing_token(position);
+    let test = |path, uid: String| PatchOperation::Test(TestOperation { path, value: uid.into() });
+    let patch = Patch::Json::<()>(json_patch::Patch(vec![
+        test(Pointer::from_static("/metadata/uid").to_buf(), child.uid()),
+        test(reference.with_trailing_token("uid"), root),
+        PatchOperation::Remove(RemoveOperation { path: reference }),
     ]));
-    let request =
-        collection(child).patch(child.name(), &PatchParams::default(), &patch).map(as_json_patch);
+    let request = collection(child).patch(child.name(), &PatchParams::default(), &patch);
     cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
 }
 

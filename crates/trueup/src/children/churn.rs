@@ -12,7 +12,7 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Context, Object, View, engine::Uid, names};
+use crate::{Context, Object, View, names, object::Uid};
 
 /// A replica that reaches this age shows that the template works.
 const PROVEN: SignedDuration = SignedDuration::from_secs(10);

@@ -2,19 +2,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use crate::{Key, internals::Safeguard, names};
+use crate::{Key, names};
 
 /// A root's slot names, each worked out once.
 pub struct Slots {
     root: OwnerReference,
-    first: usize,
     names: Vec<String>,
 }
 
 impl Slots {
     pub fn new(root: OwnerReference) -> Self {
-        let first = if Safeguard::SlotNames.is_on() { 0 } else { fastrand::usize(..1 << 30) };
-        Self { root, first, names: Vec::new() }
+        Self { root, names: Vec::new() }
     }
 
     /// The slots to try: those below `bound` whose create is in doubt, and then all from the lowest.
@@ -32,7 +30,7 @@ impl Slots {
 
     pub fn name(&mut self, index: usize) -> &str {
         for next in self.names.len()..=index {
-            let identity = format!("{}/{}", self.root.uid, self.first + next);
+            let identity = format!("{}/{next}", self.root.uid);
             self.names.push(names::with_hash(&self.root.name, &identity));
         }
         &self.names[index]

@@ -14,7 +14,7 @@ use rustls_pki_types::{CertificateDer, pem::PemObject};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{proxy, renewal};
-use crate::error::BoxError;
+use crate::types::error::BoxError;
 
 /// The cluster of `context`, or of the current one. Without `file`, it comes from the files of
 /// `KUBECONFIG`, or else from `~/.kube/config`.

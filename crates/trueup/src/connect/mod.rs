@@ -11,7 +11,7 @@ mod renewal;
 use kube::{Client, Config, client::AuthError};
 use secrecy::ExposeSecret;
 
-use crate::error::{BoxError, describe};
+use crate::types::error::{BoxError, describe};
 
 /// The cluster of the ambient kubeconfig, or failing that, the one that this pod runs in.
 pub fn infer() -> Result<Config, BoxError> {

@@ -14,7 +14,7 @@ use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::error::BoxError;
+use crate::types::error::BoxError;
 
 #[derive(Deserialize)]
 struct ExecCredential {

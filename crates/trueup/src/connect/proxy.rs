@@ -15,7 +15,7 @@ use kube::{Client, Config, client::ConfigExt};
 use percent_encoding::percent_decode_str;
 use tower::ServiceBuilder;
 
-use crate::error::BoxError;
+use crate::types::error::BoxError;
 
 /// The proxy that the environment names for `server`.
 pub fn ambient(server: &Uri) -> Result<Option<Uri>, BoxError> {

@@ -14,9 +14,9 @@ use tokio::time::Instant;
 use super::send;
 use crate::{
     Context, Key, View,
-    driver::{Advisory, Pass, Shared, Wiring},
-    engine::Uid,
+    driver::{Advisory, Declaration, Pass, Shared},
     internals, names,
+    object::Uid,
 };
 
 /// The API server's limit on an Event's note.
@@ -55,8 +55,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
 impl Pass {
     pub(crate) async fn event(self: &Arc<Self>, type_: &str, reason: &str, message: &str) {
-        let Self { shared, wiring, key, root, .. } = &**self;
-        Regarding { shared, wiring, key, uid: &root.uid }
+        let Self { shared, declaration, key, root, .. } = &**self;
+        Regarding { shared, declaration, key, uid: &root.uid }
             .record(|| self.client(), type_, reason, message)
             .await;
     }
@@ -65,7 +65,7 @@ impl Pass {
 /// The root that an Event is about.
 pub(super) struct Regarding<'a> {
     pub shared: &'a Shared,
-    pub wiring: &'a Wiring,
+    pub declaration: &'a Declaration,
     pub key: &'a Key,
     pub uid: &'a Uid,
 }
@@ -78,12 +78,12 @@ impl Regarding<'_> {
         reason: &str,
         message: &str,
     ) {
-        let Self { shared, wiring, key, uid } = self;
+        let Self { shared, declaration, key, uid } = self;
         let note = &message[..message.floor_char_boundary(LONGEST_NOTE)];
         if !shared.events.admit(uid, reason, note) {
             return;
         }
-        let resource = &wiring.roots.source.resource;
+        let resource = &declaration.roots.source.resource;
         let prefix = format!("{}-", names::child_name(key.name(), ""));
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(prefix), ..ObjectMeta::default() },
@@ -92,7 +92,7 @@ impl Regarding<'_> {
             action: Some("Reconcile".into()),
             reason: Some(reason.into()),
             note: Some(note.into()),
-            reporting_controller: Some(names::label_value(&wiring.name)),
+            reporting_controller: Some(names::label_value(&declaration.name)),
             reporting_instance: Some(gethostname::gethostname().to_string_lossy().into_owned()),
             regarding: Some(ObjectReference {
                 api_version: Some(resource.api_version.clone()),

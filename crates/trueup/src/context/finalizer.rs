@@ -12,8 +12,9 @@ use serde_json::json;
 use super::{Built, events::Regarding, fetch_root, roots, send};
 use crate::{
     Context, Error, Key, View,
-    driver::{self, Shared, Wiring},
-    engine::{Memory, Uid, backoff},
+    driver::{self, Declaration, Shared},
+    engine::{Memory, backoff},
+    object::Uid,
 };
 
 /// How many conflicts in a row one call rides out. After each, the store has the newer root.
@@ -52,7 +53,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         name: &str,
         cleanup: impl Future<Output = Result<(), E>>,
     ) -> Result<Lifecycle, E> {
-        if !self.pass.wiring.roots.source.selector.selects_all() {
+        if !self.pass.declaration.roots.source.selector.selects_all() {
             self.pass.memory.with(|held: &mut Held| {
                 held.root = self.pass.root.uid.clone();
                 held.names.insert(name.into());
@@ -87,7 +88,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 return Ok(done);
             }
             finalizers.extend(wanted.then_some(name));
-            let request = set_finalizers(&self.pass.wiring, self.key(), root.meta(), &finalizers);
+            let request =
+                set_finalizers(&self.pass.declaration, self.key(), root.meta(), &finalizers);
             match self.send::<IgnoredAny>(request).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) && conflicts < CONFLICTS => {
                     conflicts += 1
@@ -102,14 +104,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
 /// The root lives on, perhaps under another operator, so nothing is cleaned up.
 pub(crate) async fn release(
     shared: Arc<Shared>,
-    wiring: Arc<Wiring>,
+    declaration: Arc<Declaration>,
     key: Key,
     memory: Arc<Memory>,
 ) {
     let Some(Held { root: uid, names }) = memory.peek(std::mem::take::<Held>) else { return };
     let client = driver::client(shared.clone(), None);
     let attempt = || async {
-        let Some(root) = fetch_root(&client, &wiring, &key, &uid).await? else { return Ok(()) };
+        let Some(root) = fetch_root(&client, &declaration, &key, &uid).await? else {
+            return Ok(());
+        };
         let root = ObjectMeta::deserialize(&root["metadata"])?;
         let (ours, others): (Vec<&str>, Vec<&str>) = root
             .finalizers
@@ -117,16 +121,17 @@ pub(crate) async fn release(
             .flatten()
             .map(String::as_str)
             .partition(|name| names.contains(*name));
-        let selector = &wiring.roots.source.selector;
+        let selector = &declaration.roots.source.selector;
         if ours.is_empty() || selector.matches(&root.labels.clone().unwrap_or_default()) {
             return Ok(());
         }
-        send::<IgnoredAny>(&client, set_finalizers(&wiring, &key, &root, &others)).await?;
+        send::<IgnoredAny>(&client, set_finalizers(&declaration, &key, &root, &others)).await?;
         let message = format!(
             "It no longer matches {selector}, so {} was removed, with no clean-up",
             ours.join(", ")
         );
-        let regarding = Regarding { shared: &shared, wiring: &wiring, key: &key, uid: &uid };
+        let regarding =
+            Regarding { shared: &shared, declaration: &declaration, key: &key, uid: &uid };
         regarding.record(|| client.clone(), "Warning", "Released", &message).await;
         Ok::<_, Error>(())
     };
@@ -138,8 +143,13 @@ pub(crate) async fn release(
     }
 }
 
-fn set_finalizers(wiring: &Wiring, key: &Key, root: &ObjectMeta, finalizers: &[&str]) -> Built {
+fn set_finalizers(
+    declaration: &Declaration,
+    key: &Key,
+    root: &ObjectMeta,
+    finalizers: &[&str],
+) -> Built {
     let patch =
         json!({"metadata": {"resourceVersion": root.resource_version, "finalizers": finalizers}});
-    roots(wiring, key).patch(key.name(), &PatchParams::default(), &Patch::Merge(patch))
+    roots(declaration, key).patch(key.name(), &PatchParams::default(), &Patch::Merge(patch))
 }

@@ -32,9 +32,8 @@ pub(crate) use self::{
 };
 use crate::{
     Error, Key, Object, Objects, Reader, Source, View,
-    driver::{self, Pass, Wiring},
-    engine::Uid,
-    source::is_namespaced,
+    driver::{self, Declaration, Pass},
+    object::{Uid, source::is_namespaced},
 };
 
 /// What one pass reads and writes through. `K` is the kind of its root.
@@ -139,7 +138,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// A reference that makes the root an object's controller.
     pub fn owner_reference(&self) -> OwnerReference {
-        let resource = &self.pass.wiring.roots.source.resource;
+        let resource = &self.pass.declaration.roots.source.resource;
         OwnerReference {
             api_version: resource.api_version.clone(),
             kind: resource.kind.clone(),
@@ -151,7 +150,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
-        let root = pass.open(&pass.root_part, pass.root.clone())?.view;
+        let root = pass.open(&pass.root_store, pass.root.clone())?.view;
         Ok(Self { pass, root, scratch: Arc::default() })
     }
 
@@ -217,17 +216,17 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// Builds requests on the collection that the root is in.
     pub(crate) fn roots(&self) -> Request {
-        roots(&self.pass.wiring, self.key())
+        roots(&self.pass.declaration, self.key())
     }
 
     /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
     pub(crate) fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
-        let Pass { shared, root_part, key, root, .. } = &*self.pass;
+        let Pass { shared, root_store, key, root, .. } = &*self.pass;
         let record = shared.with(|engine| {
-            engine.caches[root_part.cache].store.get(&key.namespace, &key.name).cloned()
+            engine.caches[root_store.cache].store.get(&key.namespace, &key.name).cloned()
         });
         let record = record.filter(|record| record.uid == root.uid);
-        record.map(|record| Ok(self.pass.open(root_part, record)?.view)).transpose()
+        record.map(|record| Ok(self.pass.open(root_store, record)?.view)).transpose()
     }
 }
 
@@ -250,18 +249,19 @@ async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T,
     Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
 }
 
-fn roots(wiring: &Wiring, key: &Key) -> Request {
-    Request::new(driver::collection_path(&wiring.roots.source.resource, key.namespace()))
+fn roots(declaration: &Declaration, key: &Key) -> Request {
+    Request::new(driver::collection_path(&declaration.roots.source.resource, key.namespace()))
 }
 
 /// The root as the server has it, with the fields that its type drops. `None` if that uid is gone.
 async fn fetch_root(
     client: &Client,
-    wiring: &Wiring,
+    declaration: &Declaration,
     key: &Key,
     uid: &Uid,
 ) -> Result<Option<Value>, Error> {
-    match send::<Value>(client, roots(wiring, key).get(key.name(), &Default::default())).await {
+    match send::<Value>(client, roots(declaration, key).get(key.name(), &Default::default())).await
+    {
         Ok(root) => Ok(Some(root).filter(|root| root["metadata"]["uid"] == uid.to_string())),
         Err(error) => unless_gone(error).map(|()| None),
     }
@@ -270,11 +270,4 @@ async fn fetch_root(
 /// Forgives the refusal of a write that was guarded by a uid, if that object no longer exists.
 pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
     if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) }
-}
-
-/// Relabels a merge patch whose body is a list of operations, which spares a dependency.
-pub(crate) fn as_json_patch(mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
-    let json_patch = http::HeaderValue::from_static("application/json-patch+json");
-    request.headers_mut().insert(http::header::CONTENT_TYPE, json_patch);
-    request
 }

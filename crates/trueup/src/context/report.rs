@@ -39,7 +39,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         match &share.failure {
             None if share.has_failed(&root) => self.amend_status(&share).await,
             Some((reason, message))
-                if pass.wiring.status_words.any()
+                if pass.declaration.status_words.any()
                     || (*reason != "InDoubt" && is_meant_for_it::<K>(&share, &root)) =>
             {
                 let written = self.amend_status(&share).await;
@@ -55,7 +55,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 /// resources, with a typed status of that shape which isn't someone else's. A passing doubt
 /// isn't worth acting on that guess.
 fn is_meant_for_it<K: View>(share: &Share, root: &Snapshot) -> bool {
-    let group = &share.pass.wiring.roots.source.resource.group;
+    let group = &share.pass.declaration.roots.source.resource.group;
     let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
     let mut trial = root.rest.clone();
     trial["status"] = share.onto(root).status;
@@ -79,12 +79,12 @@ async fn report_unreadable<K: View>(
     }
     pass.event("Warning", reason, &message).await;
     let client = pass.client();
-    let live = fetch_root(&client, &pass.wiring, &pass.key, &pass.root.uid).await?;
+    let live = fetch_root(&client, &pass.declaration, &pass.key, &pass.root.uid).await?;
     let Some(live) = live.filter(|live| K::deserialize(live).is_err()) else { return Ok(()) };
     let (generation, root) = (live["metadata"]["generation"].as_i64(), Snapshot::of(&live)?);
     let share = Share { pass, generation, failure: Some((reason, message)), parts: None };
     let amended = share.onto(&root);
-    let concludes = pass.wiring.status_words.any() || root.condition(RECONCILED).is_some();
+    let concludes = pass.declaration.status_words.any() || root.condition(RECONCILED).is_some();
     if concludes && amended.status != root.status {
         let request = pass.status_patch(
             Guard::Version(&root.version),

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::snapshot::{LONGEST_MESSAGE, Snapshot, condition, remove_nulls};
-use crate::{driver::Pass, managed};
+use crate::{driver::Pass, object::managed};
 
 pub const RECONCILED: &str = "Reconciled";
 /// The API server's limit on a field manager's name.
@@ -74,7 +74,7 @@ impl StatusWords {
 impl Pass {
     /// Tells this controller from any other, in this program or another.
     pub fn identity(&self) -> String {
-        let name = format!("{}/{}", self.shared.program, self.wiring.name);
+        let name = format!("{}/{}", self.shared.program, self.declaration.name);
         name[..name.floor_char_boundary(LONGEST_MANAGER - AMONG_OTHERS.len())].into()
     }
 }
@@ -103,7 +103,7 @@ impl Share<'_> {
         conditions.extend(wanted.into_iter().cloned());
 
         if let Some((fields, _)) = &self.parts {
-            let words = &self.pass.wiring.status_words;
+            let words = &self.pass.declaration.status_words;
             status = merge(status, fields, &owners, &|name| words.has_field(name));
         }
         status.entry("observedGeneration").or_insert(json!(self.generation));
@@ -144,7 +144,8 @@ impl Share<'_> {
         }
         let is_rival =
             |(manager, _): &(String, Value)| manager.contains('/') && !is_named(manager, identity);
-        let is_shared = !self.pass.wiring.rivals.is_empty() || root.owners.iter().any(is_rival);
+        let is_shared =
+            !self.pass.declaration.rivals.is_empty() || root.owners.iter().any(is_rival);
         let (reason, message) =
             self.failure.as_ref().map_or(("Succeeded", ""), |(reason, text)| (*reason, text));
         let signature = if is_shared && self.failure.is_some() { signature } else { String::new() };
@@ -176,7 +177,8 @@ impl Share<'_> {
         let wrote_all = lists[0].iter().any(|list| managed::is_leaf(list)) && !has_carried_others;
         let is_ours = |position: usize| match ours[position] == others[position] {
             true => {
-                wrote_all || self.pass.wiring.status_words.has_condition(&stored[position]["type"])
+                wrote_all
+                    || self.pass.declaration.status_words.has_condition(&stored[position]["type"])
             }
             false => ours[position],
         };
@@ -188,7 +190,8 @@ impl Share<'_> {
         for (manager, owned) in &root.owners {
             // `set_status` writes under the program's name, and so did `conclude` in version 0.1.
             let is_ours = is_named(manager, &identity)
-                || (*manager == self.pass.shared.program && self.pass.wiring.rivals.is_empty());
+                || (*manager == self.pass.shared.program
+                    && self.pass.declaration.rivals.is_empty());
             owners.0[usize::from(!is_ours)].push(owned);
         }
         owners

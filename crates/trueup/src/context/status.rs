@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Resource,
@@ -14,14 +15,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
-    Built, as_json_patch, fetch_root, roots,
+    Built, fetch_root, roots,
     share::Share,
     snapshot::{self, Snapshot, remove_nulls},
 };
 use crate::{
     Action, Context, Error, View,
     driver::{Pass, Repeatable},
-    engine::{Receipt, Version},
+    engine::Receipt,
+    object::Version,
 };
 
 const SECOND_LOOK: Duration = Duration::from_secs(60);
@@ -31,14 +33,6 @@ const MERGES: u32 = 6;
 /// Remembered of a root whose type doesn't show its status exactly, so that it must be read.
 #[derive(Default)]
 struct Inexact;
-
-/// One operation of a JSON patch.
-#[derive(Debug, Serialize)]
-struct Operation<'a> {
-    op: &'static str,
-    path: &'static str,
-    value: &'a Value,
-}
 
 /// What must be as it was for a status write to succeed, besides the root's uid.
 #[derive(Clone, Copy)]
@@ -92,7 +86,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let generation = self.root.meta().generation;
         fields.insert("observedGeneration".into(), json!(generation));
         let conditions = Vec::from_iter(conditions.into_iter().map(|condition| json!(condition)));
-        self.pass.wiring.status_words.learn(&fields, &conditions);
+        self.pass.declaration.status_words.learn(&fields, &conditions);
         self.pass.has_set_status.store(true, Ordering::Relaxed);
         if let Ok(Action { after: Some(delay), .. }) = outcome {
             self.wake_after(delay);
@@ -131,7 +125,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// Merges `share` into the status: as the store shows it, or if that is wrong, as the server does.
     pub(super) async fn amend_status(&self, share: &Share<'_>) -> Result<(), Error> {
-        let Pass { memory, wiring, key, root, .. } = &*self.pass;
+        let Pass { memory, declaration, key, root, .. } = &*self.pass;
         let (mut asks, mut result) = (memory.peek(|Inexact| ()).is_some(), Ok(()));
         let mut refuted = None;
         for _ in 0..MERGES {
@@ -142,7 +136,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
             }
             let mut live = None;
             if asks {
-                let Some(root) = fetch_root(&self.client(), wiring, key, &root.uid).await? else {
+                let Some(root) = fetch_root(&self.client(), declaration, key, &root.uid).await?
+                else {
                     return Ok(());
                 };
                 let live = live.insert(Snapshot::of(&root)?);
@@ -184,7 +179,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
             // The write layer has just found the root to be there.
             Err(error) if error.code() == Some(404) => {
-                let kind = &self.pass.wiring.roots.source.resource.kind;
+                let kind = &self.pass.declaration.roots.source.resource.kind;
                 let message = format!(
                     "{kind} has no status subresource: add `subresources.status` to its CRD"
                 );
@@ -226,20 +221,21 @@ impl Pass {
         status: &Value,
         manager: Option<String>,
     ) -> Built {
-        let uid = self.root.uid.to_string().into();
-        let test = |path, value| Operation { op: "test", path, value };
-        let mut patch = vec![test("/metadata/uid", &uid)];
+        let test = |path, value| {
+            PatchOperation::Test(TestOperation { path: Pointer::from_static(path).to_buf(), value })
+        };
+        let mut patch = vec![test("/metadata/uid", self.root.uid.to_string().into())];
         patch.extend(match guard {
             Guard::None => None,
-            Guard::Status(status) => Some(test("/status", status)),
-            Guard::Version(version) => Some(test("/metadata/resourceVersion", version)),
+            Guard::Status(status) => Some(test("/status", status.clone())),
+            Guard::Version(version) => Some(test("/metadata/resourceVersion", version.clone())),
         });
-        patch.push(Operation { op: "add", path: "/status", value: status });
+        let path = Pointer::from_static("/status").to_buf();
+        patch.push(PatchOperation::Add(AddOperation { path, value: status.clone() }));
         let params = PatchParams { field_manager: manager, ..PatchParams::default() };
-        let roots = roots(&self.wiring, &self.key);
-        let request =
-            roots.patch_subresource("status", self.key.name(), &params, &Patch::Merge(patch));
-        request.map(as_json_patch).map(Repeatable::mark)
+        let patch = Patch::Json::<()>(json_patch::Patch(patch));
+        let roots = roots(&self.declaration, &self.key);
+        roots.patch_subresource("status", self.key.name(), &params, &patch).map(Repeatable::mark)
     }
 
     /// Notes a status write, and whether its reply showed no other change.

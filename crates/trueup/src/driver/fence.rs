@@ -3,8 +3,6 @@
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::internals::Safeguard;
-
 #[derive(Default)]
 pub struct Fence(Mutex<State>);
 
@@ -43,9 +41,7 @@ impl Fence {
     pub fn is_open(&self) -> bool {
         match *self.0.lock() {
             State::Open => true,
-            State::Leading { deadline } => {
-                Instant::now() < deadline || !Safeguard::Deadline.is_on()
-            }
+            State::Leading { deadline } => Instant::now() < deadline,
             State::Standby | State::Stopped { .. } => false,
         }
     }
@@ -60,8 +56,8 @@ impl Fence {
             let deadline = self.0.lock().deadline();
             match deadline {
                 Some(deadline) if Instant::now() < deadline => sleep_until(deadline).await,
-                Some(_) if Safeguard::Deadline.is_on() => return,
-                _ => std::future::pending().await,
+                Some(_) => return,
+                None => std::future::pending().await,
             }
         }
     }

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use crate::{
     Key,
-    engine::{Change, Memory, Record},
+    engine::{Change, Memory},
+    object::Record,
     why::{self, FieldChange},
 };
 
@@ -146,7 +147,7 @@ fn overlap(
 }
 
 fn is_same_view(a: &Change, b: &Change) -> bool {
-    Arc::ptr_eq(&a.spec, &b.spec)
+    Arc::ptr_eq(&a.collection, &b.collection)
         && a.column == b.column
         && a.record().zip(b.record()).is_some_and(|(a, b)| a.order(b).is_eq())
 }
@@ -157,7 +158,7 @@ fn is_live(record: Option<&Record>) -> bool {
 
 fn subject(change: &Change) -> Subject {
     let key = change.record().map_or_else(|| Key::cluster_scoped(""), |record| record.key());
-    (change.spec.resource.kind.clone(), key)
+    (change.collection.resource.kind.clone(), key)
 }
 
 impl fmt::Display for Fight {

@@ -17,7 +17,10 @@ use super::{
     page::Page,
     transport::{self, Failure, READ_TIMEOUT, Reply},
 };
-use crate::engine::{CacheId, Spec, backoff};
+use crate::{
+    engine::{CacheId, backoff},
+    object::Collection,
+};
 
 /// The pauses, in milliseconds, before a list that is behind is asked for again. Some stand-ins for
 /// etcd answer from a revision that trails their writes by up to a second.
@@ -52,13 +55,13 @@ impl Shared {
         namespace: Option<&str>,
         query: &[(&str, &str)],
     ) -> Result<Page, Trouble> {
-        let (spec, highest) = self.with(|engine| {
+        let (collection, highest) = self.with(|engine| {
             let store = &engine.caches[cache].store;
-            (store.spec.clone(), store.highest())
+            (store.collection.clone(), store.highest())
         });
         let mut pauses = SECOND_THOUGHTS.into_iter();
         loop {
-            let page = self.list(&spec, namespace, query).await?;
+            let page = self.list(&collection, namespace, query).await?;
             if page.version >= highest {
                 return Ok(page);
             }
@@ -74,13 +77,13 @@ impl Shared {
     /// A page after the first. A passing failure costs that page, and not those before it.
     pub(super) async fn later_page(
         &self,
-        spec: &Spec,
+        collection: &Collection,
         query: &[(&str, &str)],
     ) -> Result<Page, Trouble> {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let told = match self.list(spec, spec.namespace.as_deref(), query).await {
+            let told = match self.list(collection, collection.namespace.as_deref(), query).await {
                 result if attempts == PAGE_ATTEMPTS => return result,
                 Err(Trouble::Answered { status, retry_after }) if status.code >= 500 => retry_after,
                 Err(Trouble::Failed(_)) => None,
@@ -94,47 +97,54 @@ impl Shared {
     /// One page of a consistent list.
     async fn list(
         &self,
-        spec: &Spec,
+        collection: &Collection,
         namespace: Option<&str>,
         query: &[(&str, &str)],
     ) -> Result<Page, Trouble> {
-        let request = self.collection_request(spec, namespace, query, "List")?;
+        let request = self.collection_request(collection, namespace, query, "List")?;
         let response = self.transport.open(&request, READ_TIMEOUT, None).await?;
         let succeeded = response.status().is_success();
         if let Some(schema) =
-            schema(spec).filter(|_| succeeded && transport::is_protobuf(&response))
+            schema(collection).filter(|_| succeeded && transport::is_protobuf(&response))
         {
-            return Page::of_protobuf(spec, schema, response.into_body()).await;
+            return Page::of_protobuf(collection, schema, response.into_body()).await;
         }
         let reply = transport::read_whole(response, READ_TIMEOUT).await?;
-        if succeeded { Page::of_json(spec, reply.body()) } else { Err(Trouble::answered(&reply)) }
+        if succeeded {
+            Page::of_json(collection, reply.body())
+        } else {
+            Err(Trouble::answered(&reply))
+        }
     }
 
     /// `shape` is `List` for a list and empty for a watch: the server answers the wrong one with
     /// an error, or with an empty stream.
     pub(super) fn collection_request(
         &self,
-        spec: &Spec,
+        collection: &Collection,
         namespace: Option<&str>,
         query: &[(&str, &str)],
         shape: &str,
     ) -> Result<Request<Bytes>, Failure> {
         let query = query.iter().filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let view = if spec.metadata_only() {
+        let view = if collection.metadata_only() {
             format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1")
         } else {
             String::new()
         };
-        let accept = match self.asks_for_protobuf(spec) {
+        let accept = match self.asks_for_protobuf(collection) {
             true => format!("{}{view},application/json{view}", trueup_protobuf::CONTENT_TYPE),
             false => format!("application/json{view}"),
         };
-        transport::get(&format!("{}?{query}", collection_path(&spec.resource, namespace)), &accept)
+        transport::get(
+            &format!("{}?{query}", collection_path(&collection.resource, namespace)),
+            &accept,
+        )
     }
 
-    pub(super) fn asks_for_protobuf(&self, spec: &Spec) -> bool {
-        self.protobuf.load(Ordering::Relaxed) && schema(spec).is_some()
+    pub(super) fn asks_for_protobuf(&self, collection: &Collection) -> bool {
+        self.protobuf.load(Ordering::Relaxed) && schema(collection).is_some()
     }
 
     /// Learns whether the server is old enough for the protobuf tables to know all of its fields.
@@ -156,10 +166,10 @@ impl Shared {
 }
 
 /// How to read a store's objects, if they come as protobuf.
-pub fn schema(spec: &Spec) -> Option<Schema> {
-    match spec.metadata_only() {
+pub fn schema(collection: &Collection) -> Option<Schema> {
+    match collection.metadata_only() {
         true => Schema::of("meta.k8s.io/v1", "PartialObjectMetadata"),
-        false => Schema::of(&spec.resource.api_version, &spec.resource.kind),
+        false => Schema::of(&collection.resource.api_version, &collection.resource.kind),
     }
 }
 

@@ -14,10 +14,11 @@ use prometheus_client::{
 };
 use tokio::time::Instant;
 
-use super::{Shared, pass::Fault, plan::Wiring};
+use super::{Shared, pass::Fault, plan::Declaration};
 use crate::{
     Action, Key,
-    engine::{Cache, ControllerId, Spec},
+    engine::{Cache, ControllerId},
+    object::Collection,
 };
 
 pub type Labels = Vec<(&'static str, String)>;
@@ -69,20 +70,20 @@ pub fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.map(|(name, value)| (name, value.replace(['"', '\\', '\n'], "_"))).into()
 }
 
-pub fn source_labels(spec: &Spec) -> Labels {
+pub fn source_labels(collection: &Collection) -> Labels {
     labels([
-        ("group", &spec.resource.group),
-        ("version", &spec.resource.version),
-        ("resource", &spec.resource.plural),
-        ("watched_namespace", spec.namespace.as_deref().unwrap_or_default()),
-        ("selector", &spec.selector.to_string()),
+        ("group", &collection.resource.group),
+        ("version", &collection.resource.version),
+        ("resource", &collection.resource.plural),
+        ("watched_namespace", collection.namespace.as_deref().unwrap_or_default()),
+        ("selector", &collection.selector.to_string()),
     ])
 }
 
-fn controller_and_queue_labels(wiring: &Wiring) -> (Labels, Labels) {
+fn controller_and_queue_labels(declaration: &Declaration) -> (Labels, Labels) {
     (
-        labels([("controller", &wiring.name)]),
-        labels([("controller", &wiring.name), ("name", &wiring.name)]),
+        labels([("controller", &declaration.name)]),
+        labels([("controller", &declaration.name), ("name", &declaration.name)]),
     )
 }
 
@@ -114,11 +115,13 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Creates the controller's series, so that they show as zero before its first pass.
-    pub fn controller(&self, wiring: &Wiring) -> PassMetrics {
-        let (controller, queue) = controller_and_queue_labels(wiring);
+    pub fn controller(&self, declaration: &Declaration) -> PassMetrics {
+        let (controller, queue) = controller_and_queue_labels(declaration);
         let result = |result| {
-            self.results
-                .get_or_create_owned(&labels([("controller", &wiring.name), ("result", result)]))
+            self.results.get_or_create_owned(&labels([
+                ("controller", &declaration.name),
+                ("result", result),
+            ]))
         };
         PassMetrics {
             results: RESULTS.map(result),
@@ -205,7 +208,7 @@ impl Shared {
                 let family = Gauges::default();
                 for cache in &engine.caches {
                     family
-                        .get_or_create(&source_labels(&cache.store.spec))
+                        .get_or_create(&source_labels(&cache.store.collection))
                         .set(value(cache) as i64);
                 }
                 registry.register(name, help, family);
@@ -218,7 +221,9 @@ impl Shared {
                 cache.readers.questions()
             });
             for cache in &engine.caches {
-                absorbed.get_or_create(&source_labels(&cache.store.spec)).inc_by(cache.absorbed);
+                absorbed
+                    .get_or_create(&source_labels(&cache.store.collection))
+                    .inc_by(cache.absorbed);
             }
         });
         registry.register("trueup_absorbed_events", "Changes that woke no key", absorbed);
@@ -229,18 +234,20 @@ impl Shared {
         let [limit, active, depth]: [Gauges; 3] = Default::default();
         let [unfinished, longest]: [Seconds; 2] = Default::default();
         let adds = Counters::default();
-        for wiring in self.plan.get().into_iter().flat_map(|plan| &plan.wirings) {
-            metrics.controller(wiring);
-            let (controller, queue) = controller_and_queue_labels(wiring);
+        for declaration in self.plan.get().into_iter().flat_map(|plan| &plan.declarations) {
+            metrics.controller(declaration);
+            let (controller, queue) = controller_and_queue_labels(declaration);
             let age = |((id, _), began): (&(ControllerId, Key), &Instant)| {
-                (*id == wiring.id).then(|| began.elapsed())
+                (*id == declaration.id).then(|| began.elapsed())
             };
             let ages: Vec<Duration> = metrics.running.lock().iter().filter_map(age).collect();
             let counts = self.with(|engine| {
-                engine.queue(wiring.id).map(|queue| (queue.depth(), queue.running(), queue.adds()))
+                engine
+                    .queue(declaration.id)
+                    .map(|queue| (queue.depth(), queue.running(), queue.adds()))
             });
             let (waiting, running, added) = counts.unwrap_or_default();
-            limit.get_or_create(&controller).set(wiring.pacing.concurrency as i64);
+            limit.get_or_create(&controller).set(declaration.pacing.concurrency as i64);
             active.get_or_create(&controller).set(running as i64);
             unfinished.get_or_create(&queue).set(ages.iter().sum::<Duration>().as_secs_f64());
             longest

@@ -26,13 +26,14 @@ pub use self::{
     fights::Fights,
     list::collection_path,
     pass::Pass,
-    plan::{Binding, Part, Wiring},
+    plan::{Binding, Declaration, StoreView},
     run::run,
     write::{Advisory, Repeatable, client},
 };
 use crate::{
     context::RecentEvents,
-    engine::{CacheId, Engine, Raw, Store},
+    engine::{CacheId, Engine, Store},
+    object::Raw,
 };
 
 /// All that the tasks of one manager share.
@@ -83,7 +84,7 @@ impl Shared {
         let mut engine = self.engine.lock();
         let result = step(&mut engine);
         if let Some(plan) = self.plan.get() {
-            engine.take_stirred().for_each(|id| plan.wirings[id].stir.notify_one());
+            engine.take_roused().for_each(|id| plan.declarations[id].has_work.notify_one());
         }
         result
     }

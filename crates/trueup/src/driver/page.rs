@@ -13,8 +13,8 @@ use super::{
     transport::{self, Failure, READ_TIMEOUT},
 };
 use crate::{
-    engine::{Raw, Record, Spec, Version},
-    error::describe,
+    object::{Collection, Raw, Record, Version},
+    types::error::describe,
 };
 
 pub struct Page {
@@ -39,19 +39,25 @@ pub struct Arriving {
 }
 
 impl Page {
-    pub fn of_json(spec: &Spec, body: &Bytes) -> Result<Self, Trouble> {
+    pub fn of_json(collection: &Collection, body: &Bytes) -> Result<Self, Trouble> {
         let JsonList { metadata, items } =
             serde_json::from_slice(body).map_err(Trouble::garbled)?;
-        let items =
-            items.iter().flatten().map(|item| typed(spec, body.slice_ref(item.get().as_bytes())));
+        let items = items
+            .iter()
+            .flatten()
+            .map(|item| typed(collection, body.slice_ref(item.get().as_bytes())));
         Self::new(&metadata.resource_version, metadata.r#continue, Items::Json(items.collect()))
     }
 
     /// Reads only as far as the page's metadata.
-    pub async fn of_protobuf(spec: &Spec, schema: Schema, body: Body) -> Result<Self, Trouble> {
+    pub async fn of_protobuf(
+        collection: &Collection,
+        schema: Schema,
+        body: Body,
+    ) -> Result<Self, Trouble> {
         let (reader, records) = Default::default();
         let mut items = Box::new(Arriving { body, schema, reader, records });
-        items.read_until(spec, |reader| reader.meta().is_some()).await?;
+        items.read_until(collection, |reader| reader.meta().is_some()).await?;
         let meta = items.reader.meta().cloned();
         let meta = meta.ok_or_else(|| Trouble::garbled("the list has no metadata"))?;
         Self::new(&meta.resource_version, meta.continue_token, Items::Protobuf(items))
@@ -64,11 +70,11 @@ impl Page {
 }
 
 impl Items {
-    pub async fn into_records(self, spec: &Spec) -> Result<Vec<Record>, Trouble> {
+    pub async fn into_records(self, collection: &Collection) -> Result<Vec<Record>, Trouble> {
         let records: Result<_, String> = match self {
-            Self::Json(items) => items.iter().map(|raw| Ok(spec.decode(raw)?.1)).collect(),
+            Self::Json(items) => items.iter().map(|raw| Ok(collection.decode(raw)?.1)).collect(),
             Self::Protobuf(mut items) => {
-                items.read_until(spec, |_| false).await?;
+                items.read_until(collection, |_| false).await?;
                 items.reader.finish().map_err(Trouble::garbled)?;
                 items.records.into_iter().collect()
             }
@@ -80,7 +86,7 @@ impl Items {
 impl Arriving {
     async fn read_until(
         &mut self,
-        spec: &Spec,
+        collection: &Collection,
         done: fn(&ListReader) -> bool,
     ) -> Result<(), Trouble> {
         let Self { body, schema, reader, records } = self;
@@ -91,7 +97,7 @@ impl Arriving {
                 let frame = frame.map_err(|error| Failure::Lost(describe(&error)))?;
                 let decode = |item: &[u8]| {
                     let raw = Raw { bytes: Bytes::copy_from_slice(item), schema: Some(*schema) };
-                    records.push(spec.decode(&raw).map(|(_, record)| record));
+                    records.push(collection.decode(&raw).map(|(_, record)| record));
                 };
                 let chunk = frame.data_ref().map_or(&[][..], |chunk| chunk);
                 reader.push(chunk, decode).map_err(Trouble::garbled)?;
@@ -118,7 +124,7 @@ struct ListMeta {
 
 /// Gives an item of a built-in list the `apiVersion` and `kind` that it has in events and replies,
 /// so that a view which includes them is the same wherever it came from.
-fn typed(spec: &Spec, item: Bytes) -> Raw {
+fn typed(collection: &Collection, item: Bytes) -> Raw {
     #[derive(Deserialize)]
     struct Typed {
         kind: Option<serde::de::IgnoredAny>,
@@ -129,7 +135,7 @@ fn typed(spec: &Spec, item: Bytes) -> Raw {
         return Raw::json(item);
     }
     let mut bytes =
-        serde_json::json!({"apiVersion": spec.resource.api_version, "kind": spec.resource.kind})
+        serde_json::json!({"apiVersion": collection.resource.api_version, "kind": collection.resource.kind})
             .to_string()
             .into_bytes();
     bytes.pop();

@@ -20,13 +20,14 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{Instrument, Span};
 
-use super::{Fights, Part, Shared, metrics::PassMetrics, plan::Wiring};
+use super::{Fights, Shared, StoreView, metrics::PassMetrics, plan::Declaration};
 use crate::{
     Action, Error, Key, context,
     controller::Code,
-    engine::{Cause, Change, Memory, PassId, Record, Started},
-    error::{describe, describe_panic},
-    internals::{self, Safeguard},
+    engine::{Cause, Change, Memory, PassId, Started},
+    internals,
+    object::Record,
+    types::error::{describe, describe_panic},
     why,
 };
 
@@ -37,11 +38,11 @@ const LONGEST_RESULT: usize = 1024;
 
 pub struct Pass {
     pub shared: Arc<Shared>,
-    pub wiring: Arc<Wiring>,
+    pub declaration: Arc<Declaration>,
     pub id: PassId,
     pub key: Key,
     pub root: Arc<Record>,
-    pub root_part: Part,
+    pub root_store: StoreView,
     pub memory: Arc<Memory>,
     /// The root was there when the process started, so an earlier one may have worked on it.
     pub inherited: bool,
@@ -65,26 +66,27 @@ pub enum Fault {
 /// Runs passes until `stop`, and then waits for those that are running.
 pub async fn dispatch(
     shared: Arc<Shared>,
-    wiring: Arc<Wiring>,
+    declaration: Arc<Declaration>,
     code: Code,
     limit: Duration,
     stop: CancellationToken,
 ) {
-    let metrics = Arc::new(shared.metrics.controller(&wiring));
+    let metrics = Arc::new(shared.metrics.controller(&declaration));
     let mut passes = JoinSet::new();
     while !stop.is_cancelled() {
         while passes.try_join_next().is_some() {}
         let (started, departed) = shared.with(|engine| {
-            (engine.start(wiring.id, Instant::now()), engine.take_departed(wiring.id))
+            (engine.start(declaration.id, Instant::now()), engine.take_departed(declaration.id))
         });
         for (key, memory) in departed {
-            let release = context::release(shared.clone(), wiring.clone(), key, memory);
+            let release = context::release(shared.clone(), declaration.clone(), key, memory);
             passes.spawn(stop.clone().run_until_cancelled_owned(release).map(drop));
         }
         let deadline = match started {
             Ok(started) => {
-                let (shared, wiring, metrics) = (shared.clone(), wiring.clone(), metrics.clone());
-                passes.spawn(run(shared, wiring, code.clone(), metrics, started, limit));
+                let (shared, declaration, metrics) =
+                    (shared.clone(), declaration.clone(), metrics.clone());
+                passes.spawn(run(shared, declaration, code.clone(), metrics, started, limit));
                 continue;
             }
             Err(deadline) => deadline,
@@ -92,7 +94,7 @@ pub async fn dispatch(
         tokio::select! {
             biased;
             () = stop.cancelled() => {}
-            () = wiring.stir.notified() => {}
+            () = declaration.has_work.notified() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
     }
@@ -101,7 +103,7 @@ pub async fn dispatch(
 
 async fn run(
     shared: Arc<Shared>,
-    wiring: Arc<Wiring>,
+    declaration: Arc<Declaration>,
     code: Code,
     metrics: Arc<PassMetrics>,
     started: Started,
@@ -110,7 +112,7 @@ async fn run(
     let Started { id, root, cache, causes: mut merged, waited, sighted, memory, inherited } =
         started;
     let (began, wall, key) = (Instant::now(), internals::now(), root.key());
-    shared.metrics.set_running(wiring.id, &key, Some(began));
+    shared.metrics.set_running(declaration.id, &key, Some(began));
     // Describing runs a view's `Serialize`, and nothing may keep the pass from finishing.
     let causes = std::panic::catch_unwind(AssertUnwindSafe(|| why::describe(&merged.kept)));
     let causes = causes.unwrap_or_default();
@@ -118,8 +120,8 @@ async fn run(
         Cause::Change { change, own: false } => Some(change),
         _ => None,
     }));
-    let span = tracing::info_span!("pass", controller = wiring.name, %key, causes = summarize(&causes, merged.omitted));
-    let root_part = wiring
+    let span = tracing::info_span!("pass", controller = declaration.name, %key, causes = summarize(&causes, merged.omitted));
+    let root_store = declaration
         .roots
         .parts
         .iter()
@@ -127,11 +129,11 @@ async fn run(
         .expect("a root comes from a root source");
     let pass = Arc::new(Pass {
         shared: shared.clone(),
-        wiring: wiring.clone(),
+        declaration: declaration.clone(),
         id,
         key: key.clone(),
         root,
-        root_part: root_part.clone(),
+        root_store: root_store.clone(),
         memory,
         inherited,
         is_epilogue: false,
@@ -153,9 +155,7 @@ async fn run(
         // Writes that are still waiting their turn were cancelled with the pass.
         pass.connections.close();
     }
-    if Safeguard::AwaitWrites.is_on() {
-        pass.writes.wait().await;
-    }
+    pass.writes.wait().await;
     pass.wind_up(&code, outcome.as_ref().err(), theirs).instrument(span.clone()).await;
 
     let result = match &outcome {
@@ -169,7 +169,7 @@ async fn run(
         Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
         Err(_) => tracing::warn!(parent: &span, result, "the pass failed: retrying with backoff"),
     }
-    shared.metrics.set_running(wiring.id, &key, None);
+    shared.metrics.set_running(declaration.id, &key, None);
     metrics.observe(waited, began.elapsed(), &outcome);
     let (writes, omitted_writes) = std::mem::take(&mut *pass.log.lock());
     let result = result[..result.floor_char_boundary(LONGEST_RESULT)].to_owned();
@@ -183,7 +183,7 @@ async fn run(
         omitted_writes,
         result,
     };
-    wiring.history.lock().add(key, record);
+    declaration.history.lock().add(key, record);
     if shared.with(|engine| engine.finish(id, outcome.ok(), Instant::now())) {
         tracing::warn!(parent: &span, "the key keeps waking itself, so its passes are being slowed down");
     }
@@ -230,10 +230,10 @@ impl Pass {
     fn epilogue(&self) -> Arc<Self> {
         Arc::new(Self {
             shared: self.shared.clone(),
-            wiring: self.wiring.clone(),
+            declaration: self.declaration.clone(),
             key: self.key.clone(),
             root: self.root.clone(),
-            root_part: self.root_part.clone(),
+            root_store: self.root_store.clone(),
             memory: self.memory.clone(),
             is_epilogue: true,
             has_set_status: AtomicBool::new(false),

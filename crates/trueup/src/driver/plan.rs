@@ -5,26 +5,26 @@ use std::{any::TypeId, collections::BTreeSet, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{pass::CONNECTIONS, write::Turns};
+use super::{pass::CONNECTIONS, write::WriteLimit};
 use crate::{
     Controller, Error, Settings,
     context::StatusWords,
-    engine::{CacheId, ControllerId, Engine, Pacing, Spec},
-    settings::check_namespace,
-    source::SourceSpec,
+    engine::{CacheId, ControllerId, Engine, Pacing},
+    object::{Collection, source::AnySource},
+    types::settings::check_namespace,
     why::history::History,
 };
 
 pub struct Plan {
     pub settings: Settings,
     /// One for each watch, by [`CacheId`].
-    pub specs: Vec<Arc<Spec>>,
+    pub collections: Vec<Arc<Collection>>,
     /// By [`ControllerId`].
-    pub wirings: Vec<Arc<Wiring>>,
+    pub declarations: Vec<Arc<Declaration>>,
 }
 
 /// A controller, bound to its stores.
-pub struct Wiring {
+pub struct Declaration {
     pub id: ControllerId,
     pub name: String,
     pub roots: Binding,
@@ -33,23 +33,23 @@ pub struct Wiring {
     pub rivals: Vec<Vec<TypeId>>,
     pub status_words: StatusWords,
     pub pacing: Pacing,
-    pub stir: Notify,
-    pub turns: Turns,
+    pub has_work: Notify,
+    pub write_limit: WriteLimit,
     pub history: Mutex<History>,
 }
 
 /// A source, and its store in each namespace.
 pub struct Binding {
-    pub source: SourceSpec,
-    pub parts: Vec<Part>,
+    pub source: AnySource,
+    pub parts: Vec<StoreView>,
 }
 
 #[derive(Clone)]
-pub struct Part {
+pub struct StoreView {
     pub cache: CacheId,
     pub column: usize,
     pub namespaced: bool,
-    pub spec: Arc<Spec>,
+    pub collection: Arc<Collection>,
 }
 
 impl Plan {
@@ -63,37 +63,44 @@ impl Plan {
             ));
         }
 
-        let mut specs: Vec<Spec> = Vec::new();
+        let mut collections: Vec<Collection> = Vec::new();
         for source in controllers
             .iter()
             .flat_map(|controller| [&controller.roots].into_iter().chain(&controller.reads))
         {
             for namespace in scopes(source, &settings) {
                 namespace.as_deref().map_or(Ok(()), check_namespace)?;
-                let position = specs
+                let position = collections
                     .iter()
-                    .position(|spec| serves(spec, source, &namespace))
+                    .position(|collection| serves(collection, source, &namespace))
                     .unwrap_or_else(|| {
                         let (resource, selector) =
                             (source.resource.clone(), source.selector.clone());
-                        specs.push(Spec { resource, namespace, selector, columns: Vec::new() });
-                        specs.len() - 1
+                        collections.push(Collection {
+                            resource,
+                            namespace,
+                            selector,
+                            columns: Vec::new(),
+                        });
+                        collections.len() - 1
                     });
-                if column_of(&specs[position], source).is_none() {
-                    specs[position].columns.push(source.column.clone());
+                if column_of(&collections[position], source).is_none() {
+                    collections[position].columns.push(source.column.clone());
                 }
             }
         }
-        let specs: Vec<_> = specs.into_iter().map(Arc::new).collect();
+        let collections: Vec<_> = collections.into_iter().map(Arc::new).collect();
 
-        let bind = |source: &SourceSpec| {
+        let bind = |source: &AnySource| {
             let part = |namespace| {
-                let cache = specs.iter().position(|spec| serves(spec, source, &namespace))?;
-                Some(Part {
+                let cache = collections
+                    .iter()
+                    .position(|collection| serves(collection, source, &namespace))?;
+                Some(StoreView {
                     cache,
-                    column: column_of(&specs[cache], source)?,
+                    column: column_of(&collections[cache], source)?,
                     namespaced: source.namespaced,
-                    spec: specs[cache].clone(),
+                    collection: collections[cache].clone(),
                 })
             };
             Binding {
@@ -110,7 +117,7 @@ impl Plan {
             let rivals = controllers
                 .iter()
                 .filter(|other| other.name != controller.name && kind(other) == kind(controller));
-            Arc::new(Wiring {
+            Arc::new(Declaration {
                 id,
                 name: controller.name.clone(),
                 roots: bind(&controller.roots),
@@ -120,33 +127,41 @@ impl Plan {
                     .collect(),
                 status_words: StatusWords::default(),
                 pacing: Pacing { concurrency, max_backoff, min_interval: controller.min_interval },
-                stir: Notify::new(),
-                turns: Turns::new(concurrency.max(CONNECTIONS)),
+                has_work: Notify::new(),
+                write_limit: WriteLimit::new(concurrency.max(CONNECTIONS)),
                 history: Mutex::default(),
             })
         };
-        let wirings = controllers.iter().enumerate().map(wire).collect();
-        Ok(Self { settings, specs, wirings })
+        let declarations = controllers.iter().enumerate().map(wire).collect();
+        Ok(Self { settings, collections, declarations })
     }
 
     pub fn install(&self, engine: &mut Engine) {
-        self.specs.iter().for_each(|spec| engine.add_cache(spec.clone()));
-        for wiring in &self.wirings {
+        self.collections.iter().for_each(|collection| engine.add_cache(collection.clone()));
+        for declaration in &self.declarations {
             let roots: Vec<_> =
-                wiring.roots.parts.iter().map(|part| (part.cache, part.column)).collect();
-            let parts =
-                wiring.reads.iter().chain([&wiring.roots]).flat_map(|binding| &binding.parts);
-            engine.add_controller(&roots, parts.map(|part| part.cache).collect(), wiring.pacing);
+                declaration.roots.parts.iter().map(|part| (part.cache, part.column)).collect();
+            let parts = declaration
+                .reads
+                .iter()
+                .chain([&declaration.roots])
+                .flat_map(|binding| &binding.parts);
+            engine.add_controller(
+                &roots,
+                parts.map(|part| part.cache).collect(),
+                declaration.pacing,
+            );
         }
     }
 }
 
 impl Binding {
     /// The stores that hold `namespace`, or all of them.
-    pub fn parts_in(&self, namespace: Option<&str>) -> Result<&[Part], Error> {
+    pub fn parts_in(&self, namespace: Option<&str>) -> Result<&[StoreView], Error> {
         let Some(namespace) = namespace else { return Ok(&self.parts) };
-        let holds =
-            |part: &&Part| part.spec.namespace.as_deref().is_none_or(|own| own == namespace);
+        let holds = |part: &&StoreView| {
+            part.collection.namespace.as_deref().is_none_or(|own| own == namespace)
+        };
         self.parts.iter().find(holds).map(std::slice::from_ref).ok_or_else(|| {
             Error::UnwatchedNamespace {
                 kind: self.source.resource.kind.clone(),
@@ -156,19 +171,19 @@ impl Binding {
     }
 }
 
-fn scopes(source: &SourceSpec, settings: &Settings) -> BTreeSet<Option<String>> {
+fn scopes(source: &AnySource, settings: &Settings) -> BTreeSet<Option<String>> {
     match source.namespaces_or(&settings.namespaces) {
         namespaces @ [_, ..] if source.namespaced => namespaces.iter().cloned().map(Some).collect(),
         _ => [None].into(),
     }
 }
 
-fn serves(spec: &Spec, source: &SourceSpec, namespace: &Option<String>) -> bool {
-    spec.resource == source.resource
-        && spec.namespace == *namespace
-        && spec.selector == source.selector
+fn serves(collection: &Collection, source: &AnySource, namespace: &Option<String>) -> bool {
+    collection.resource == source.resource
+        && collection.namespace == *namespace
+        && collection.selector == source.selector
 }
 
-fn column_of(spec: &Spec, source: &SourceSpec) -> Option<usize> {
-    spec.columns.iter().position(|column| column.id() == source.column.id())
+fn column_of(collection: &Collection, source: &AnySource) -> Option<usize> {
+    collection.columns.iter().position(|column| column.id() == source.column.id())
 }

@@ -3,18 +3,23 @@
 use super::{Shared, list::Trouble};
 use crate::{
     Key,
-    engine::{CacheId, Input, PassId, Version},
+    engine::{CacheId, Input, PassId},
     names,
+    object::Version,
 };
 
 impl Shared {
     /// Lists one name and records the answer at the list's version. A GET's 404 would have none.
     pub async fn refresh(&self, cache: CacheId, key: Key) -> Result<Version, Trouble> {
-        let (epoch, spec) = self.with(|engine| (engine.epoch, engine.spec(cache)));
+        let (epoch, collection) = self.with(|engine| (engine.epoch, engine.collection(cache)));
         let query = [("fieldSelector", &*names::field_selector(key.name()))];
         let page = self.checked_list(cache, epoch, key.namespace(), &query).await?;
-        let input =
-            page.items.into_records(&spec).await?.pop().map_or(Input::Absent(key), Input::Present);
+        let input = page
+            .items
+            .into_records(&collection)
+            .await?
+            .pop()
+            .map_or(Input::Absent(key), Input::Present);
         self.feed(cache, epoch, None, |store| store.reply(page.version, input))?;
         Ok(page.version)
     }
@@ -26,9 +31,9 @@ impl Shared {
         namespace: Option<&str>,
         deleted: &[&str],
     ) -> Result<Version, Trouble> {
-        let (epoch, spec) = self.with(|engine| (engine.epoch, engine.spec(cache)));
+        let (epoch, collection) = self.with(|engine| (engine.epoch, engine.collection(cache)));
         let page = self.checked_list(cache, epoch, namespace, &[]).await?;
-        let records = page.items.into_records(&spec).await?;
+        let records = page.items.into_records(&collection).await?;
         self.feed(cache, epoch, None, |store| {
             store.settle_all(page.version, namespace, records);
             // These may be objects that the watch has yet to show. Any that survive were just

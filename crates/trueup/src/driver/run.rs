@@ -88,18 +88,19 @@ async fn lead(
     background: &mut JoinSet<()>,
     stop: impl Future<Output = ()>,
 ) -> Result<bool, ManagerError> {
-    for (cache, spec) in plan.specs.iter().enumerate() {
+    for (cache, collection) in plan.collections.iter().enumerate() {
         background.spawn(
-            Watch::new(shared.clone(), cache, spec.clone(), plan.settings.watch_timeout).run(),
+            Watch::new(shared.clone(), cache, collection.clone(), plan.settings.watch_timeout)
+                .run(),
         );
     }
     let (stopping, mut controllers) = (CancellationToken::new(), JoinSet::new());
     // A reconciler may hold the manager's client, so `Shared` must not hold the reconciler.
-    for (wiring, declared) in plan.wirings.iter().zip(declared) {
-        tracing::info!(controller = wiring.name, "starting");
+    for (declaration, declared) in plan.declarations.iter().zip(declared) {
+        tracing::info!(controller = declaration.name, "starting");
         controllers.spawn(dispatch(
             shared.clone(),
-            wiring.clone(),
+            declaration.clone(),
             declared.code,
             plan.settings.pass_timeout,
             stopping.clone(),

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Shared, plan::Wiring};
+use super::{Shared, plan::Declaration};
 use crate::{Key, ManagerError, why::Report};
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -113,7 +113,11 @@ impl Shared {
         self.with(|engine| {
             let lines = engine.caches.iter().filter_map(|cache| {
                 let waiting = (!cache.store.is_synced()).then_some("not listed yet");
-                Some(format!("{}: {}\n", cache.store.spec, cache.obstacle.as_deref().or(waiting)?))
+                Some(format!(
+                    "{}: {}\n",
+                    cache.store.collection,
+                    cache.obstacle.as_deref().or(waiting)?
+                ))
             });
             lines.collect()
         })
@@ -131,11 +135,14 @@ impl Shared {
                 "this process is a standby: ask the leader\n",
             );
         }
-        let wirings = self.plan.get().map_or(&[][..], |plan| &plan.wirings);
-        let named: Vec<_> = wirings.iter().filter(|wiring| wiring.answers_to(kind)).collect();
+        let declarations = self.plan.get().map_or(&[][..], |plan| &plan.declarations);
+        let named: Vec<_> =
+            declarations.iter().filter(|declaration| declaration.answers_to(kind)).collect();
         if named.is_empty() {
-            let kinds: Vec<_> =
-                wirings.iter().map(|wiring| wiring.roots.source.resource.kind.as_str()).collect();
+            let kinds: Vec<_> = declarations
+                .iter()
+                .map(|declaration| declaration.roots.source.resource.kind.as_str())
+                .collect();
             let message = format!(
                 "no controller here reconciles {kind:?}; the kinds are {}\n",
                 kinds.join(", ")
@@ -149,11 +156,11 @@ impl Shared {
                     .zip(query.get("namespace"))
                     .is_none_or(|(own, asked)| own == asked)
         };
-        let reports = named.into_iter().flat_map(|wiring| {
+        let reports = named.into_iter().flat_map(|declaration| {
             let mut keys: BTreeSet<Key> =
-                wiring.history.lock().keys().filter(wanted).cloned().collect();
-            self.with(|engine| keys.extend(engine.keys_of(wiring.id).filter(wanted).cloned()));
-            keys.into_iter().map(|key| self.report(wiring, &key))
+                declaration.history.lock().keys().filter(wanted).cloned().collect();
+            self.with(|engine| keys.extend(engine.keys_of(declaration.id).filter(wanted).cloned()));
+            keys.into_iter().map(|key| self.report(declaration, &key))
         });
         respond(
             StatusCode::OK,
@@ -162,24 +169,25 @@ impl Shared {
         )
     }
 
-    fn report(&self, wiring: &Wiring, key: &Key) -> Report {
-        let root = format!("{} {key}", wiring.roots.source.resource.kind);
+    fn report(&self, declaration: &Declaration, key: &Key) -> Report {
+        let root = format!("{} {key}", declaration.roots.source.resource.kind);
         let (mut depends_on, mut absorbed_events) = (BTreeSet::new(), 0);
         self.with(|engine| {
-            let Some(dependencies) = engine.dependencies(wiring.id, key) else { return };
+            let Some(dependencies) = engine.dependencies(declaration.id, key) else { return };
             absorbed_events = dependencies.absorbed;
             depends_on.insert(format!("{root}: itself"));
-            for (spec, question) in dependencies.reads {
+            for (collection, question) in dependencies.reads {
                 let namespace =
                     question.namespace.as_ref().map(|namespace| format!(" in {namespace}"));
                 depends_on.insert(format!(
                     "{}{}: {question}",
-                    spec.resource.kind,
+                    collection.resource.kind,
                     namespace.unwrap_or_default()
                 ));
             }
         });
-        let (controller, passes) = (wiring.name.clone(), wiring.history.lock().passes_of(key));
+        let (controller, passes) =
+            (declaration.name.clone(), declaration.history.lock().passes_of(key));
         Report {
             controller,
             root,
@@ -190,7 +198,7 @@ impl Shared {
     }
 }
 
-impl Wiring {
+impl Declaration {
     /// Whether `kind` is the controller's name, or its root's kind or plural, with or without group.
     fn answers_to(&self, kind: &str) -> bool {
         let resource = &self.roots.source.resource;

@@ -11,7 +11,7 @@ use super::{
     Fence,
     metrics::{Counters, labels},
 };
-use crate::{Error, error::describe};
+use crate::{Error, types::error::describe};
 
 /// How many times a request is sent to a server that asks for patience, as in client-go.
 const PATIENCE: u32 = 10;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Raw, Record, Spec, Uid, Version};
+use crate::object::{Collection, Raw, Record, Uid, Version};
 
 /// A key keeps this many causes for its next pass, and counts the rest.
 pub const KEPT: usize = 32;
@@ -25,7 +25,7 @@ pub enum Cause {
 
 /// A delta, as the readers of one column see it.
 pub struct Change {
-    pub spec: Arc<Spec>,
+    pub collection: Arc<Collection>,
     pub column: usize,
     pub old: Option<Arc<Record>>,
     pub new: Option<Arc<Record>>,

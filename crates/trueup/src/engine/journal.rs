@@ -8,7 +8,8 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::{Change, ReadId, Uid, Version};
+use super::{Change, ReadId};
+use crate::object::{Uid, Version};
 
 /// How many changes are noted, beyond a few for each object that the pass has written.
 const NOTED: usize = 1024;

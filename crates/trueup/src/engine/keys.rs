@@ -10,7 +10,7 @@ use super::{
     CacheId, Cause, Causes, Change, ControllerId, Journal, KeyId, Lane, Memory, Queue, ReadId,
     queue::Ending,
 };
-use crate::{Key, internals::Safeguard};
+use crate::Key;
 
 #[derive(Default)]
 pub struct Keys {
@@ -24,7 +24,7 @@ pub struct ControllerState {
     /// No pass starts until all of these have synced.
     pub needs: Vec<CacheId>,
     /// The driver should look for passes to start.
-    pub stirred: bool,
+    pub roused: bool,
     /// The keys whose roots have vanished from a store with a selector, and so may still exist.
     pub departed: Vec<(Key, Arc<Memory>)>,
 }
@@ -107,7 +107,6 @@ impl Keys {
     /// The answer to one of the key's reads has changed, or with no read, its root has.
     pub fn changed(&mut self, id: KeyId, read: Option<ReadId>, change: Arc<Change>, now: Instant) {
         match &mut self.states[id].pass {
-            Some(_) if !Safeguard::WakeRunning.is_on() => {}
             Some(pass) => pass.journal.changed(read, change),
             None => self.wake(id, Cause::Change { change, own: false }, now),
         }
@@ -119,6 +118,6 @@ impl Keys {
         state.inherited |= lane == Lane::Startup;
         state.causes.add(cause);
         let controller = &mut self.controllers[state.controller];
-        controller.stirred |= controller.queue.wake(id, lane, now);
+        controller.roused |= controller.queue.wake(id, lane, now);
     }
 }

@@ -5,24 +5,18 @@
 
 mod backoff;
 mod cause;
-mod column;
 mod doubt;
 mod election;
 mod journal;
 mod keys;
 mod memory;
-#[cfg(feature = "packed")]
-mod packed;
 mod passes;
 mod postings;
 mod queue;
 mod readers;
-mod record;
-mod spec;
 mod store;
 #[cfg(test)]
 mod tests;
-mod version;
 
 use std::{
     collections::VecDeque,
@@ -31,13 +25,10 @@ use std::{
 
 use tokio::time::Instant;
 
-#[cfg(feature = "packed")]
-pub use self::packed::Packed;
 pub use self::{
     backoff::backoff,
     cause::{Cause, Causes, Change},
-    column::{Column, Plain, Raw},
-    doubt::{Attempt, Doubt, Step},
+    doubt::{Attempt, Doubt, Outcome, Sight, Step, Verdict},
     election::{Election, Move},
     journal::Receipt,
     keys::DoubtedName,
@@ -45,10 +36,7 @@ pub use self::{
     passes::{PassId, Started},
     queue::Pacing,
     readers::{Answer, Criterion, Function, Question},
-    record::{Cell, Owner, Profile, Record, Uid},
-    spec::Spec,
     store::{Input, Store},
-    version::Version,
 };
 use self::{
     journal::Journal,
@@ -57,7 +45,10 @@ use self::{
     readers::{Effects, Readers},
     store::Delta,
 };
-use crate::Key;
+use crate::{
+    Key,
+    object::{Collection, Raw, Record},
+};
 
 /// How many of the latest waking events are kept whole, so that their causes can name a manager.
 const RECENT_EVENTS: usize = 128;
@@ -95,9 +86,9 @@ pub struct Cache {
 }
 
 impl Engine {
-    pub fn add_cache(&mut self, spec: Arc<Spec>) {
+    pub fn add_cache(&mut self, collection: Arc<Collection>) {
         let (readers, roots) = Default::default();
-        let store = Store::new(spec);
+        let store = Store::new(collection);
         self.caches.push(Cache {
             store,
             readers,
@@ -121,7 +112,7 @@ impl Engine {
             ids: Default::default(),
             queue,
             needs,
-            stirred: false,
+            roused: false,
             departed: Vec::new(),
         });
     }
@@ -157,7 +148,7 @@ impl Engine {
             cache.absorbed += deltas.len() as u64;
         } else if !was_synced && cache.store.is_synced() {
             cache.starting = false;
-            self.keys.controllers.iter_mut().for_each(|controller| controller.stirred = true);
+            self.keys.controllers.iter_mut().for_each(|controller| controller.roused = true);
         }
     }
 
@@ -175,14 +166,14 @@ impl Engine {
     }
 
     /// The controllers that may have a new pass to start, or a new deadline.
-    pub fn take_stirred(&mut self) -> impl Iterator<Item = ControllerId> {
+    pub fn take_roused(&mut self) -> impl Iterator<Item = ControllerId> {
         let controllers = self.keys.controllers.iter_mut().enumerate();
         controllers
-            .filter_map(|(id, controller)| std::mem::take(&mut controller.stirred).then_some(id))
+            .filter_map(|(id, controller)| std::mem::take(&mut controller.roused).then_some(id))
     }
 
-    pub fn spec(&self, cache: CacheId) -> Arc<Spec> {
-        self.caches[cache].store.spec.clone()
+    pub fn collection(&self, cache: CacheId) -> Arc<Collection> {
+        self.caches[cache].store.collection.clone()
     }
 
     pub fn queue(&self, controller: ControllerId) -> Option<&Queue> {
@@ -199,7 +190,7 @@ impl Engine {
         let Cache { store, readers, .. } = &mut self.caches[id];
         let mut effects = Effects::default();
         for (position, delta) in deltas.iter().enumerate() {
-            let touches = readers.apply(&store.spec, delta, position, &mut effects);
+            let touches = readers.apply(&store.collection, delta, position, &mut effects);
             self.deltas += u64::from(!touches.is_empty());
             // A delta counts once for a key, and only if none of the key's answers changed.
             for changed in [true, false] {
@@ -219,8 +210,9 @@ impl Engine {
                 let standing = readers.get(question);
                 let column = standing.question.column;
                 shared.take_if(|change| change.column != column);
-                let change = shared
-                    .get_or_insert_with(|| change(&store.spec, column, &deltas[position], raw));
+                let change = shared.get_or_insert_with(|| {
+                    change(&store.collection, column, &deltas[position], raw)
+                });
                 for &key in &standing.readers {
                     self.keys.changed(key, Some((id, question)), change.clone(), now);
                 }
@@ -240,11 +232,11 @@ impl Engine {
             let Cache { store, roots, starting, .. } = &self.caches[cache];
             let ((controller, column), starting) = (roots[position], *starting);
             let (old, new) = (delta.old.as_deref(), delta.new.as_deref());
-            if old.zip(new).is_some_and(|(old, new)| !store.spec.differs(column, old, new)) {
+            if old.zip(new).is_some_and(|(old, new)| !store.collection.differs(column, old, new)) {
                 continue;
             }
             woke = true;
-            let change = change(&store.spec, column, delta, raw);
+            let change = change(&store.collection, column, delta, raw);
             if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
                 self.root_deleted(controller, &old.key());
             }
@@ -270,11 +262,11 @@ impl Engine {
 
     fn forget(&mut self, id: KeyId) {
         let state = self.keys.remove(id);
-        let may_exist = !self.caches[state.root.0].store.spec.selector.selects_all();
+        let may_exist = !self.caches[state.root.0].store.collection.selector.selects_all();
         if let Some(memory) = state.memory.filter(|_| may_exist) {
             let controller = &mut self.keys.controllers[state.controller];
             controller.departed.push((state.key, memory));
-            controller.stirred = true;
+            controller.roused = true;
         }
         for (cache, question) in state.reads {
             self.caches[cache].readers.unsubscribe(id, question);
@@ -282,8 +274,13 @@ impl Engine {
     }
 }
 
-fn change(spec: &Arc<Spec>, column: usize, delta: &Delta, raw: &Weak<Raw>) -> Arc<Change> {
+fn change(
+    collection: &Arc<Collection>,
+    column: usize,
+    delta: &Delta,
+    raw: &Weak<Raw>,
+) -> Arc<Change> {
     let Delta { old, new, since, version, .. } = delta;
-    let (spec, old, new, raw) = (spec.clone(), old.clone(), new.clone(), raw.clone());
-    Arc::new(Change { spec, column, old, new, since: *since, version: *version, raw })
+    let (collection, old, new, raw) = (collection.clone(), old.clone(), new.clone(), raw.clone());
+    Arc::new(Change { collection, column, old, new, since: *since, version: *version, raw })
 }

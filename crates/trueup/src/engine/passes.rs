@@ -6,11 +6,14 @@ use tokio::time::Instant;
 
 use super::{
     Answer, CacheId, Cause, Causes, Change, ControllerId, DoubtedName, Engine, KeyId, Memory,
-    Question, Receipt, Record, Spec, Uid,
+    Question, Receipt,
     keys::{KeyState, Running},
     queue::{Ending, Timer},
 };
-use crate::{Action, Error, Key};
+use crate::{
+    Action, Error, Key,
+    object::{Collection, Record, Uid},
+};
 
 /// Bounds what a key can pile up by trying ever new names while the server doesn't answer.
 const MOST_NAMES_IN_DOUBT: usize = 1024;
@@ -37,7 +40,7 @@ pub struct Started {
 
 /// What a key depends on now.
 pub struct Dependencies<'a> {
-    pub reads: Vec<(&'a Spec, &'a Question)>,
+    pub reads: Vec<(&'a Collection, &'a Question)>,
     /// How many deltas bore on the key's reads without changing an answer.
     pub absorbed: u64,
 }
@@ -97,7 +100,7 @@ impl Engine {
         self.check_open(pass)?;
         let super::Cache { store, readers, .. } = &mut self.caches[cache];
         if !store.is_synced() {
-            return Err(Error::Rebuilding { kind: store.spec.resource.kind.clone() });
+            return Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() });
         }
         let id = readers.subscribe(store, pass.key, question);
         let state = &mut self.keys.states[pass.key];
@@ -233,7 +236,7 @@ impl Engine {
             }
         }
         let controller = &mut self.keys.controllers[state.controller];
-        controller.stirred = true;
+        controller.roused = true;
         let slowed = controller.queue.finish(pass.key, ending, now);
         if running.root_deleted {
             self.start_afresh(pass.key, now);
@@ -256,7 +259,10 @@ impl Engine {
     pub fn dependencies(&self, controller: ControllerId, key: &Key) -> Option<Dependencies<'_>> {
         let state = &self.keys.states[*self.keys.controllers.get(controller)?.ids.get(key)?];
         let read = |&(cache, question): &super::ReadId| {
-            (&*self.caches[cache].store.spec, &self.caches[cache].readers.get(question).question)
+            (
+                &*self.caches[cache].store.collection,
+                &self.caches[cache].readers.get(question).question,
+            )
         };
         Some(Dependencies {
             reads: state.reads.iter().map(read).collect(),

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use hashbrown::{HashMap, HashSet, hash_map::Entry};
 
-use super::{Profile, Uid};
+use crate::object::{Profile, Uid};
 
 /// A fact about an object by which it, or a question about it, can be looked up.
 #[derive(Hash)]

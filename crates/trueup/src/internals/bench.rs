@@ -12,8 +12,9 @@ use serde_json::json;
 
 use crate::{
     Action, Object, Selector, View,
-    engine::{Criterion, Engine, Input, Pacing, Plain, Question, Raw, Record, Spec, Version},
+    engine::{Criterion, Engine, Input, Pacing, Question},
     filter::function,
+    object::{Collection, Plain, Raw, Record, Version},
 };
 
 #[derive(Deserialize, Serialize, PartialEq)]
@@ -28,7 +29,7 @@ impl View for Readiness {
 /// The mean time to apply one pod's change of readiness, after decoding: merging it, keeping the
 /// tallies and queueing the key. Each selector has its own root, with two tallies, and its own pods.
 pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
-    let spec = Arc::new(Spec {
+    let collection = Arc::new(Collection {
         resource: ApiResource::erase::<Pod>(&()),
         namespace: None,
         selector: Selector::default(),
@@ -37,13 +38,14 @@ pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
     let object = |number: usize, version: u128, ready: bool| {
         let labels = json!({"part-of": "shop", "tier": format!("tier-{}", number % selectors % 7), "app": format!("app-{}", number % selectors)});
         let metadata = json!({"namespace": "shop", "name": format!("pod-{number}"), "uid": format!("{number:08}-0000-4000-8000-000000000000"), "resourceVersion": version.to_string(), "labels": labels});
-        spec.decode(&Raw::json(json!({"metadata": metadata, "ready": ready}).to_string().into()))
+        collection
+            .decode(&Raw::json(json!({"metadata": metadata, "ready": ready}).to_string().into()))
             .expect("it is well formed")
     };
     let (mut engine, now, first) =
         (Engine::default(), tokio::time::Instant::now(), Version::from(1));
     let (pod_store, root_store) = (0, 1);
-    (0..2).for_each(|_| engine.add_cache(spec.clone()));
+    (0..2).for_each(|_| engine.add_cache(collection.clone()));
     let pacing =
         Pacing { concurrency: 1, max_backoff: Duration::MAX, min_interval: Duration::ZERO };
     engine.add_controller(&[(root_store, 0)], Vec::new(), pacing);

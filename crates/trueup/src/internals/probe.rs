@@ -23,7 +23,7 @@ impl Manager {
 impl Probe {
     /// What the first store with this view holds, once it has synced.
     pub fn objects<V: View>(&self) -> Option<Vec<Object<V>>> {
-        let id = std::any::TypeId::of::<crate::engine::Plain<V>>();
+        let id = std::any::TypeId::of::<crate::object::Plain<V>>();
         self.0.with(|engine| {
             engine
                 .caches
@@ -31,8 +31,9 @@ impl Probe {
                 .map(|cache| &cache.store)
                 .filter(|store| store.is_synced())
                 .find_map(|store| {
-                    let column = store.spec.columns.iter().position(|column| column.id() == id)?;
-                    let open = |(_, record): (u32, &Arc<crate::engine::Record>)| {
+                    let column =
+                        store.collection.columns.iter().position(|column| column.id() == id)?;
+                    let open = |(_, record): (u32, &Arc<crate::object::Record>)| {
                         Some(Object {
                             record: record.clone(),
                             view: record.cells[column].clone().downcast().ok()?,

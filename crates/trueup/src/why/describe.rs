@@ -7,7 +7,10 @@ use serde_json::{Value, json, value::RawValue};
 use smol_str::SmolStr;
 
 use super::{Cause, FieldChange, diff, drift::drift};
-use crate::engine::{self, Change, Raw, Record};
+use crate::{
+    engine::{self, Change},
+    object::{Raw, Record},
+};
 
 /// Parsing managed fields is the dear part, so it is done for a pass's first few causes only.
 const ATTRIBUTED: usize = 8;
@@ -44,7 +47,7 @@ pub(crate) fn with_fields<T>(
     let raw = change.raw.upgrade().filter(|_| attribute);
     let regrouped = old.profile != new.profile;
     let [mut old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
-    let is_applied = change.spec.columns[change.column].metadata_only()
+    let is_applied = change.collection.columns[change.column].metadata_only()
         && new.get("applied").is_some()
         && old.get("applied").is_some();
     let entry = |Entry { manager, fields_v1 }| {
@@ -87,7 +90,7 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
         reason: reason.into(),
         object: change
             .record()
-            .map(|record| format!("{} {}", change.spec.resource.kind, record.key())),
+            .map(|record| format!("{} {}", change.collection.resource.kind, record.key())),
         fields,
         manager: Some(Vec::from_iter(managers).join(", ")).filter(|managers| !managers.is_empty()),
         own_write,
@@ -105,9 +108,9 @@ pub(crate) fn creators(change: &Change) -> BTreeSet<String> {
 /// added only `with_profile`.
 fn visible(change: &Change, record: &Record, with_profile: bool) -> Value {
     let view = change
-        .spec
+        .collection
         .view(change.column, record)
-        .map(|view| change.spec.columns[change.column].json(&view));
+        .map(|view| change.collection.columns[change.column].json(&view));
     let mut object = view.ok().filter(Value::is_object).unwrap_or_else(|| json!({}));
     if !object["metadata"].is_object() {
         object["metadata"] = json!({});

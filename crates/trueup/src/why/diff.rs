@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::managed;
+use crate::object::managed;
 
 /// The fields that identify a list's items, in order of preference.
 const ITEM_KEYS: [&str; 3] = ["uid", "type", "name"];

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use super::{FieldChange, diff::join};
-use crate::managed::APPLY_MANAGER;
+use crate::object::managed::APPLY_MANAGER;
 
 /// Stands for a field's value while it is the one that was applied.
 static AS_APPLIED: Value = Value::Bool(true);

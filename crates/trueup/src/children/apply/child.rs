@@ -7,7 +7,7 @@ use kube::{
 use serde_json::Value;
 
 use super::{Applied, Applier, Manifest, refusal, update::Updated};
-use crate::{Context, Error, Object, Reader, View, context::Built, managed::APPLY_MANAGER};
+use crate::{Context, Error, Object, Reader, View, context::Built, object::managed::APPLY_MANAGER};
 
 /// An apply that carries a version creates a missing object all the same, and conflicts with an
 /// existing one. No object has this version, so it makes an apply that can only create.

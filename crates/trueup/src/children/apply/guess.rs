@@ -6,7 +6,7 @@
 use serde_json::{Map, Value};
 
 use super::manifest;
-use crate::managed::{self, ListKey};
+use crate::object::managed::{self, ListKey};
 
 /// The search ends after about this many bytes of candidates, or this many candidates.
 const MOST_BYTES: usize = 1 << 20;

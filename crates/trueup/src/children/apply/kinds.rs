@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use crate::managed;
+use crate::object::managed;
 
 const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
 

@@ -13,7 +13,7 @@ use super::{
     kinds::Kind,
     past::{self, Past},
 };
-use crate::{Context, Error, Key, View, managed, names};
+use crate::{Context, Error, Key, View, names, object::managed};
 
 /// The annotations that `apply` adds. They are stored in clusters.
 pub const HASH: &str = "trueup.dev/applied";

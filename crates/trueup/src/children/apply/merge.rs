@@ -6,7 +6,7 @@ use super::{
     kinds::{self, Kind},
     past::{self, ITEM_KEYS, Past},
 };
-use crate::managed::{self, ListKey};
+use crate::object::managed::{self, ListKey};
 
 /// What to do about fields that others have changed.
 #[derive(Clone, Copy, PartialEq)]

@@ -30,11 +30,11 @@ struct Claims(HashSet<String>);
 
 impl<'a, T: Resource<DynamicType = ()> + 'static> Applier<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
-        let wiring = &pass.wiring;
+        let declaration = &pass.declaration;
         Self {
             pass,
-            is_named: wiring.name != wiring.roots.source.resource.kind.to_lowercase(),
-            has_rival: wiring
+            is_named: declaration.name != declaration.roots.source.resource.kind.to_lowercase(),
+            has_rival: declaration
                 .rivals
                 .iter()
                 .any(|views| views.contains(&TypeId::of::<Applied<T>>())),
@@ -49,7 +49,7 @@ impl<'a, T: Resource<DynamicType = ()> + 'static> Applier<'a, T> {
             None if Fights::has_remade(&self.pass.memory, &T::kind(&()), child.clone()) => {
                 Some(self.pass.identity())
             }
-            None => (self.is_named || self.has_rival).then(|| self.pass.wiring.name.clone()),
+            None => (self.is_named || self.has_rival).then(|| self.pass.declaration.name.clone()),
         }
     }
 
@@ -76,6 +76,6 @@ impl<'a, T: Resource<DynamicType = ()> + 'static> Applier<'a, T> {
     }
 
     fn answers_to(&self, name: &str) -> bool {
-        name == self.pass.wiring.name || name == self.pass.identity()
+        name == self.pass.declaration.name || name == self.pass.identity()
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, Object, View,
-    managed::{self, APPLY_MANAGER},
+    object::managed::{self, APPLY_MANAGER},
 };
 
 /// How many times one call starts again with a child that keeps changing under it.

@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 
 use crate::{
     View,
-    managed::{self, APPLY_MANAGER},
+    object::managed::{self, APPLY_MANAGER},
 };
 
 /// What [`Context::apply`](crate::Context::apply) needs to know of a `K`: what was last applied to

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 use trueup_protobuf::Schema;
 
-use crate::engine::Raw;
+use crate::object::Raw;
 
 /// Far above what etcd stores. A longer event means that the stream is garbage.
 const LONGEST: usize = 256 << 20;

@@ -18,8 +18,9 @@ use super::{
     transport::{self, Failure, READ_TIMEOUT},
 };
 use crate::{
-    engine::{CacheId, Input, Raw, Spec, Store, Version, backoff},
-    error::describe,
+    engine::{CacheId, Input, Store, backoff},
+    object::{Collection, Raw, Version},
+    types::error::describe,
 };
 
 const PAGE_SIZE: &str = "500";
@@ -35,7 +36,7 @@ const LONGEST_TRUST: Duration = Duration::from_secs(600);
 pub struct Watch {
     shared: Arc<Shared>,
     cache: CacheId,
-    spec: Arc<Spec>,
+    collection: Arc<Collection>,
     timeout: Duration,
     epoch: u64,
     next: Next,
@@ -57,11 +58,16 @@ enum Next {
 }
 
 impl Watch {
-    pub fn new(shared: Arc<Shared>, cache: CacheId, spec: Arc<Spec>, timeout: Duration) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        cache: CacheId,
+        collection: Arc<Collection>,
+        timeout: Duration,
+    ) -> Self {
         Self {
             shared,
             cache,
-            spec,
+            collection,
             timeout,
             epoch: 0,
             next: Next::List,
@@ -102,7 +108,7 @@ impl Watch {
             // After an upgrade, objects may have fields that protobuf would drop, or has dropped.
             self.shared.check_version().await?;
         }
-        let protobuf = self.shared.asks_for_protobuf(&self.spec);
+        let protobuf = self.shared.asks_for_protobuf(&self.collection);
         if std::mem::replace(&mut self.protobuf, protobuf) && !protobuf {
             self.next = Next::List;
         }
@@ -110,7 +116,11 @@ impl Watch {
             Next::List => self.list().await?,
             Next::Probe => {
                 // Read to its end, so that its connection can be used again.
-                self.first_page(&[("limit", "1")]).await?.items.into_records(&self.spec).await?;
+                self.first_page(&[("limit", "1")])
+                    .await?
+                    .items
+                    .into_records(&self.collection)
+                    .await?;
             }
             Next::Watch => {}
         }
@@ -132,7 +142,7 @@ impl Watch {
 
     /// Chooses the next step, and returns how long the server asked to be left alone.
     fn recover(&mut self, trouble: &Trouble) -> Option<Duration> {
-        let source = &*self.spec;
+        let source = &*self.collection;
         match (trouble, trouble.code()) {
             (Trouble::Rewound, _) | (_, Some(410)) => {
                 tracing::info!(%source, reason = %trouble, "the watch's version has expired: listing again");
@@ -158,23 +168,23 @@ impl Watch {
 
     async fn list(&self) -> Result<(), Trouble> {
         self.feed(None, Store::begin_list)?;
-        let selector = self.spec.selector.to_string();
+        let selector = self.collection.selector.to_string();
         let mut page =
             self.first_page(&[("limit", PAGE_SIZE), ("labelSelector", &selector)]).await?;
         let version = page.version;
         loop {
             let following = page.next.take().map(|token| {
-                let (shared, spec, selector) =
-                    (self.shared.clone(), self.spec.clone(), selector.clone());
+                let (shared, collection, selector) =
+                    (self.shared.clone(), self.collection.clone(), selector.clone());
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     let query =
                         [("limit", PAGE_SIZE), ("labelSelector", &selector), ("continue", &token)];
-                    shared.later_page(&spec, &query).await
+                    shared.later_page(&collection, &query).await
                 }))
             });
             // Lets the next request leave, so that its page arrives while this one is decoded.
             tokio::task::yield_now().await;
-            let records = page.items.into_records(&self.spec).await?;
+            let records = page.items.into_records(&self.collection).await?;
             self.feed(None, |store| {
                 records.into_iter().for_each(|record| store.listed(version, record))
             })?;
@@ -182,17 +192,18 @@ impl Watch {
             page = following.await.map_err(Trouble::garbled)??;
         }
         self.feed(None, |store| {
-            let relists = self.shared.metrics.relists.get_or_create(&source_labels(&self.spec));
+            let relists =
+                self.shared.metrics.relists.get_or_create(&source_labels(&self.collection));
             relists.inc_by(u64::from(store.is_synced() || self.epoch > 0));
             store.end_list(version);
         })?;
-        tracing::debug!(source = %self.spec, %version, "listed");
+        tracing::debug!(source = %self.collection, %version, "listed");
         Ok(())
     }
 
     async fn first_page(&self, query: &[(&str, &str)]) -> Result<Page, Trouble> {
         self.shared
-            .checked_list(self.cache, self.epoch, self.spec.namespace.as_deref(), query)
+            .checked_list(self.cache, self.epoch, self.collection.namespace.as_deref(), query)
             .await
     }
 
@@ -207,11 +218,11 @@ impl Watch {
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", &version.to_string()),
             ("timeoutSeconds", &timeout.as_secs().to_string()),
-            ("labelSelector", &self.spec.selector.to_string()),
+            ("labelSelector", &self.collection.selector.to_string()),
         ];
         let request = self.shared.collection_request(
-            &self.spec,
-            self.spec.namespace.as_deref(),
+            &self.collection,
+            self.collection.namespace.as_deref(),
             &query,
             "",
         )?;
@@ -222,11 +233,11 @@ impl Watch {
         self.shared.with(|engine| engine.caches[self.cache].obstacle = None);
 
         let mut frames =
-            Frames::new(schema(&self.spec).filter(|_| transport::is_protobuf(&response)));
+            Frames::new(schema(&self.collection).filter(|_| transport::is_protobuf(&response)));
         let (mut body, deadline) = (response.into_body(), Instant::now() + timeout + MARGIN);
         loop {
             let Ok(frame) = timeout_at(deadline, body.frame()).await else {
-                tracing::warn!(source = %self.spec, "the watch stayed open past its timeout: reconnecting");
+                tracing::warn!(source = %self.collection, "the watch stayed open past its timeout: reconnecting");
                 return Ok(());
             };
             let Some(frame) = frame else { return Ok(()) };
@@ -241,13 +252,14 @@ impl Watch {
     fn handle(&self, Event { kind, object }: Event) -> Result<(), Trouble> {
         match kind.as_str() {
             "ADDED" | "MODIFIED" | "DELETED" => {
-                let (version, record) = self.spec.decode(&object).map_err(Trouble::Garbled)?;
+                let (version, record) =
+                    self.collection.decode(&object).map_err(Trouble::Garbled)?;
                 let input = if kind == "DELETED" {
                     Input::Absent(record.key())
                 } else {
                     Input::Present(record)
                 };
-                let raw = if self.spec.holds_secrets() {
+                let raw = if self.collection.holds_secrets() {
                     object.managed_fields_only()
                 } else {
                     Some(object)

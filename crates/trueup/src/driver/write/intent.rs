@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 use smol_str::SmolStr;
 
 use super::target::Target;
-use crate::engine::{Uid, Version};
+use crate::object::{Uid, Version};
 
 /// Subresources that take a POST and store nothing.
 const TUNNELS: [&str; 5] = ["exec", "attach", "portforward", "proxy", "token"];

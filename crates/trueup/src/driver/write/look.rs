@@ -9,31 +9,22 @@ use tokio::time::Instant;
 use super::{Naming, Recorder, Write, intent::Verb};
 use crate::{
     driver::transport::{self, READ_TIMEOUT, Reply},
-    engine::Uid,
+    engine::Sight,
+    object::Uid,
 };
 
-pub enum Found {
-    /// The write took effect, and this stands in for its reply.
-    Done(Reply),
-    /// Someone else's object has the name.
-    Taken,
-    /// The process may not read the object, so asking again would tell no more.
-    Forbidden,
-    Nothing,
-}
-
 impl Write {
-    /// Whatever it finds, the stores have it when this returns.
-    pub(super) async fn look(&self, recorder: &Recorder, naming: Naming) -> Found {
+    /// Whatever it finds, the stores have it when this returns. With [`Sight::Effect`] comes a
+    /// reply that stands in for the lost one.
+    pub(super) async fn look(&self, recorder: &Recorder, naming: Naming) -> (Sight, Option<Reply>) {
         let intent = &self.intent;
         if intent.verb != Verb::Create {
             _ = recorder.settle(&intent.target).await;
         }
-        // An object's state can prove a create, or the deletion of a uid, but not who updated it.
         let provable = intent.verb == Verb::Create
             || (intent.verb == Verb::Delete && intent.uid_guard.is_some());
         let reply = if provable { self.get().await } else { None };
-        let Some(mut reply) = reply else { return Found::Nothing };
+        let Some(mut reply) = reply else { return (Sight::Nothing, None) };
         let object: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         let uid = object["metadata"]["uid"]
             .as_str()
@@ -41,27 +32,27 @@ impl Write {
             .filter(|_| reply.status().is_success());
 
         match (intent.verb, reply.status()) {
-            (_, StatusCode::FORBIDDEN) => return Found::Forbidden,
-            (Verb::Create, _) if uid.is_none() => return Found::Nothing,
+            (_, StatusCode::FORBIDDEN) => return (Sight::Forbidden, None),
+            (Verb::Create, _) if uid.is_none() => return (Sight::Nothing, None),
             (Verb::Create, _) if naming == Naming::Given && recorder.held() == uid => {
-                return Found::Taken;
+                return (Sight::Stranger, None);
             }
             (Verb::Create, _) if !is_made_from(&object, &intent.body(), naming) => {
                 recorder.refused(intent, StatusCode::CONFLICT).await;
-                return Found::Taken;
+                return (Sight::Stranger, None);
             }
             (Verb::Create, _) => {}
             (_, StatusCode::OK)
                 if uid == intent.uid_guard
                     && object["metadata"]["deletionTimestamp"].is_string() => {}
-            (_, StatusCode::OK) if uid == intent.uid_guard => return Found::Nothing,
+            (_, StatusCode::OK) if uid == intent.uid_guard => return (Sight::Nothing, None),
             (_, StatusCode::OK | StatusCode::NOT_FOUND) => {
                 reply = transport::reply_of(StatusCode::OK, Status::success())
             }
-            _ => return Found::Nothing,
+            _ => return (Sight::Nothing, None),
         }
         if recorder.found(intent, &reply).await.is_err() {
-            return Found::Nothing;
+            return (Sight::Nothing, None);
         }
         // Only now: others may have changed the object since its creation, so the pass must not be
         // forgiven it as it would be a create's own reply.
@@ -71,7 +62,7 @@ impl Write {
         if let Some(pass) = self.pass.as_ref().filter(|_| naming == Naming::Inherited) {
             self.shared.with(|engine| engine.wake_writer(pass.id, Instant::now()));
         }
-        Found::Done(reply)
+        (Sight::Effect, Some(reply))
     }
 
     async fn get(&self) -> Option<Reply> {

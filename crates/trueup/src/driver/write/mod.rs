@@ -1,13 +1,13 @@
 //! The write layer: a service under `kube::Client`, so that it covers every verb of any `Api`.
 
 mod intent;
+mod limit;
 mod look;
 mod record;
 mod refusal;
 mod send;
 mod summary;
 mod target;
-mod turns;
 mod yaml;
 
 use std::{sync::Arc, time::Duration};
@@ -20,13 +20,13 @@ use tracing::Instrument;
 use self::{intent::Intent, record::Recorder};
 pub use self::{
     intent::{Advisory, Repeatable},
-    turns::Turns,
+    limit::WriteLimit,
 };
 use super::{
     Pass, Shared,
     transport::{self, Failure, READ_TIMEOUT, Reply},
 };
-use crate::{Error, error::BoxError};
+use crate::{Error, types::error::BoxError};
 
 /// One write, from the moment that it is admitted.
 struct Write {
@@ -86,7 +86,7 @@ async fn handle(
         let result = match &pass {
             Some(pass) => {
                 let _permit = pass.connections.acquire().await.map_err(|_| Error::PassEnded)?;
-                pass.wiring.turns.take(write.perform()).await
+                pass.declaration.write_limit.take(write.perform()).await
             }
             None => write.perform().await,
         };

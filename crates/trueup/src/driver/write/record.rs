@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     driver::{Shared, list::Trouble, transport::Reply},
-    engine::{CacheId, Input, PassId, Raw, Receipt, Spec, Uid, Version},
-    internals::Safeguard,
+    engine::{CacheId, Input, PassId, Receipt},
+    object::{Collection, Raw, Uid, Version},
 };
 
 /// The stores that a write concerns, and what they held when it was first sent.
@@ -26,7 +26,7 @@ pub struct Recorder {
 
 struct Before {
     cache: CacheId,
-    spec: Arc<Spec>,
+    collection: Arc<Collection>,
     held: Option<Uid>,
     highest: Version,
 }
@@ -36,14 +36,12 @@ impl Recorder {
         let key = target.key();
         let (epoch, stores) = shared.with(|engine| {
             let stores = engine.caches.iter().map(|cache| &cache.store).enumerate();
-            let stores = stores.filter(|(_, store)| {
-                target.concerns(&store.spec) && Safeguard::RecordReplies.is_on()
-            });
+            let stores = stores.filter(|(_, store)| target.concerns(&store.collection));
             let stores = stores.map(|(cache, store)| {
                 let held = key.as_ref().and_then(|key| store.get(&key.namespace, &key.name));
                 Before {
                     cache,
-                    spec: store.spec.clone(),
+                    collection: store.collection.clone(),
                     held: held.map(|held| held.uid.clone()),
                     highest: store.highest(),
                 }
@@ -55,7 +53,7 @@ impl Recorder {
 
     /// The stores that would hold an object with these labels.
     pub fn selecting(&self, labels: &BTreeMap<String, String>) -> Vec<CacheId> {
-        let stores = self.stores.iter().filter(|store| store.spec.selector.matches(labels));
+        let stores = self.stores.iter().filter(|store| store.collection.selector.matches(labels));
         stores.map(|store| store.cache).collect()
     }
 
@@ -131,7 +129,7 @@ impl Recorder {
 
         let raw = Raw::json(reply.body().clone());
         for store in &self.stores {
-            let is_object = summary.is_object_of(&store.spec);
+            let is_object = summary.is_object_of(&store.collection);
             let (mut recorded, mut undone) = (false, false);
             // This fails only after a rewind, which leaves it unknown which history the reply is of.
             let fed = match target.key().zip(uid) {
@@ -144,7 +142,7 @@ impl Recorder {
                 }
                 _ if is_object
                     && !removed
-                    && let Ok((version, record)) = store.spec.decode(&raw) =>
+                    && let Ok((version, record)) = store.collection.decode(&raw) =>
                 {
                     recorded = true;
                     self.shared.feed(store.cache, self.epoch, None, |stored| {

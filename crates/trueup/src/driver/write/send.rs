@@ -4,15 +4,14 @@ use http::StatusCode;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::{Naming, Write, intent::Verb, look::Found, refusal};
+use super::{Naming, Write, intent::Verb, refusal};
 use crate::{
     Error, Settings,
     driver::{
         metrics::labels,
         transport::{self, Failure, Reply},
     },
-    engine::{Attempt, CacheId, Doubt, DoubtedName, PassId, Step},
-    internals::Safeguard,
+    engine::{Attempt, CacheId, Doubt, DoubtedName, Outcome, PassId, Sight, Step, Verdict},
     names,
 };
 
@@ -22,7 +21,7 @@ const NAME_ATTEMPTS: u32 = 8;
 impl Write {
     pub(super) async fn perform(&mut self) -> Result<Reply, Error> {
         let pass = self.pass.as_ref().map(|pass| pass.id);
-        let pass = pass.filter(|_| Safeguard::ReuseNames.is_on() && !self.intent.is_advisory());
+        let pass = pass.filter(|_| !self.intent.is_advisory());
         let Some(prefix) = self.intent.name_prefix.clone() else {
             let (result, may_land) = self.send(Naming::Given).await;
             if may_land && self.intent.verb == Verb::Create {
@@ -99,21 +98,15 @@ impl Write {
             shared.with(|engine| engine.over_quota(pass.id));
         }
         let looks = step == Step::Read && !intent.is_advisory();
-        let found = if looks { self.look(&recorder, naming).await } else { Found::Nothing };
-        let may_land = match found {
-            Found::Nothing => looks,
-            // Once the name is taken, no copy of the create can land.
-            Found::Forbidden => !result.as_ref().is_ok_and(is_taken),
-            Found::Done(_) | Found::Taken => false,
-        };
-        let result = match (found, result) {
-            (Found::Done(reply), _) => Ok(reply),
-            (Found::Taken, Ok(reply)) if reply.status() == StatusCode::CONFLICT => Ok(reply),
-            // The object is an earlier pass's, so another name would make its twin.
-            (Found::Forbidden, result) if naming == Naming::Inherited => {
-                Err(in_doubt(reason(&result)))
-            }
-            (_, result) if step == Step::Read && doubt.arose() => Err(in_doubt(reason(&result))),
+        let (sight, read) = match looks {
+            true => Some(self.look(&recorder, naming).await),
+            false => None,
+        }
+        .unzip();
+        let Verdict { outcome, may_land } = doubt.settle(sight);
+        let result = match (outcome, read.flatten().map_or(result, Ok)) {
+            (Outcome::AsRead, Ok(reply)) => Ok(reply),
+            (Outcome::Unknown, result) => Err(in_doubt(reason(&result))),
             (_, Ok(reply)) if reply.status().is_success() => {
                 match recorder.accepted(intent, &reply).await {
                     Ok(()) => Ok(reply),
@@ -123,7 +116,10 @@ impl Write {
                 }
             }
             (_, Ok(reply)) => {
-                recorder.refused(intent, reply.status()).await;
+                // A look that found a stranger has brought the stores level.
+                if sight != Some(Sight::Stranger) {
+                    recorder.refused(intent, reply.status()).await;
+                }
                 Ok(reply)
             }
             (_, Err(Failure::Unsent(error))) => Err(error),
@@ -144,6 +140,7 @@ fn attempt(result: &Result<Reply, Failure>) -> Attempt {
     match result {
         Ok(reply) if reply.status().is_success() => Attempt::Accepted,
         Ok(reply) if refusal::is_doubtful(reply) => Attempt::Lost,
+        Ok(reply) if is_taken(reply) => Attempt::NameTaken,
         Ok(_) | Err(Failure::Unsent(_)) => Attempt::Refused,
         Err(Failure::Lost(_)) => Attempt::Lost,
     }

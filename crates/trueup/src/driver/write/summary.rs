@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use super::intent::Verb;
 use crate::{
     driver::transport::Reply,
-    engine::{Spec, Uid, Version},
+    object::{Collection, Uid, Version},
 };
 
 #[derive(Default, Deserialize)]
@@ -50,9 +50,9 @@ impl Summary {
 
     /// Whether the reply is an object as that store's watch would show it. A terminating Namespace
     /// is not: it has finalizers of a second sort, so its replies don't say when it is gone.
-    pub fn is_object_of(&self, spec: &Spec) -> bool {
-        self.kind == spec.resource.kind
-            && self.api_version == spec.resource.api_version
+    pub fn is_object_of(&self, collection: &Collection) -> bool {
+        self.kind == collection.resource.kind
+            && self.api_version == collection.resource.api_version
             && !(self.kind == "Namespace" && self.metadata.deletion_timestamp.is_some())
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-use crate::{Key, engine::Spec};
+use crate::{Key, object::Collection};
 
 #[derive(Debug, PartialEq)]
 pub struct Target {
@@ -47,10 +47,10 @@ impl Target {
     }
 
     /// Whether a write here could change what the store holds, in any version of the resource.
-    pub fn concerns(&self, spec: &Spec) -> bool {
-        spec.resource.group == self.group
-            && spec.resource.plural == self.plural
-            && (spec.namespace.is_none() || spec.namespace == self.namespace)
+    pub fn concerns(&self, collection: &Collection) -> bool {
+        collection.resource.group == self.group
+            && collection.resource.plural == self.plural
+            && (collection.namespace.is_none() || collection.namespace == self.namespace)
     }
 }
 

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::Function;
-use crate::engine::{Delta, Record, Spec, Store, postings::Postings};
+use crate::{
+    engine::{Delta, Store, postings::Postings},
+    object::{Collection, Record},
+};
 
 pub struct Index {
     pub column: usize,
@@ -18,7 +21,7 @@ impl Index {
     pub fn build(store: &Store, column: usize, keys: Function<Vec<SmolStr>>) -> Self {
         let mut index = Self { column, keys, entries: Postings::default() };
         for (entry, record) in store.records() {
-            for key in index.keys_of(&store.spec, record) {
+            for key in index.keys_of(&store.collection, record) {
                 index.entries.insert(key, entry);
             }
         }
@@ -26,12 +29,17 @@ impl Index {
     }
 
     /// Refiles the delta's entry, and passes each of its old and new keys to `touched`.
-    pub fn apply(&mut self, spec: &Spec, delta: &Delta, mut touched: impl FnMut(Option<&str>)) {
-        for key in delta.old.as_ref().map(|old| self.keys_of(spec, old)).unwrap_or_default() {
+    pub fn apply(
+        &mut self,
+        collection: &Collection,
+        delta: &Delta,
+        mut touched: impl FnMut(Option<&str>),
+    ) {
+        for key in delta.old.as_ref().map(|old| self.keys_of(collection, old)).unwrap_or_default() {
             touched(key.as_deref());
             self.entries.remove(key, delta.entry);
         }
-        for key in delta.new.as_ref().map(|new| self.keys_of(spec, new)).unwrap_or_default() {
+        for key in delta.new.as_ref().map(|new| self.keys_of(collection, new)).unwrap_or_default() {
             touched(key.as_deref());
             self.entries.insert(key, delta.entry);
         }
@@ -42,8 +50,8 @@ impl Index {
         self.entries.get(&Some(key.clone())).chain(self.entries.get(&None))
     }
 
-    fn keys_of(&self, spec: &Spec, record: &Arc<Record>) -> Vec<Option<SmolStr>> {
-        match self.keys.apply(spec, self.column, record) {
+    fn keys_of(&self, collection: &Collection, record: &Arc<Record>) -> Vec<Option<SmolStr>> {
+        match self.keys.apply(collection, self.column, record) {
             Ok(keys) => keys.into_iter().map(Some).collect(),
             Err(_) => vec![None],
         }

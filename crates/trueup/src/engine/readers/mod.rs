@@ -16,10 +16,13 @@ pub use self::{
     question::{Criterion, Function, Question},
 };
 use super::{
-    Delta, KeyId, Record, Spec, Store,
+    Delta, KeyId, Store,
     postings::{Postings, Scoped, Term},
 };
-use crate::{Error, internals::Safeguard};
+use crate::{
+    Error,
+    object::{Collection, Record},
+};
 
 #[derive(Default)]
 pub struct Readers {
@@ -88,7 +91,7 @@ impl Readers {
         let records = self.covered(store, question);
         let mut sum = 0;
         for record in &records {
-            sum += i128::from(question.weigh(&store.spec, record)?);
+            sum += i128::from(question.weigh(&store.collection, record)?);
         }
         Ok(Answer { members: records.len(), records, sum })
     }
@@ -105,16 +108,16 @@ impl Readers {
     /// Brings indexes and tallies up to date with the delta at `position` in a step.
     pub fn apply(
         &mut self,
-        spec: &Spec,
+        collection: &Collection,
         delta: &Delta,
         position: usize,
         effects: &mut Effects,
     ) -> SmallVec<[Touch; 8]> {
         let mut touches = SmallVec::new();
-        for id in self.candidates(spec, delta) {
+        for id in self.candidates(collection, delta) {
             let standing = &mut self.standing[id as usize];
             let before = standing.tally;
-            let Some(changed) = standing.apply(spec, delta) else { continue };
+            let Some(changed) = standing.apply(collection, delta) else { continue };
             touches.push(Touch { question: id, changed });
             if changed {
                 effects.note(id, before, position);
@@ -158,7 +161,7 @@ impl Readers {
         let mut tally = Tally::default();
         let records = question.tally.as_ref().map(|_| self.covered(store, question));
         for record in records.iter().flatten() {
-            tally.add(question.weigh(&store.spec, record), 1);
+            tally.add(question.weigh(&store.collection, record), 1);
         }
         (tally, records.map_or(0, |records| records.len()))
     }
@@ -188,7 +191,7 @@ impl Readers {
     }
 
     /// Updates the indexes, and returns every question that may cover either side of the delta.
-    fn candidates(&mut self, spec: &Spec, delta: &Delta) -> SmallVec<[u32; 8]> {
+    fn candidates(&mut self, collection: &Collection, delta: &Delta) -> SmallVec<[u32; 8]> {
         let mut ids = SmallVec::new();
         let Some(record) = delta.new.as_ref().or(delta.old.as_ref()) else { return ids };
         let mut look_up = |term: Term<'_>| {
@@ -197,7 +200,7 @@ impl Readers {
         };
         for index in &mut self.indexes {
             let id = index.keys.id;
-            index.apply(spec, delta, |key| look_up(Term::Indexed(id, key)));
+            index.apply(collection, delta, |key| look_up(Term::Indexed(id, key)));
         }
         if !self.by_term.is_empty() {
             look_up(Term::Name(&record.name));
@@ -222,25 +225,26 @@ impl Standing {
     }
 
     /// Returns whether the delta changed the answer, if it bears on the question at all.
-    fn apply(&mut self, spec: &Spec, delta: &Delta) -> Option<bool> {
+    fn apply(&mut self, collection: &Collection, delta: &Delta) -> Option<bool> {
         let question = &self.question;
-        let [old, new] =
-            [&delta.old, &delta.new].map(|side| side.as_ref().filter(|r| question.covers(spec, r)));
+        let [old, new] = [&delta.old, &delta.new]
+            .map(|side| side.as_ref().filter(|r| question.covers(collection, r)));
         let changed = match (old, new) {
             (None, None) => return None,
             _ if question.tally.is_some() => {
                 let before = self.tally;
                 for (record, sign) in [(old, -1), (new, 1)] {
-                    record.inspect(|record| self.tally.add(question.weigh(spec, record), sign));
+                    record
+                        .inspect(|record| self.tally.add(question.weigh(collection, record), sign));
                 }
                 self.members += usize::from(new.is_some());
                 self.members = self.members.saturating_sub(old.is_some().into());
                 self.tally != before
             }
-            (Some(old), Some(new)) => spec.differs(question.column, old, new),
+            (Some(old), Some(new)) => collection.differs(question.column, old, new),
             _ => true,
         };
-        Some(changed || !Safeguard::Absorb.is_on())
+        Some(changed)
     }
 }
 

@@ -12,12 +12,9 @@ use smol_str::SmolStr;
 
 use crate::{
     Error, Selector,
-    engine::{
-        Cell, Profile, Record, Spec, Uid,
-        postings::{Scoped, Term},
-    },
-    error::describe_panic,
-    selector::Requirement,
+    engine::postings::{Scoped, Term},
+    object::{Cell, Collection, Profile, Record, Uid},
+    types::{error::describe_panic, selector::Requirement},
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -48,13 +45,13 @@ type Call<T> = dyn Fn(&Arc<Record>, Cell) -> Option<T> + Send + Sync;
 
 impl Question {
     /// Whether `record` bears on the answer. One whose index keys are unknown may, so it does.
-    pub fn covers(&self, spec: &Spec, record: &Arc<Record>) -> bool {
+    pub fn covers(&self, collection: &Collection, record: &Arc<Record>) -> bool {
         self.covers_profile(&record.profile)
             && match &self.criterion {
                 Criterion::Name(name) => *record.name == **name,
-                Criterion::Index { keys, key, .. } => {
-                    keys.apply(spec, self.column, record).map_or(true, |keys| keys.contains(key))
-                }
+                Criterion::Index { keys, key, .. } => keys
+                    .apply(collection, self.column, record)
+                    .map_or(true, |keys| keys.contains(key)),
                 Criterion::Controller(_) | Criterion::Labels(_) => true,
             }
     }
@@ -69,11 +66,11 @@ impl Question {
     }
 
     /// What a covered record adds to a tally, or why the question has no answer while it stands.
-    pub fn weigh(&self, spec: &Spec, record: &Arc<Record>) -> Result<i64, Error> {
+    pub fn weigh(&self, collection: &Collection, record: &Arc<Record>) -> Result<i64, Error> {
         if let Criterion::Index { keys, .. } = &self.criterion {
-            keys.apply(spec, self.column, record)?;
+            keys.apply(collection, self.column, record)?;
         }
-        self.tally.as_ref().map_or(Ok(0), |weight| weight.apply(spec, self.column, record))
+        self.tally.as_ref().map_or(Ok(0), |weight| weight.apply(collection, self.column, record))
     }
 
     /// Terms of which every covered object has at least one. Of a selector's requirements, the
@@ -116,12 +113,17 @@ impl fmt::Display for Question {
 
 impl<T> Function<T> {
     /// The function runs while the engine is locked, so its panic must stop here.
-    pub fn apply(&self, spec: &Spec, column: usize, record: &Arc<Record>) -> Result<T, Error> {
-        let view = spec.view(column, record)?;
+    pub fn apply(
+        &self,
+        collection: &Collection,
+        column: usize,
+        record: &Arc<Record>,
+    ) -> Result<T, Error> {
+        let view = collection.view(column, record)?;
         match std::panic::catch_unwind(AssertUnwindSafe(|| (self.call)(record, view))) {
             Ok(Some(value)) => Ok(value),
-            Ok(None) => Err(spec.unreadable(record, "it is kept as another view".into())),
-            Err(panic) => Err(spec.unreadable(record, describe_panic(&*panic))),
+            Ok(None) => Err(collection.unreadable(record, "it is kept as another view".into())),
+            Err(panic) => Err(collection.unreadable(record, describe_panic(&*panic))),
         }
     }
 }

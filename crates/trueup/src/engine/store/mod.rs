@@ -12,11 +12,13 @@ use hashbrown::HashSet;
 
 pub use self::profiles::Profiles;
 use self::table::Table;
-use super::{Record, Spec, Uid, Version};
-use crate::{Key, internals::Safeguard};
+use crate::{
+    Key,
+    object::{Collection, Record, Uid, Version},
+};
 
 pub struct Store {
-    pub spec: Arc<Spec>,
+    pub collection: Arc<Collection>,
     table: Table,
     /// The version of the watch's last event, bookmark or applied list.
     watched: Version,
@@ -49,9 +51,9 @@ pub struct Delta {
 }
 
 impl Store {
-    pub fn new(spec: Arc<Spec>) -> Self {
+    pub fn new(collection: Arc<Collection>) -> Self {
         Self {
-            spec,
+            collection,
             table: Table::default(),
             watched: Version::default(),
             listed: Version::default(),
@@ -90,7 +92,7 @@ impl Store {
         held: Option<&Uid>,
     ) -> bool {
         // Hiding comes first, since a reply that lost a race to another deleter has an early version.
-        if held == Some(uid) && self.spec.selector.selects_all() {
+        if held == Some(uid) && self.collection.selector.selects_all() {
             self.hide(&key, uid);
             return true;
         }
@@ -171,7 +173,7 @@ impl Store {
     pub fn was_undone(&self, version: Version, written: &Record) -> bool {
         let held = self.get(written.namespace(), &written.name);
         version <= self.listed
-            && self.spec.selects(written)
+            && self.collection.selects(written)
             && held.is_none_or(|held| self.differs(held, written))
     }
 
@@ -221,13 +223,13 @@ impl Store {
         self.highest = self.highest.max(version);
         let (key, record) = match input {
             Input::Present(record) => {
-                (record.key(), Some(record).filter(|record| self.spec.selects(record)))
+                (record.key(), Some(record).filter(|record| self.collection.selects(record)))
             }
             Input::Absent(key) => (key, None),
         };
         let entry = self.table.find(&key.namespace, &key.name);
         let since = entry.map_or(self.watched, |entry| self.known_until(entry));
-        if version <= since && Safeguard::RefuseOlder.is_on() {
+        if version <= since {
             return None;
         }
         let entry = entry.unwrap_or_else(|| self.table.add(key));
@@ -255,13 +257,13 @@ impl Store {
         let old = self.table[entry].record().filter(|record| record.uid == *uid).cloned();
         if old.is_some() {
             let since = self.known_until(entry);
-            self.table.clear(entry, Safeguard::HideDeleted.is_on().then(|| uid.clone()));
+            self.table.clear(entry, Some(uid.clone()));
             self.deltas.push(Delta { entry, old, new: None, since, version: since });
         }
     }
 
     fn differs(&self, old: &Record, new: &Record) -> bool {
-        (0..old.cells.len()).any(|column| self.spec.differs(column, old, new))
+        (0..old.cells.len()).any(|column| self.collection.differs(column, old, new))
     }
 
     fn raise(&mut self, entry: u32, version: Version) {

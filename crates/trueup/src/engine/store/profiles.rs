@@ -8,9 +8,9 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use crate::engine::{
-    Profile,
-    postings::{Postings, Scoped},
+use crate::{
+    engine::postings::{Postings, Scoped},
+    object::Profile,
 };
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::profiles::{Profiles, Seat};
 use crate::{
     Key,
-    engine::{Record, Uid, Version},
+    object::{Record, Uid, Version},
 };
 
 #[derive(Default)]

@@ -16,6 +16,7 @@ use self::{
     server::{Outcome, Server, Thing},
 };
 use super::*;
+use crate::object::{Uid, Version};
 use crate::{Action, Selector};
 
 const SEEDS: u64 = 1500;
@@ -36,7 +37,7 @@ fn the_store_and_the_wake_ups_agree_with_the_model() {
 struct World {
     engine: Engine,
     server: Server,
-    spec: Arc<Spec>,
+    collection: Arc<Collection>,
     /// How much of the server's history the watch has passed.
     watched: usize,
     replies: Vec<Reply>,
@@ -60,9 +61,10 @@ struct Reply {
 impl World {
     fn new() -> Self {
         let selector: Selector = fastrand::choice(["", "colour"]).unwrap().parse().unwrap();
-        let (spec, mut engine, now) = (server::spec(selector), Engine::default(), Instant::now());
-        engine.add_cache(spec.clone());
-        engine.add_cache(server::spec(Selector::default()));
+        let (collection, mut engine, now) =
+            (server::collection(selector), Engine::default(), Instant::now());
+        engine.add_cache(collection.clone());
+        engine.add_cache(server::collection(Selector::default()));
         let pacing =
             Pacing { concurrency: 1, max_backoff: Duration::MAX, min_interval: Duration::ZERO };
         engine.add_controller(&[(ROOTS, 0)], vec![THINGS], pacing);
@@ -76,7 +78,7 @@ impl World {
         Self {
             engine,
             server: Server::default(),
-            spec,
+            collection,
             watched: 1,
             replies,
             listing,
@@ -233,7 +235,7 @@ impl World {
     fn selected(&self, name: usize, at: usize) -> Option<Thing> {
         self.server
             .at(name, at)
-            .filter(|thing| self.spec.selector.selects_all() || thing.colour.is_some())
+            .filter(|thing| self.collection.selector.selects_all() || thing.colour.is_some())
     }
 }
 

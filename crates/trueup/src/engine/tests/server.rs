@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Key, Selector, View,
-    engine::{Cell, Owner, Plain, Profile, Record, Spec, Uid},
+    object::{Cell, Collection, Owner, Plain, Profile, Record, Uid},
 };
 
 pub const COLOURS: [&str; 2] = ["red", "blue"];
@@ -130,8 +130,8 @@ pub fn uid(number: usize) -> Uid {
     number.to_string().as_str().into()
 }
 
-pub fn spec(selector: Selector) -> Arc<Spec> {
+pub fn collection(selector: Selector) -> Arc<Collection> {
     let (resource, column) =
         (ApiResource::erase::<ConfigMap>(&()), Arc::new(Plain::<Size>::default()));
-    Arc::new(Spec { resource, namespace: None, selector, columns: vec![column] })
+    Arc::new(Collection { resource, namespace: None, selector, columns: vec![column] })
 }

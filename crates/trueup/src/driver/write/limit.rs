@@ -10,9 +10,9 @@ use tokio::{sync::Semaphore, time::timeout};
 /// A write that takes longer gives up its turn, so that a slow webhook holds up no other key for long.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 
-pub struct Turns(Semaphore);
+pub struct WriteLimit(Semaphore);
 
-impl Turns {
+impl WriteLimit {
     pub fn new(at_once: usize) -> Self {
         Self(Semaphore::new(at_once.min(Semaphore::MAX_PERMITS)))
     }
@@ -37,7 +37,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_write_waits_its_turn_but_not_for_one_that_is_stuck() {
-        let (turns, sent) = (Turns::new(1), Cell::new(false));
+        let (turns, sent) = (WriteLimit::new(1), Cell::new(false));
         let mut stuck = pin!(turns.take(pending::<()>()));
         let mut next = pin!(turns.take(async { sent.set(true) }));
         assert_eq!([stuck.as_mut().now_or_never(), next.as_mut().now_or_never()], [None, None]);

@@ -10,8 +10,8 @@ use zstd::{
     dict::DecoderDictionary,
 };
 
-use super::{Cell, Column, Plain, Raw};
-use crate::{View, engine::Version};
+use super::{Cell, Column, Plain, Raw, Version};
+use crate::View;
 
 /// A dictionary is made of this many objects, after which it is replaced, twice: one object gives
 /// a good start, and a sample of a big store then covers its other shapes.

@@ -15,14 +15,14 @@ use crate::{Error, Selector};
 
 /// The scope of one watch, and the views that are kept of it.
 #[derive(Clone)]
-pub struct Spec {
+pub struct Collection {
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub selector: Selector,
     pub columns: Vec<Arc<dyn Column>>,
 }
 
-impl Spec {
+impl Collection {
     /// Fails only if the object's identity is unusable. A view that doesn't fit fails when read.
     pub fn decode(&self, raw: &Raw) -> Result<(Version, Record), String> {
         let Envelope { metadata } = raw.decode()?;
@@ -76,7 +76,7 @@ impl Spec {
     }
 }
 
-impl fmt::Display for Spec {
+impl fmt::Display for Collection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ApiResource { kind, api_version, .. } = &self.resource;
         write!(f, "{kind} ({api_version})")?;

@@ -5,23 +5,21 @@ use kube::{
     core::{ApiResource, ClusterResourceScope, DynamicObject, discovery::Scope},
 };
 
-use crate::{
-    Selector, View,
-    engine::{Column, Plain},
-};
+use super::{Column, Plain};
+use crate::{Selector, View};
 
 /// Which objects to keep in the store, and through which view.
 ///
 /// Sources with the same resource, namespace and selector share one watch, whatever their views
 /// and controllers.
 pub struct Source<V> {
-    pub(crate) spec: SourceSpec,
+    pub(crate) any: AnySource,
     view: PhantomData<fn() -> V>,
 }
 
 /// A [`Source`] without its type.
 #[derive(Clone)]
-pub(crate) struct SourceSpec {
+pub(crate) struct AnySource {
     pub resource: ApiResource,
     pub namespaced: bool,
     /// Empty leaves the choice to the manager.
@@ -52,14 +50,14 @@ impl<V: View> Source<V> {
     /// A cluster-scoped resource ignores this.
     #[must_use]
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.spec.namespaces = namespaces.into_iter().map(Into::into).collect();
+        self.any.namespaces = namespaces.into_iter().map(Into::into).collect();
         self
     }
 
     /// Keeps only the objects that match. To every read, the others are absent.
     #[must_use]
     pub fn matching(mut self, selector: Selector) -> Self {
-        self.spec.selector = selector;
+        self.any.selector = selector;
         self
     }
 
@@ -70,12 +68,12 @@ impl<V: View> Source<V> {
     #[cfg(feature = "packed")]
     #[must_use]
     pub fn packed(mut self) -> Self {
-        self.spec.column = Arc::new(crate::engine::Packed::<V>::default());
+        self.any.column = Arc::new(super::packed::Packed::<V>::default());
         self
     }
 
     fn new(resource: ApiResource, namespaced: bool) -> Self {
-        let spec = SourceSpec {
+        let any = AnySource {
             resource,
             namespaced,
             namespaces: Vec::new(),
@@ -83,34 +81,34 @@ impl<V: View> Source<V> {
             view: TypeId::of::<V>(),
             column: Arc::new(Plain::<V>::default()),
         };
-        Self { spec, view: PhantomData }
+        Self { any, view: PhantomData }
     }
 }
 
 impl<V> Clone for Source<V> {
     fn clone(&self) -> Self {
-        Self { spec: self.spec.clone(), view: PhantomData }
+        Self { any: self.any.clone(), view: PhantomData }
     }
 }
 
 impl<V> fmt::Debug for Source<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source")
-            .field("kind", &self.spec.resource.kind)
-            .field("namespaces", &self.spec.namespaces)
-            .field("selector", &self.spec.selector.to_string())
+            .field("kind", &self.any.resource.kind)
+            .field("namespaces", &self.any.namespaces)
+            .field("selector", &self.any.selector.to_string())
             .finish()
     }
 }
 
-impl SourceSpec {
+impl AnySource {
     /// The namespaces to watch, given the manager's. Empty is all.
     pub fn namespaces_or<'a>(&'a self, managers: &'a [String]) -> &'a [String] {
         if self.namespaces.is_empty() { managers } else { &self.namespaces }
     }
 }
 
-impl PartialEq for SourceSpec {
+impl PartialEq for AnySource {
     fn eq(&self, other: &Self) -> bool {
         self.column.id() == other.column.id()
             && self.resource == other.resource

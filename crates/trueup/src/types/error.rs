@@ -1,4 +1,4 @@
-use std::{any::Any, error::Error as StdError};
+use std::{any::Any, error::Error as StdError, fmt, net::SocketAddr};
 
 use kube::core::Status;
 
@@ -121,6 +121,44 @@ pub enum Error {
     Request(#[source] Box<kube::Error>),
 }
 
+/// Why a manager could not start, or had to stop.
+///
+/// Its `Debug` form is the message with its causes, so `main` can return it.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum ManagerError {
+    /// No usable kubeconfig or in-cluster configuration was found.
+    #[error("cannot configure access to the cluster")]
+    Config(#[source] BoxError),
+    /// The settings or the controllers contradict themselves.
+    #[error("invalid settings: {0}")]
+    Settings(String),
+    /// The API server didn't answer the first request, or didn't accept the credentials.
+    #[error("cannot reach the API server at {server}: {reason}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// The server's address.
+        server: String,
+        /// What happened instead.
+        reason: String,
+    },
+    /// A port for metrics or health could not be opened.
+    #[error("cannot listen on {address}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// The system's error.
+        source: std::io::Error,
+    },
+    /// The lease was not renewed in time, or another process holds it. Exit, and start afresh.
+    #[error("lost the lease: {0}")]
+    LeaseLost(String),
+    /// A watch or a queue died, which takes a bug here or a view whose `PartialEq` panics.
+    #[error("the runtime failed: {0}")]
+    Crashed(String),
+}
+
 impl Error {
     /// A failure of the reconciler's own that a retry may mend, such as an outside API's, for
     /// [`Context::conclude`](crate::Context::conclude). `reason` is one word in upper camel case,
@@ -179,6 +217,12 @@ impl Error {
 
     pub(crate) fn child<T: kube::Resource<DynamicType = ()>>(name: &str, reason: &str) -> Self {
         Self::Child { kind: T::kind(&()).into_owned(), name: name.into(), reason: reason.into() }
+    }
+}
+
+impl fmt::Debug for ManagerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(self))
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use trueup_protobuf::Schema;
 
 use super::{Cell, Version};
-use crate::{View, error::describe_panic};
+use crate::{View, types::error::describe_panic};
 
 /// One object as the server sent it.
 #[derive(Clone)]

@@ -3,7 +3,7 @@ use std::{fmt, ops::Deref, sync::Arc};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::engine::Record;
+use super::Record;
 
 /// An object as a read returns it. It derefs to the view.
 ///

@@ -1,0 +1,21 @@
+//! Objects as the server sends them, as a store keeps them, and as a read returns them.
+
+mod collection;
+mod column;
+pub mod managed;
+pub mod objects;
+#[cfg(feature = "packed")]
+mod packed;
+mod read;
+mod record;
+pub mod source;
+mod version;
+pub mod view;
+
+pub use self::{
+    collection::Collection,
+    column::{Column, Plain, Raw},
+    read::Object,
+    record::{Cell, Owner, Profile, Record, Uid},
+    version::Version,
+};
