@@ -10,6 +10,14 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::{Attribute, Item, UseTree, visit::Visit};
 
 #[test]
+fn runtime() {
+    check(
+        "crates/trueup/src",
+        "types object engine why hub cluster sync pass children controller observe manager internals",
+    );
+}
+
+#[test]
 fn race() {
     let check = |folder, order| check(&format!("crates/trueup-testkit/src/race/{folder}"), order);
     check(

@@ -10,49 +10,47 @@
 //! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`Replicas`],
 //! [`Context::apply`] and [`Context::finalizer`] cover the usual shapes of reconciler.
 
-#[cfg(feature = "args")]
-pub mod args;
 mod children;
-mod connect;
-mod context;
+mod cluster;
 mod controller;
-mod driver;
 mod engine;
-mod filter;
+mod hub;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
-#[cfg(not(feature = "internals"))]
-mod internals;
 mod manager;
 mod object;
-pub mod rbac;
-mod reader;
+mod observe;
+mod pass;
+mod sync;
 mod types;
 pub mod why;
 
 pub use k8s_openapi;
 pub use kube;
 
+#[cfg(feature = "args")]
+pub use crate::manager::args;
 pub use crate::{
     children::{Applied, Apply, Progress, Replicas},
-    context::{Context, Lifecycle},
-    controller::{Controller, Trigger},
-    filter::{Filter, Index},
-    manager::Manager,
+    controller::{Controller, Running, Trigger},
+    manager::{Handle, Manager, rbac},
     object::{
         Object,
         objects::{self, Objects},
         source::Source,
         view::{Metadata, View},
     },
-    reader::Reader,
+    pass::{
+        Context, Lifecycle, Reader,
+        filter::{Filter, Index},
+    },
     types::{
         action::Action,
         error::{Error, ManagerError},
         key::Key,
         names,
         selector::{Selector, SelectorError},
-        settings::{LeaderElection, Settings},
+        settings::{ClusterSecrets, LeaderElection, Settings},
     },
 };

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
 use http::{Method, Request};
+use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 /// The most objects in a page, so that even small lists have several.
 const PAGE: usize = 2;
 
 pub struct Server {
+    pub clock: Clock,
     pub version: u64,
     /// A watch from before this version has expired.
     pub compacted: u64,
@@ -19,6 +22,10 @@ pub struct Server {
     /// The rest of each paged list.
     continuations: Vec<(u64, Vec<Value>)>,
 }
+
+/// A wall clock that starts at the Unix epoch, and follows Tokio's.
+#[derive(Clone, Copy)]
+pub struct Clock(Instant);
 
 pub struct Event {
     pub resource: String,
@@ -40,6 +47,12 @@ pub struct Call {
 }
 
 pub type Answer = (u16, Value);
+
+impl Clock {
+    pub fn now(self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + self.0.elapsed()
+    }
+}
 
 impl Call {
     pub fn parse(request: &Request<Bytes>) -> Self {
@@ -63,6 +76,7 @@ impl Call {
 impl Server {
     pub fn new() -> Self {
         Self {
+            clock: Clock(Instant::now()),
             version: 95,
             compacted: 95,
             objects: BTreeMap::new(),
@@ -133,7 +147,7 @@ impl Server {
         metadata["uid"] = format!("00000000-0000-4000-8000-{:012}", self.version).into();
         metadata["namespace"] = "default".into();
         metadata["generation"] = 1.into();
-        metadata["creationTimestamp"] = now();
+        metadata["creationTimestamp"] = self.clock.now().strftime("%FT%TZ").to_string().into();
         if resource == "pods" {
             object["status"] = json!({"phase": "Pending"});
         }
@@ -236,8 +250,4 @@ fn line(change: &str, object: &Value) -> Bytes {
     serde_json::to_writer(&mut line, object).unwrap();
     line.extend(b"}\n");
     line.into()
-}
-
-fn now() -> Value {
-    trueup::internals::now().strftime("%FT%TZ").to_string().into()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::sleep};
-use trueup::{LeaderElection, Manager, Settings, Source, internals};
+use trueup::{LeaderElection, Manager, Settings, Source};
 use trueup_controllers::pod_set::{self, PodSet};
 
 use crate::{
@@ -40,7 +40,6 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
         .unwrap();
     runtime.block_on(async {
         fastrand::seed(seed);
-        internals::simulate(jiff::Timestamp::UNIX_EPOCH);
         let world = Handle::new(traced);
         let mut replicas = begin(&world);
         for _ in 0..fastrand::u8(2..=7) {
@@ -103,7 +102,10 @@ async fn run_process(world: &Handle) {
     let controller = if slot_names { pod_set::controller() } else { quickstart::controller() };
     let controller =
         controller.reads(Source::<Stamp<Pod>>::all()).reads(Source::<Stamp<PodSet>>::all());
-    let manager = Manager::with_client(client).settings(settings).controller(controller);
+    let clock = world.lock().server.clock;
+    let manager = Manager::simulated(client, move || clock.now(), fastrand::u64(..))
+        .settings(settings)
+        .controller(controller);
     world.lock().processes[process].probe = Some(manager.probe());
     let error = manager.run_until(std::future::pending()).await.unwrap_err();
     match error {

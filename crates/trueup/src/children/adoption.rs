@@ -10,7 +10,10 @@ use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::json;
 
 use super::Replicas;
-use crate::{Context, Error, Object, View, context::unless_gone, names};
+use crate::{
+    Context, Error, Object, View, names,
+    pass::{Kind, unless_gone},
+};
 
 impl<V: View> Replicas<V>
 where
@@ -22,6 +25,12 @@ where
         cx: &Context<K>,
     ) -> Result<bool, Error> {
         let Some(selector) = &self.selector else { return Ok(true) };
+        if cx.target().id != cx.pass.cluster.id {
+            return Err(Error::permanent(
+                "InvalidSpec",
+                "replicas in another cluster can't be adopted",
+            ));
+        }
         let is_stray = |child: &Object<V>| {
             !child.is_terminating() && !selector.matches_with(|key| child.label(key))
         };
@@ -52,7 +61,7 @@ where
                 let reason = format!(
                     "doesn't match the selector {selector} once the server has admitted it"
                 );
-                Err(Error::child::<V::Of>(&child.name_any(), &reason))
+                Err(Error::child(&V::Of::kind(&()), &child.name_any(), &reason))
             }
             _ => Ok(()),
         }
@@ -67,7 +76,7 @@ where
         let mut trial = self.template.clone();
         trial.meta_mut().name = Some(names::with_hash(cx.key().name(), "trial"));
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        match cx.send::<V::Of>(cx.creation(trial, &dry_run)?).await {
+        match cx.send::<V::Of>(cx.creation(&Kind::of::<V::Of>(), trial, &dry_run)?).await {
             Ok(mut trial) => {
                 trial.meta_mut().name = Some(stray.name().to_owned());
                 self.check_selected(&trial)
@@ -82,7 +91,7 @@ where
 /// Asks the server. The orphans may be this very root's, let go by a deletion that the watch has
 /// yet to show, and adopting them would have them collected.
 async fn root_is_live<K: View<Of = K> + Resource>(cx: &Context<K>) -> Result<bool, Error> {
-    let request = cx.roots().get_metadata(cx.key().name(), &GetParams::default());
+    let request = cx.pass.roots().get_metadata(cx.key().name(), &GetParams::default());
     match cx.send::<PartialObjectMeta>(request).await {
         Ok(root) => {
             Ok(root.metadata.uid == cx.root().meta().uid

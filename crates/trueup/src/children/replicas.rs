@@ -18,7 +18,7 @@ use super::{
     churn::{self, Allowance, KEPT_DEAD, Pardons},
     slots::Slots,
 };
-use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View};
+use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View, pass::Kind};
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
 const BURST: usize = 500;
@@ -88,7 +88,7 @@ where
     }
 
     /// Adopts orphans that match `selector` and releases children that stop matching, as
-    /// ReplicaSet does. It needs the right to `patch` them.
+    /// ReplicaSet does. It needs the right to `patch` them, and they must be in the root's cluster.
     pub fn adopting(self, selector: Selector) -> Self {
         Self { selector: Some(selector), ..self }
     }
@@ -174,6 +174,9 @@ where
     async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
         let (mut slots, mut out_of_sight) = (Slots::new(cx.owner_reference()), HashSet::new());
         let (mut batch, mut budget) = (1, BURST);
+        if !cx.hold_root().await? {
+            return Ok(Progress::Settled);
+        }
         loop {
             // A deletion or an edit of the root wakes the key, and the next pass knows better.
             let is_as_it_was = |root: Arc<K>| {
@@ -243,7 +246,7 @@ where
     ) -> Result<Option<String>, Error> {
         let mut child = self.template.clone();
         child.meta_mut().name = Some(name.clone());
-        let request = cx.creation(child, &PostParams::default())?;
+        let request = cx.creation(&Kind::of::<V::Of>(), child, &PostParams::default())?;
         let created = cx.send::<V::Of>(request).await;
         // Reading the name again keeps this create from waking the key.
         let holder = self.reader(cx).get(&name)?;
@@ -254,7 +257,7 @@ where
             {
                 self.check_selected(&child).map(|()| None)
             }
-            Ok(_) => Err(Error::child::<V::Of>(&name, UNCOUNTABLE)),
+            Ok(_) => Err(Error::child(&V::Of::kind(&()), &name, UNCOUNTABLE)),
             // The store has the holder of the name now, so the next count is right.
             Err(Error::Refused(status)) if status.is_already_exists() && holder.is_some() => {
                 Ok(None)
@@ -277,12 +280,9 @@ where
     ) -> Result<bool, Error> {
         let request = Request::new(self.collection(cx, name)?).get(name, &Default::default());
         let holder: V::Of = cx.send(request).await?;
-        let is_child = holder
-            .owner_references()
-            .iter()
-            .any(|owner| Some(&owner.uid) == cx.root().meta().uid.as_ref());
+        let is_child = cx.is_marked_as_child(holder.meta());
         match self.reader(cx).selects(holder.labels())? {
-            false if is_child => Err(Error::child::<V::Of>(name, UNCOUNTABLE)),
+            false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
             selected => Ok(!selected),
         }
     }
@@ -293,7 +293,11 @@ where
         cx: &Context<K>,
         name: &str,
     ) -> Result<String, Error> {
-        let home = cx.home_of::<V::Of>(name, self.template.meta().namespace.as_deref())?;
+        let home = cx.namespace_for(
+            &Kind::of::<V::Of>(),
+            name,
+            self.template.meta().namespace.as_deref(),
+        )?;
         Ok(V::Of::url_path(&(), home.as_deref()))
     }
 

@@ -15,6 +15,11 @@ pub enum Cause {
     Trigger,
     /// A write turned out not to have had the effect that the last pass believed.
     Doubt,
+    /// A source, a namespace or a cluster came or went.
+    Notice {
+        object: Arc<str>,
+        reason: &'static str,
+    },
     /// This many changes, which were too many to keep.
     Omitted(usize),
     Change {
@@ -55,6 +60,9 @@ impl Causes {
     pub fn add(&mut self, cause: Cause) {
         let repeats = |kept: &Cause| match (kept, &cause) {
             (Cause::Change { change: a, .. }, Cause::Change { change: b, .. }) => Arc::ptr_eq(a, b),
+            (Cause::Notice { object, reason }, Cause::Notice { object: b, reason: why }) => {
+                (object, reason) == (b, why)
+            }
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
         if let Cause::Omitted(changes) = cause {

@@ -1,39 +1,56 @@
 //! The keys of all controllers: their reads, their causes and their running passes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use hashbrown::HashMap;
 use slab::Slab;
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::{
-    CacheId, Cause, Causes, Change, ControllerId, Journal, KeyId, Lane, Memory, Queue, ReadId,
-    queue::Ending,
+    CacheId, Cause, Causes, Change, ControllerId, Ids, Journal, KeyId, Lane, Memory, Queue, ReadId,
+    StoreView, cache::User, queue::Ending, sources::Wanted,
 };
-use crate::Key;
+use crate::{
+    Key,
+    object::{Collection, Place},
+    types::cluster::ClusterId,
+};
 
 #[derive(Default)]
 pub struct Keys {
     pub states: Slab<KeyState>,
-    pub controllers: Vec<ControllerState>,
+    pub controllers: Ids<ControllerState>,
+    /// The controllers that may have a new pass to start, or a new deadline.
+    pub roused: Vec<ControllerId>,
 }
 
 pub struct ControllerState {
-    pub ids: HashMap<Key, KeyId>,
+    /// By the name of the root's cluster, so that no two passes overlap when a member is replaced.
+    pub ids: BTreeMap<SmolStr, HashMap<Key, KeyId>>,
     pub queue: Queue,
-    /// No pass starts until all of these have synced.
-    pub needs: Vec<CacheId>,
-    /// The driver should look for passes to start.
-    pub roused: bool,
-    /// The keys whose roots have vanished from a store with a selector, and so may still exist.
-    pub departed: Vec<(Key, Arc<Memory>)>,
+    pub sources: Vec<Wanted>,
+    /// The keys that wait for their sources, by their root's store and namespace.
+    pub held: BTreeMap<(CacheId, SmolStr), BTreeSet<KeyId>>,
+    /// A source has changed in a way that may end such a wait.
+    pub must_reconsider: bool,
+    pub departed: Vec<Departed>,
+}
+
+/// A key whose root has gone out of sight, and so may still exist.
+pub struct Departed {
+    pub cluster: ClusterId,
+    pub key: Key,
+    pub memory: Arc<Memory>,
 }
 
 pub struct KeyState {
     pub controller: ControllerId,
     pub key: Key,
-    /// The store and column of the root.
-    pub root: (CacheId, usize),
+    pub root: StoreView,
     pub reads: BTreeSet<ReadId>,
     /// How many deltas bore on its reads without changing an answer.
     pub absorbed: u64,
@@ -43,7 +60,7 @@ pub struct KeyState {
     pub doubted: Vec<DoubtedName>,
     /// Most keys have nothing to remember.
     pub memory: Option<Arc<Memory>>,
-    /// The root was there when the process started, so an earlier one may have worked on it.
+    /// The root was there when the controller first saw its store.
     pub inherited: bool,
     pub pass: Option<Box<Running>>,
 }
@@ -62,25 +79,60 @@ pub struct Running {
 /// A name whose create may yet land.
 #[derive(Clone)]
 pub struct DoubtedName {
-    /// The collection's path, and for a generated name its prefix.
+    /// The cluster's name and the collection's path, and for a generated name its prefix.
     pub origin: String,
     pub key: Key,
-    /// The stores that would show the object.
-    pub caches: Vec<CacheId>,
+    /// Where a store would show the object, if any would.
+    pub place: Option<Place>,
     /// The pass that last tried to create it.
     pub pass: super::PassId,
 }
 
+impl ControllerState {
+    pub fn new(sources: Vec<Wanted>, queue: Queue) -> Self {
+        let (ids, held, departed) = Default::default();
+        Self { ids, queue, sources, held, must_reconsider: false, departed }
+    }
+}
+
+impl KeyState {
+    pub fn record(&mut self, read: ReadId) {
+        self.reads.insert(read);
+        if let Some(running) = &mut self.pass {
+            running.journal.read(read);
+        }
+    }
+}
+
 impl Keys {
-    pub fn find(&self, controller: ControllerId, key: &Key) -> Option<KeyId> {
-        self.controllers[controller].ids.get(key).copied()
+    pub fn find(&self, controller: ControllerId, cluster: &str, key: &Key) -> Option<KeyId> {
+        self.controllers.get(controller)?.ids.get(cluster)?.get(key).copied()
     }
 
-    pub fn add(&mut self, controller: ControllerId, key: Key, root: (CacheId, usize)) -> KeyId {
+    /// Finds or adds the key of a root in `cache`.
+    pub fn for_root(
+        &mut self,
+        User { controller, column, .. }: User,
+        cache: CacheId,
+        collection: &Arc<Collection>,
+        key: Key,
+    ) -> KeyId {
+        let root = StoreView { cache, column, collection: collection.clone() };
+        let Some(id) = self.find(controller, &collection.cluster.name, &key) else {
+            return self.add(controller, key, root);
+        };
+        // Its namespace or cluster may have left and joined again during a pass.
+        self.states[id].root = root;
+        id
+    }
+
+    pub fn add(&mut self, controller: ControllerId, key: Key, root: StoreView) -> KeyId {
+        let ids = self.controllers[controller].ids.entry(root.collection.cluster.name.clone());
+        ids.or_default().insert(key.clone(), self.states.vacant_key());
         let (reads, causes, doubted) = Default::default();
-        let state = KeyState {
+        self.states.insert(KeyState {
             controller,
-            key: key.clone(),
+            key,
             root,
             reads,
             absorbed: 0,
@@ -90,18 +142,32 @@ impl Keys {
             memory: None,
             inherited: false,
             pass: None,
-        };
-        let id = self.states.insert(state);
-        self.controllers[controller].ids.insert(key, id);
-        id
+        })
     }
 
     pub fn remove(&mut self, id: KeyId) -> KeyState {
         let state = self.states.remove(id);
-        let controller = &mut self.controllers[state.controller];
-        controller.ids.remove(&state.key);
+        let (controller, cluster) =
+            (&mut self.controllers[state.controller], &state.root.collection.cluster.name);
+        if let Some(ids) = controller.ids.get_mut(cluster) {
+            ids.remove(&state.key);
+            if ids.is_empty() {
+                controller.ids.remove(cluster);
+            }
+        }
         controller.queue.remove(id);
         state
+    }
+
+    pub fn rouse(&mut self, controller: ControllerId) {
+        if !self.roused.contains(&controller) {
+            self.roused.push(controller);
+        }
+    }
+
+    pub fn reconsider(&mut self, controller: ControllerId) {
+        self.controllers[controller].must_reconsider = true;
+        self.rouse(controller);
     }
 
     /// The answer to one of the key's reads has changed, or with no read, its root has.
@@ -117,7 +183,9 @@ impl Keys {
         let lane = if matches!(cause, Cause::Startup) { Lane::Startup } else { Lane::Live };
         state.inherited |= lane == Lane::Startup;
         state.causes.add(cause);
-        let controller = &mut self.controllers[state.controller];
-        controller.roused |= controller.queue.wake(id, lane, now);
+        let controller = state.controller;
+        if self.controllers[controller].queue.wake(id, lane, now) {
+            self.rouse(controller);
+        }
     }
 }

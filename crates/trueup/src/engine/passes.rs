@@ -1,121 +1,30 @@
-//! The course of a pass: start, reads, writes, close, finish.
+//! The course of a pass once it has started: writes, close, finish.
 
 use std::{sync::Arc, time::Duration};
 
+use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::{
-    Answer, CacheId, Cause, Causes, Change, ControllerId, DoubtedName, Engine, KeyId, Memory,
-    Question, Receipt,
+    Cause, Change, ControllerId, Departed, DoubtedName, Engine, KeyId, Receipt,
     keys::{KeyState, Running},
-    queue::{Ending, Timer},
+    queue::Ending,
 };
 use crate::{
     Action, Error, Key,
-    object::{Collection, Record, Uid},
+    object::{Place, Uid},
 };
 
 /// Bounds what a key can pile up by trying ever new names while the server doesn't answer.
 const MOST_NAMES_IN_DOUBT: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PassId {
-    key: KeyId,
-    serial: u64,
-}
-
-pub struct Started {
-    pub id: PassId,
-    pub root: Arc<Record>,
-    pub cache: CacheId,
-    pub causes: Causes,
-    /// How long the key had been ready.
-    pub waited: Duration,
-    /// The key's names in doubt under which a store now shows an object.
-    pub sighted: Vec<(CacheId, Key)>,
-    pub memory: Arc<Memory>,
-    /// The root was there when the process started.
-    pub inherited: bool,
-}
-
-/// What a key depends on now.
-pub struct Dependencies<'a> {
-    pub reads: Vec<(&'a Collection, &'a Question)>,
-    /// How many deltas bore on the key's reads without changing an answer.
-    pub absorbed: u64,
+    pub(super) key: KeyId,
+    pub(super) serial: u64,
 }
 
 impl Engine {
-    /// Starts the controller's next pass, or says when to ask again if nothing stirs before.
-    pub fn start(
-        &mut self,
-        controller: ControllerId,
-        now: Instant,
-    ) -> Result<Started, Option<Instant>> {
-        let controller = &mut self.keys.controllers[controller];
-        if !controller.needs.iter().all(|&cache| self.caches[cache].store.is_synced()) {
-            return Err(None);
-        }
-        let start = controller.queue.start(now).ok_or_else(|| controller.queue.deadline())?;
-        let state = &mut self.keys.states[start.key];
-        let held =
-            |cache: CacheId, key: &Key| self.caches[cache].store.get(&key.namespace, &key.name);
-        let root =
-            held(state.root.0, &state.key).expect("an idle key is forgotten with its root").clone();
-        let sighted = Vec::from_iter(state.doubted.iter().filter_map(|name| {
-            let cache = name.caches.iter().find(|&&cache| held(cache, &name.key).is_some())?;
-            Some((*cache, name.key.clone()))
-        }));
-        match start.timer {
-            Some(Timer::Retry) => state.causes.add(Cause::Retry),
-            Some(Timer::Requeue) => state.causes.add(Cause::Requeue),
-            None => {}
-        }
-        self.passes += 1;
-        let (serial, journal, ending) = (self.passes, Default::default(), Default::default());
-        state.pass =
-            Some(Box::new(Running { serial, open: true, root_deleted: false, journal, ending }));
-        let (memory, inherited) = (state.memory.get_or_insert_default().clone(), state.inherited);
-        let (id, causes) = (PassId { key: start.key, serial }, std::mem::take(&mut state.causes));
-        Ok(Started {
-            id,
-            root,
-            cache: state.root.0,
-            causes,
-            waited: start.waited,
-            sighted,
-            memory,
-            inherited,
-        })
-    }
-
-    /// Answers a question and records it. It is recorded even if an object can't be read, so that
-    /// the object's repair wakes the key.
-    pub fn read(
-        &mut self,
-        pass: PassId,
-        cache: CacheId,
-        question: Question,
-    ) -> Result<Answer, Error> {
-        self.check_open(pass)?;
-        let super::Cache { store, readers, .. } = &mut self.caches[cache];
-        if !store.is_synced() {
-            return Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() });
-        }
-        let id = readers.subscribe(store, pass.key, question);
-        let state = &mut self.keys.states[pass.key];
-        state.reads.insert((cache, id));
-        if let Some(running) = &mut state.pass {
-            running.journal.read((cache, id));
-        }
-        readers.answer(store, id)
-    }
-
-    pub fn recount(&mut self, cache: CacheId, question: &Question) {
-        let super::Cache { store, readers, .. } = &mut self.caches[cache];
-        readers.recount(store, question);
-    }
-
     pub fn check_open(&mut self, pass: PassId) -> Result<(), Error> {
         self.running(pass).filter(|running| running.open).map(drop).ok_or(Error::PassEnded)
     }
@@ -152,6 +61,18 @@ impl Engine {
         }
     }
 
+    /// Lets another pass have this one's worker, for as long as this one lasts.
+    pub fn stall(&mut self, pass: PassId) {
+        if self
+            .running(pass)
+            .is_some_and(|running| !std::mem::replace(&mut running.ending.stalled, true))
+        {
+            let controller = self.keys.states[pass.key].controller;
+            self.keys.controllers[controller].queue.stall();
+            self.keys.rouse(controller);
+        }
+    }
+
     /// The changes that a pass has made to what its key reads, each with whether it made all of it.
     pub fn own_changes(&mut self, pass: PassId) -> Vec<(Arc<Change>, bool)> {
         self.running(pass).map(|running| running.journal.own().collect()).unwrap_or_default()
@@ -166,18 +87,32 @@ impl Engine {
         }
     }
 
-    /// A store has just been told the truth about a name, and the pass has yet to read. If there is
-    /// an object, the pass will see it, so it no longer stands in for one that the pass creates.
-    pub fn confirm_name(&mut self, pass: PassId, cache: CacheId, key: &Key) {
-        let is_held = self.caches[cache].store.get(&key.namespace, &key.name).is_some();
+    /// The stores have just been told the truth about a name, and the pass has yet to read. If there
+    /// is an object, the pass will see it, so it no longer stands in for one that the pass creates.
+    pub fn confirm_name(&mut self, pass: PassId, place: &Place, key: &Key) {
+        let is_held = self.shows(place, key);
         if let Some(state) = self.state(pass).filter(|_| is_held) {
-            state.doubted.retain(|name| !(name.key == *key && name.caches.contains(&cache)));
+            state.doubted.retain(|name| !(name.key == *key && name.place.as_ref() == Some(place)));
         }
+    }
+
+    pub(super) fn shows(&self, place: &Place, key: &Key) -> bool {
+        let mut caches = self.caches_at(place).map(|cache| &self.caches[cache]);
+        caches
+            .any(|cache| cache.is_current() && cache.store.get(&key.namespace, &key.name).is_some())
     }
 
     pub fn names_in_doubt(&mut self, pass: PassId, origin: &str) -> Vec<Key> {
         let doubted = self.state(pass).into_iter().flat_map(|state| &state.doubted);
         doubted.filter(|name| name.origin == origin).map(|name| name.key.clone()).collect()
+    }
+
+    /// Whether a create of the key's, in another cluster than its root's, may yet land.
+    pub fn has_doubts_abroad(&mut self, pass: PassId) -> bool {
+        self.state(pass).is_some_and(|KeyState { doubted, root, .. }| {
+            let mut places = doubted.iter().filter_map(|name| name.place.as_ref());
+            places.any(|place| place.cluster != root.collection.cluster.name)
+        })
     }
 
     pub fn take_name(&mut self, pass: PassId, origin: &str) -> Option<DoubtedName> {
@@ -228,55 +163,41 @@ impl Engine {
         state.memory.take_if(|memory| memory.is_empty());
         if !ending.failed {
             // No store will ever settle these. A pass that did without them has moved on.
-            state.doubted.retain(|name| !name.caches.is_empty() || name.pass == pass);
-            for (cache, question) in
-                state.reads.extract_if(.., |read| !running.journal.has_read(read))
+            state.doubted.retain(|name| name.place.is_some() || name.pass == pass);
+            for read in
+                Vec::from_iter(state.reads.extract_if(.., |read| !running.journal.has_read(read)))
             {
-                self.caches[cache].readers.unsubscribe(pass.key, question);
+                self.unsubscribe(pass.key, read);
             }
         }
-        let controller = &mut self.keys.controllers[state.controller];
-        controller.roused = true;
-        let slowed = controller.queue.finish(pass.key, ending, now);
+        let controller = self.keys.states[pass.key].controller;
+        self.keys.rouse(controller);
+        let slowed = self.keys.controllers[controller].queue.finish(pass.key, ending, now);
         if running.root_deleted {
             self.start_afresh(pass.key, now);
         }
         slowed
     }
 
-    pub fn take_departed(&mut self, controller: ControllerId) -> Vec<(Key, Arc<Memory>)> {
+    pub fn take_departed(&mut self, controller: ControllerId) -> Vec<Departed> {
         std::mem::take(&mut self.keys.controllers[controller].departed)
     }
 
-    pub fn keys_of(&self, controller: ControllerId) -> impl Iterator<Item = &Key> {
-        self.keys
-            .controllers
-            .get(controller)
-            .into_iter()
-            .flat_map(|controller| controller.ids.keys())
-    }
-
-    pub fn dependencies(&self, controller: ControllerId, key: &Key) -> Option<Dependencies<'_>> {
-        let state = &self.keys.states[*self.keys.controllers.get(controller)?.ids.get(key)?];
-        let read = |&(cache, question): &super::ReadId| {
-            (
-                &*self.caches[cache].store.collection,
-                &self.caches[cache].readers.get(question).question,
-            )
-        };
-        Some(Dependencies {
-            reads: state.reads.iter().map(read).collect(),
-            absorbed: state.absorbed,
-        })
+    /// Each key, after its cluster's name.
+    pub fn keys_of(&self, controller: ControllerId) -> impl Iterator<Item = (&SmolStr, &Key)> {
+        let clusters =
+            self.keys.controllers.get(controller).into_iter().flat_map(|state| &state.ids);
+        clusters.flat_map(|(cluster, ids)| ids.keys().map(move |key| (cluster, key)))
     }
 
     /// Drops all that a key knew of a root that is gone. One that took its name starts anew.
     fn start_afresh(&mut self, id: KeyId, now: Instant) {
         let KeyState { controller, key, root, causes, .. } = &mut self.keys.states[id];
-        let (controller, key, root, causes) =
-            (*controller, key.clone(), *root, std::mem::take(causes));
+        let (controller, key, root) = (*controller, key.clone(), root.clone());
+        let causes = std::mem::take(causes);
         self.forget(id);
-        if self.caches[root.0].store.get(&key.namespace, &key.name).is_some() {
+        let store = self.roots_of(controller, root.cache);
+        if store.is_some_and(|store| store.get(&key.namespace, &key.name).is_some()) {
             let id = self.keys.add(controller, key, root);
             self.keys.states[id].causes = causes;
             self.keys.controllers[controller].queue.wake(id, super::Lane::Live, now);

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use fastrand::Rng;
 use hashbrown::HashMap;
 use tokio::time::Instant;
 
@@ -24,7 +25,7 @@ const SOONEST_RETRY: Duration = Duration::from_millis(250);
 /// A longer wait is as good as never, and could overflow an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Pacing {
     pub concurrency: usize,
     pub max_backoff: Duration,
@@ -37,12 +38,17 @@ pub struct Queue {
     slots: HashMap<KeyId, Slot>,
     /// By [`Lane`], the keys that may run, in the order in which they came.
     ready: [BTreeMap<u64, KeyId>; 2],
+    /// Keys that are ready, but whose sources are not.
+    held: BTreeMap<u64, KeyId>,
     timers: BTreeSet<(Instant, KeyId)>,
     tickets: u64,
     starts: u64,
     running: usize,
+    /// How many running passes wait for a member cluster, and so hold no worker.
+    stalled: usize,
     /// How many keys wait for quota.
     over_quota: u32,
+    random: Rng,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +76,8 @@ pub struct Ending {
     pub rest: Duration,
     /// The key's own writes outdated its reads.
     pub outdated: bool,
+    /// It gave up its worker.
+    pub stalled: bool,
 }
 
 pub struct Start {
@@ -108,9 +116,22 @@ enum State {
 }
 
 impl Queue {
-    pub fn new(pacing: Pacing) -> Self {
-        let (slots, ready, timers) = Default::default();
-        Self { pacing, slots, ready, timers, tickets: 0, starts: 0, running: 0, over_quota: 0 }
+    pub fn new(pacing: Pacing, random: Rng) -> Self {
+        let (slots, ready, held, timers, tickets, starts, running, stalled, over_quota) =
+            Default::default();
+        Self {
+            pacing,
+            slots,
+            ready,
+            held,
+            timers,
+            tickets,
+            starts,
+            running,
+            stalled,
+            over_quota,
+            random,
+        }
     }
 
     /// Asks for a pass, on behalf of anyone but the key itself. This cuts a backoff short.
@@ -131,17 +152,37 @@ impl Queue {
         before != (self.tickets, self.deadline())
     }
 
-    pub fn start(&mut self, now: Instant) -> Option<Start> {
+    /// The key that [`start`](Self::start) would take.
+    pub fn next(&mut self, now: Instant) -> Option<KeyId> {
         while let Some(&(at, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.schedule(key, Lane::Live, at, now);
         }
-        if self.running >= self.pacing.concurrency {
+        if self.running - self.stalled >= self.pacing.concurrency {
             return None;
         }
-        let [live, startup] = &mut self.ready;
+        let [live, startup] = &self.ready;
         let startups_turn = self.starts % STARTUP_SHARE == STARTUP_SHARE - 1;
         let (first, second) = if startups_turn { (startup, live) } else { (live, startup) };
-        let (_, key) = first.pop_first().or_else(|| second.pop_first())?;
+        first.values().chain(second.values()).next().copied()
+    }
+
+    /// Sets a ready key aside, or with `false` gives it back its place.
+    pub fn hold(&mut self, key: KeyId, is_held: bool) {
+        if let Some(&Slot { state: State::Ready { lane, ticket, .. }, .. }) = self.slots.get(&key) {
+            let (ready, held) = (&mut self.ready[lane as usize], &mut self.held);
+            let (from, to) = if is_held { (ready, held) } else { (held, ready) };
+            to.extend(from.remove_entry(&ticket));
+        }
+    }
+
+    /// Frees a running pass's worker. Its [`Ending`] must say so.
+    pub fn stall(&mut self) {
+        self.stalled += 1;
+    }
+
+    pub fn start(&mut self, now: Instant) -> Option<Start> {
+        let key = self.next(now)?;
+        self.unschedule(key);
         self.starts += 1;
         self.running += 1;
         let slot = self.slots.get_mut(&key)?;
@@ -156,6 +197,7 @@ impl Queue {
     /// Ends a pass. Returns `true` when the key has begun to be slowed down for waking itself.
     pub fn finish(&mut self, key: KeyId, ending: Ending, now: Instant) -> bool {
         self.running -= 1;
+        self.stalled -= usize::from(ending.stalled);
         let Some(slot) = self.slots.get_mut(&key) else { return false };
         let woken = matches!(std::mem::take(&mut slot.state), State::Running { woken: true });
         let (failures, since) = slot.failing.take().unwrap_or((0, now));
@@ -178,7 +220,7 @@ impl Queue {
                 _ => [FIRST_RETRY, FIRST_RETRY + (now - since)],
             };
             let longest = longest.min(self.pacing.max_backoff);
-            let retry = backoff(failures.saturating_add(1), first, longest);
+            let retry = backoff(failures.saturating_add(1), first, longest, &mut self.random);
             slot.timer = Some(Timer::Retry);
             Some(slot.due.map_or(retry, |due| retry.min((due - now).max(SOONEST_RETRY))))
         } else if ending.outdated || ending.requeue == Some(Duration::ZERO) {
@@ -208,7 +250,7 @@ impl Queue {
     }
 
     pub fn depth(&self) -> usize {
-        self.ready.iter().map(BTreeMap::len).sum()
+        self.ready.iter().map(BTreeMap::len).sum::<usize>() + self.held.len()
     }
 
     pub fn running(&self) -> usize {
@@ -238,7 +280,7 @@ impl Queue {
         match self.slots.get(&key).map(|slot| slot.state) {
             Some(State::Waiting(at)) => _ = self.timers.remove(&(at, key)),
             Some(State::Ready { lane, ticket, .. }) => {
-                _ = self.ready[lane as usize].remove(&ticket)
+                self.ready[lane as usize].remove(&ticket).or_else(|| self.held.remove(&ticket));
             }
             _ => {}
         }

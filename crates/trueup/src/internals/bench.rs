@@ -1,20 +1,16 @@
 //! The engine alone, for measuring what one delta costs.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::core::ApiResource;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Action, Object, Selector, View,
+    Action, Object, Source, View,
     engine::{Criterion, Engine, Input, Pacing, Question},
-    filter::function,
-    object::{Collection, Plain, Raw, Record, Version},
+    object::{Raw, Record, Version},
+    pass::filter::function,
 };
 
 #[derive(Deserialize, Serialize, PartialEq)]
@@ -29,12 +25,14 @@ impl View for Readiness {
 /// The mean time to apply one pod's change of readiness, after decoding: merging it, keeping the
 /// tallies and queueing the key. Each selector has its own root, with two tallies, and its own pods.
 pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
-    let collection = Arc::new(Collection {
-        resource: ApiResource::erase::<Pod>(&()),
-        namespace: None,
-        selector: Selector::default(),
-        columns: vec![Arc::new(Plain::<Readiness>::default())],
-    });
+    let (mut engine, now, first) =
+        (Engine::new(fastrand::Rng::with_seed(0)), tokio::time::Instant::now(), Version::from(1));
+    let sources =
+        [Source::<Readiness>::all().any, Source::<Readiness>::all().namespaces(["shop"]).any];
+    let pacing = Pacing { concurrency: 1, ..Pacing::default() };
+    engine.add_controller(sources.into(), pacing, now);
+    let (root_store, pod_store) = (0, 1);
+    let collection = engine.caches[pod_store].store.collection.clone();
     let object = |number: usize, version: u128, ready: bool| {
         let labels = json!({"part-of": "shop", "tier": format!("tier-{}", number % selectors % 7), "app": format!("app-{}", number % selectors)});
         let metadata = json!({"namespace": "shop", "name": format!("pod-{number}"), "uid": format!("{number:08}-0000-4000-8000-000000000000"), "resourceVersion": version.to_string(), "labels": labels});
@@ -42,18 +40,11 @@ pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
             .decode(&Raw::json(json!({"metadata": metadata, "ready": ready}).to_string().into()))
             .expect("it is well formed")
     };
-    let (mut engine, now, first) =
-        (Engine::default(), tokio::time::Instant::now(), Version::from(1));
-    let (pod_store, root_store) = (0, 1);
-    (0..2).for_each(|_| engine.add_cache(collection.clone()));
-    let pacing =
-        Pacing { concurrency: 1, max_backoff: Duration::MAX, min_interval: Duration::ZERO };
-    engine.add_controller(&[(root_store, 0)], Vec::new(), pacing);
     for (cache, count) in [(pod_store, pods), (root_store, selectors)] {
         (0..count).for_each(|number| {
             engine.feed(cache, None, now, |store| store.listed(first, object(number, 1, false).1))
         });
-        engine.feed(cache, None, now, |store| store.end_list(first));
+        engine.end_list(cache, first, now);
     }
 
     let tallies = [weight(|pod| !pod.is_terminating()), weight(|pod| pod.ready)];

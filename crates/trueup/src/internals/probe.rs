@@ -2,21 +2,26 @@
 
 use std::sync::Arc;
 
-use crate::{Manager, Object, View, driver::Shared};
+use crate::{Manager, Object, View, hub::Hub, sync::Access};
 
 /// A window on a manager's engine.
-pub struct Probe(Arc<Shared>);
+pub struct Probe(Arc<Hub>);
 
 impl Manager {
-    /// Uses a client as it is, for the simulation's model of the server.
+    /// Uses a client as it is, with this wall clock and this seed for all that is random.
     #[doc(hidden)]
-    pub fn with_client(client: kube::Client) -> Self {
-        Self::on(client, &http::Uri::default(), "simulation")
+    pub fn simulated(
+        client: kube::Client,
+        clock: impl Fn() -> jiff::Timestamp + Send + Sync + 'static,
+        seed: u64,
+    ) -> Self {
+        let hub = Hub::new("simulation", Box::new(clock), fastrand::Rng::with_seed(seed));
+        Self::on(hub, Access { client, server: http::Uri::default() })
     }
 
     #[doc(hidden)]
     pub fn probe(&self) -> Probe {
-        Probe(self.shared.clone())
+        Probe(self.controllers.registry.hub.clone())
     }
 }
 
@@ -28,13 +33,13 @@ impl Probe {
             engine
                 .caches
                 .iter()
-                .map(|cache| &cache.store)
-                .filter(|store| store.is_synced())
+                .filter_map(|(_, cache)| cache.is_current().then_some(&cache.store))
                 .find_map(|store| {
                     let column =
                         store.collection.columns.iter().position(|column| column.id() == id)?;
                     let open = |(_, record): (u32, &Arc<crate::object::Record>)| {
                         Some(Object {
+                            collection: store.collection.clone(),
                             record: record.clone(),
                             view: record.cells[column].clone().downcast().ok()?,
                         })

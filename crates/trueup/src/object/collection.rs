@@ -11,18 +11,47 @@ use serde::{
 use smol_str::SmolStr;
 
 use super::{Cell, Column, Owner, Profile, Raw, Record, Uid, Version};
-use crate::{Error, Selector};
+use crate::{Error, Key, Selector, types::cluster::ClusterId};
 
 /// The scope of one watch, and the views that are kept of it.
 #[derive(Clone)]
 pub struct Collection {
+    pub cluster: ClusterId,
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub selector: Selector,
     pub columns: Vec<Arc<dyn Column>>,
 }
 
+/// Where a write lands, and so which stores it concerns, whatever their versions and selectors.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Place {
+    /// The cluster's name, which outlasts a membership.
+    pub cluster: SmolStr,
+    pub group: SmolStr,
+    pub plural: SmolStr,
+    pub namespace: Option<SmolStr>,
+}
+
 impl Collection {
+    pub fn place(&self) -> Place {
+        Place {
+            cluster: self.cluster.name.clone(),
+            group: self.resource.group.as_str().into(),
+            plural: self.resource.plural.as_str().into(),
+            namespace: self.namespace.as_deref().map(Into::into),
+        }
+    }
+
+    pub fn column_of(&self, column: &dyn Column) -> Option<usize> {
+        self.columns.iter().position(|kept| kept.id() == column.id())
+    }
+
+    /// One of its objects, for a message.
+    pub fn describe(&self, key: &Key) -> String {
+        self.cluster.describe(&self.resource.kind, key)
+    }
+
     /// Fails only if the object's identity is unusable. A view that doesn't fit fails when read.
     pub fn decode(&self, raw: &Raw) -> Result<(Version, Record), String> {
         let Envelope { metadata } = raw.decode()?;
@@ -86,7 +115,7 @@ impl fmt::Display for Collection {
         if !self.selector.selects_all() {
             write!(f, " matching {}", self.selector)?;
         }
-        Ok(())
+        f.write_str(&self.cluster.suffix())
     }
 }
 

@@ -13,7 +13,7 @@ mod version;
 pub mod view;
 
 pub use self::{
-    collection::Collection,
+    collection::{Collection, Place},
     column::{Column, Plain, Raw},
     read::Object,
     record::{Cell, Owner, Profile, Record, Uid},

@@ -3,12 +3,13 @@ use std::{fmt, ops::Deref, sync::Arc};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::Record;
+use super::{Collection, Record};
 
 /// An object as a read returns it. It derefs to the view.
 ///
 /// A change to anything that can be seen through it wakes the reader, and nothing else does.
 pub struct Object<V> {
+    pub(crate) collection: Arc<Collection>,
     pub(crate) record: Arc<Record>,
     pub(crate) view: Arc<V>,
 }
@@ -70,7 +71,11 @@ impl<V> Deref for Object<V> {
 
 impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
-        Self { record: self.record.clone(), view: self.view.clone() }
+        Self {
+            collection: self.collection.clone(),
+            record: self.record.clone(),
+            view: self.view.clone(),
+        }
     }
 }
 

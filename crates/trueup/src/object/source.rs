@@ -1,4 +1,4 @@
-use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
+use std::{any::TypeId, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc};
 
 use kube::{
     Resource,
@@ -6,7 +6,7 @@ use kube::{
 };
 
 use super::{Column, Plain};
-use crate::{Selector, View};
+use crate::{Selector, Settings, View, types::settings::check_namespace};
 
 /// Which objects to keep in the store, and through which view.
 ///
@@ -22,11 +22,29 @@ pub struct Source<V> {
 pub(crate) struct AnySource {
     pub resource: ApiResource,
     pub namespaced: bool,
-    /// Empty leaves the choice to the manager.
-    pub namespaces: Vec<String>,
+    pub namespaces: Namespaces,
+    pub clusters: Clusters,
+    pub optional: bool,
     pub selector: Selector,
     pub view: TypeId,
     pub column: Arc<dyn Column>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Namespaces {
+    /// Whichever the settings say.
+    Managers,
+    All,
+    Named(BTreeSet<String>),
+    Matching(Selector),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Clusters {
+    /// Wherever the controller's roots are.
+    Roots,
+    Home,
+    Members,
 }
 
 impl<V: View> Source<V> {
@@ -50,7 +68,43 @@ impl<V: View> Source<V> {
     /// A cluster-scoped resource ignores this.
     #[must_use]
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.any.namespaces = namespaces.into_iter().map(Into::into).collect();
+        let named = BTreeSet::from_iter(namespaces.into_iter().map(Into::into));
+        self.any.namespaces =
+            if named.is_empty() { Namespaces::Managers } else { Namespaces::Named(named) };
+        self
+    }
+
+    /// Watches the namespaces with these labels rather than the manager's, with one watch each, as
+    /// they come and go. A cluster-scoped resource ignores this.
+    #[must_use]
+    pub fn in_namespaces_matching(mut self, selector: Selector) -> Self {
+        self.any.namespaces = Namespaces::Matching(selector);
+        self
+    }
+
+    /// Watches every member cluster rather than the roots' cluster. Passes read it through
+    /// [`Context::cluster`](crate::Context::cluster).
+    ///
+    /// Given as a controller's roots, it makes the controller run in each member.
+    #[must_use]
+    pub fn in_members(mut self) -> Self {
+        self.any.clusters = Clusters::Members;
+        self
+    }
+
+    /// Watches the manager's own cluster, for a controller whose roots are in members. Passes read
+    /// it through [`Context::home`](crate::Context::home).
+    #[must_use]
+    pub fn in_home(mut self) -> Self {
+        self.any.clusters = Clusters::Home;
+        self
+    }
+
+    /// Lets the controller run, and the process be ready, while the server lacks this kind. Ask
+    /// [`Reader::is_served`](crate::Reader::is_served) first: until then, any other read is an error.
+    #[must_use]
+    pub fn optional(mut self) -> Self {
+        self.any.optional = true;
         self
     }
 
@@ -72,11 +126,19 @@ impl<V: View> Source<V> {
         self
     }
 
+    /// The same objects through another view.
+    pub(crate) fn viewed_as<W: View>(&self) -> Source<W> {
+        let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
+        Source { any: AnySource { view, column, ..self.any.clone() }, view: PhantomData }
+    }
+
     fn new(resource: ApiResource, namespaced: bool) -> Self {
         let any = AnySource {
             resource,
             namespaced,
-            namespaces: Vec::new(),
+            namespaces: Namespaces::Managers,
+            clusters: Clusters::Roots,
+            optional: false,
             selector: Selector::default(),
             view: TypeId::of::<V>(),
             column: Arc::new(Plain::<V>::default()),
@@ -96,15 +158,48 @@ impl<V> fmt::Debug for Source<V> {
         f.debug_struct("Source")
             .field("kind", &self.any.resource.kind)
             .field("namespaces", &self.any.namespaces)
+            .field("clusters", &self.any.clusters)
+            .field("optional", &self.any.optional)
             .field("selector", &self.any.selector.to_string())
             .finish()
     }
 }
 
 impl AnySource {
-    /// The namespaces to watch, given the manager's. Empty is all.
-    pub fn namespaces_or<'a>(&'a self, managers: &'a [String]) -> &'a [String] {
-        if self.namespaces.is_empty() { managers } else { &self.namespaces }
+    /// The source with nothing left to the manager's settings or to the place of the `roots`.
+    pub fn resolved(&self, settings: &Settings, roots: &Self) -> Self {
+        let namespaces = match (&self.namespaces, &settings.namespace_selector) {
+            _ if !self.namespaced => Namespaces::All,
+            (Namespaces::Managers, Some(selector)) => Namespaces::Matching(selector.clone()),
+            (Namespaces::Managers, None) if settings.namespaces.is_empty() => Namespaces::All,
+            (Namespaces::Managers, None) => {
+                Namespaces::Named(settings.namespaces.iter().cloned().collect())
+            }
+            (own, _) => own.clone(),
+        };
+        let clusters = if self.is_in_members(roots) { Clusters::Members } else { Clusters::Home };
+        Self { namespaces, clusters, ..self.clone() }
+    }
+
+    pub fn is_in_members(&self, roots: &Self) -> bool {
+        match self.clusters {
+            Clusters::Roots => roots.clusters == Clusters::Members,
+            own => own == Clusters::Members,
+        }
+    }
+
+    /// Whether both are of one resource, in whichever versions.
+    pub fn is_of(&self, resource: &ApiResource) -> bool {
+        self.resource.group == resource.group && self.resource.plural == resource.plural
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match &self.namespaces {
+            Namespaces::Named(names) if self.namespaced => {
+                names.iter().try_for_each(|name| check_namespace(name))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -113,6 +208,7 @@ impl PartialEq for AnySource {
         self.column.id() == other.column.id()
             && self.resource == other.resource
             && self.namespaces == other.namespaces
+            && self.clusters == other.clusters
             && self.selector == other.selector
     }
 }

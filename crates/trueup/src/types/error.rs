@@ -6,6 +6,9 @@ use crate::{Key, SelectorError};
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
+/// The reason of [`Error::Rebuilding`], which is a wait and no failure to report.
+pub(crate) const LISTING: &str = "Listing";
+
 /// Why a read or a write in a pass failed.
 ///
 /// A reconciler can return any of these as it is: the key is retried with backoff, and sooner if
@@ -15,11 +18,13 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// The controller never declared this source. Retrying can't help.
-    #[error("no source of {view} is declared: add `{}` to the controller", declaration(.view))]
+    #[error("no source of {view} is declared{}", declaration(.view, .cluster.as_deref()))]
     #[non_exhaustive]
     UndeclaredSource {
         /// The view's type.
         view: String,
+        /// The cluster that was read, if it isn't the root's. Home is the empty name.
+        cluster: Option<String>,
     },
     /// The controller declared several sources of this view. Retrying can't help.
     #[error("several sources of {view} are declared: choose one with `Context::read_from`")]
@@ -28,7 +33,7 @@ pub enum Error {
         /// The view's type.
         view: String,
     },
-    /// The source doesn't cover this namespace. Retrying can't help.
+    /// The source doesn't cover this namespace. If a label can make it do so, that wakes the key.
     #[error("the source of {kind} doesn't watch namespace {namespace:?}")]
     #[non_exhaustive]
     UnwatchedNamespace {
@@ -44,12 +49,23 @@ pub enum Error {
         /// The object's kind.
         kind: String,
     },
-    /// The source is being rebuilt after the server's history was rewound. A retry will succeed.
-    #[error("the source of {kind} is being rebuilt")]
+    /// The source is being listed: it has just joined, or the server's history was rewound. The
+    /// end of that wakes the key, so this is never put in a root's status.
+    #[error("the source of {kind} is being listed")]
     #[non_exhaustive]
     Rebuilding {
         /// The source's kind.
         kind: String,
+    },
+    /// A source or a member cluster can't be used now: its kind isn't served, its watch is refused,
+    /// or the cluster is down or gone. Its return wakes the key.
+    #[error("{what} is unavailable: {reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The source or the cluster.
+        what: String,
+        /// What is wrong with it.
+        reason: String,
     },
     /// An object in the answer doesn't fit the view, or made a tally's or an index's function
     /// panic. Its repair wakes the key.
@@ -157,6 +173,9 @@ pub enum ManagerError {
     /// A watch or a queue died, which takes a bug here or a view whose `PartialEq` panics.
     #[error("the runtime failed: {0}")]
     Crashed(String),
+    /// The manager has stopped, so its [`Handle`](crate::Handle) can add nothing to it.
+    #[error("the manager has stopped")]
+    Stopped,
 }
 
 impl Error {
@@ -189,6 +208,7 @@ impl Error {
             Self::Refused(status) => !matches!(status.code, 400 | 413 | 422),
             Self::Custom { transient, .. } => *transient,
             Self::Rebuilding { .. }
+            | Self::Unavailable { .. }
             | Self::NotLeading
             | Self::InDoubt { .. }
             | Self::Request(_) => true,
@@ -210,13 +230,23 @@ impl Error {
             Self::InDoubt { .. } => "InDoubt",
             Self::Child { .. } => "ChildBlocked",
             Self::Unreadable { .. } => "Unreadable",
+            Self::Unavailable { .. } => "Unavailable",
+            Self::Rebuilding { .. } => LISTING,
             Self::Selector(_) | Self::Json(_) => "InvalidSpec",
             _ => "Failed",
         }
     }
 
-    pub(crate) fn child<T: kube::Resource<DynamicType = ()>>(name: &str, reason: &str) -> Self {
-        Self::Child { kind: T::kind(&()).into_owned(), name: name.into(), reason: reason.into() }
+    pub(crate) fn child(kind: &str, name: &str, reason: &str) -> Self {
+        Self::Child { kind: kind.into(), name: name.into(), reason: reason.into() }
+    }
+
+    pub(crate) fn cluster_unavailable(name: &str, reason: &str) -> Self {
+        Self::Unavailable { what: format!("cluster {name}"), reason: reason.into() }
+    }
+
+    pub(crate) fn no_member(name: &str) -> Self {
+        Self::cluster_unavailable(name, "it is not a member")
     }
 }
 
@@ -239,12 +269,19 @@ impl From<kube::Error> for Error {
     }
 }
 
-/// The call that declares a source of `view`.
-fn declaration(view: &str) -> String {
-    match view.strip_prefix("Applied<") {
-        Some(kind) => format!(".applies::<{kind}()"),
-        None => format!(".reads(Source::<{view}>::all())"),
-    }
+/// Says which call declares a source of `view`.
+fn declaration(view: &str, cluster: Option<&str>) -> String {
+    let (place, method) = match cluster {
+        None => ("", ""),
+        Some("") => (" at home", ".in_home()"),
+        Some(_) => (" in member clusters", ".in_members()"),
+    };
+    let call = match view.strip_prefix("Applied<") {
+        Some(kind) if cluster.is_none() => format!(".applies::<{kind}()"),
+        Some(kind) => format!(".applies_to(Source::<{kind}::all(){method})"),
+        None => format!(".reads(Source::<{view}>::all(){method})"),
+    };
+    format!("{place}: add `{call}` to the controller")
 }
 
 /// An error and its causes on one line, leaving out those that it already quotes.

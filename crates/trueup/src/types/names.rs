@@ -5,6 +5,9 @@
 use kube::Resource;
 use sha2::{Digest, Sha256};
 
+/// Holds the root's uid on a child in another cluster, where an owner reference can't reach.
+pub(crate) const OWNER_LABEL: &str = "trueup.dev/owner";
+
 /// The longest DNS label, which bounds Service names, host names and label values.
 const LONGEST: usize = 63;
 
@@ -85,9 +88,9 @@ fn hashed_within(longest: usize, stem: &str, identity: &str) -> String {
 }
 
 /// A name such as the server would make from `generateName`.
-pub(crate) fn generate(prefix: &str) -> String {
+pub(crate) fn generate(prefix: &str, random: &mut fastrand::Rng) -> String {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = (0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+    let suffix = (0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())]));
     prefix[..prefix.floor_char_boundary(LONGEST - 5)].chars().chain(suffix).collect()
 }
 

@@ -1,6 +1,6 @@
 use std::{net::SocketAddr, time::Duration};
 
-use crate::names::is_subdomain;
+use super::{names::is_subdomain, selector::Selector};
 
 /// How a [`Manager`](crate::Manager) runs. Start from the default, and set the fields you need.
 #[derive(Clone, Debug)]
@@ -8,6 +8,10 @@ use crate::names::is_subdomain;
 pub struct Settings {
     /// The namespaces to watch, for sources that name none. Empty, the default, is all of them.
     pub namespaces: Vec<String>,
+    /// Watches the namespaces with these labels instead, as they come and go.
+    pub namespace_selector: Option<Selector>,
+    /// With this, member clusters follow the kubeconfigs in Secrets.
+    pub cluster_secrets: Option<ClusterSecrets>,
     /// With this, the process watches and writes only while it holds a Lease.
     pub leader_election: Option<LeaderElection>,
     /// Where to serve `/metrics`, and `/why` for loopback peers. By default, nowhere.
@@ -47,10 +51,32 @@ pub struct LeaderElection {
     pub retry_period: Duration,
 }
 
+/// The Secrets that hold member clusters' kubeconfigs, as Cluster API stores them: one named
+/// `NAME-kubeconfig`, with the key `value`, is the member `NAMESPACE/NAME`. They are looked for in
+/// the manager's namespaces.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterSecrets {
+    /// Their labels. Cluster API's match `cluster.x-k8s.io/cluster-name`.
+    pub selector: Selector,
+    /// Lets a kubeconfig name programs to run and files to read. Whoever can write such a Secret
+    /// can then act as the operator's own process, so it is off by default.
+    pub trusted: bool,
+}
+
+impl ClusterSecrets {
+    /// The Secrets that match `selector`, which are not trusted.
+    pub fn new(selector: Selector) -> Self {
+        Self { selector, trusted: false }
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             namespaces: Vec::new(),
+            namespace_selector: None,
+            cluster_secrets: None,
             leader_election: None,
             metrics_address: None,
             health_address: None,
@@ -104,6 +130,9 @@ impl Settings {
         }
         if !(Duration::from_secs(1)..=DAY).contains(&self.watch_timeout) {
             return Err("the watch timeout must be between 1 second and 1 day".into());
+        }
+        if self.namespace_selector.is_some() && !self.namespaces.is_empty() {
+            return Err("namespaces are either named or selected by label, not both".into());
         }
         self.namespaces.iter().try_for_each(|namespace| check_namespace(namespace))?;
         self.leader_election.as_ref().map_or(Ok(()), LeaderElection::check)

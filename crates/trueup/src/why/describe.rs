@@ -30,6 +30,9 @@ pub(crate) fn describe(causes: &[engine::Cause]) -> Vec<Cause> {
         engine::Cause::Requeue => plain("requeue"),
         engine::Cause::Trigger => plain("trigger"),
         engine::Cause::Doubt => plain("doubt"),
+        engine::Cause::Notice { object, reason } => {
+            Cause { object: Some(object.to_string()), ..plain(reason) }
+        }
         engine::Cause::Omitted(_) => plain("changed"),
         engine::Cause::Change { change, own } => of_change(change, *own, position < ATTRIBUTED),
     };
@@ -88,9 +91,7 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
     };
     Cause {
         reason: reason.into(),
-        object: change
-            .record()
-            .map(|record| format!("{} {}", change.collection.resource.kind, record.key())),
+        object: change.record().map(|record| change.collection.describe(&record.key())),
         fields,
         manager: Some(Vec::from_iter(managers).join(", ")).filter(|managers| !managers.is_empty()),
         own_write,

@@ -5,20 +5,23 @@ use std::collections::{BTreeMap, VecDeque};
 use super::Pass;
 use crate::Key;
 
+/// A cluster's name, and a key there.
+pub(crate) type Root = (smol_str::SmolStr, Key);
+
 const PASSES_PER_KEY: usize = 16;
 /// The budget for all keys, in lines: one for a pass, and one for each of its causes and writes.
 const LINES: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct History {
-    passes: BTreeMap<u64, (Key, Pass)>,
-    by_key: BTreeMap<Key, VecDeque<u64>>,
+    passes: BTreeMap<u64, (Root, Pass)>,
+    by_key: BTreeMap<Root, VecDeque<u64>>,
     next: u64,
     lines: usize,
 }
 
 impl History {
-    pub fn add(&mut self, key: Key, pass: Pass) {
+    pub fn add(&mut self, key: Root, pass: Pass) {
         if self.by_key.get(&key).is_some_and(|serials| serials.len() == PASSES_PER_KEY) {
             self.drop_oldest_of(&key);
         }
@@ -33,11 +36,11 @@ impl History {
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub fn keys(&self) -> impl Iterator<Item = &Root> {
         self.by_key.keys()
     }
 
-    pub fn passes_of(&self, key: &Key) -> Vec<Pass> {
+    pub fn passes_of(&self, key: &Root) -> Vec<Pass> {
         self.by_key
             .get(key)
             .into_iter()
@@ -46,7 +49,7 @@ impl History {
             .collect()
     }
 
-    fn drop_oldest_of(&mut self, key: &Key) {
+    fn drop_oldest_of(&mut self, key: &Root) {
         let Some(serials) = self.by_key.get_mut(key) else { return };
         if let Some((_, pass)) = serials.pop_front().and_then(|serial| self.passes.remove(&serial))
         {
@@ -78,7 +81,7 @@ mod tests {
             result: String::new(),
         };
         let (mut history, key) =
-            (History::default(), |n: usize| Key::cluster_scoped(&n.to_string()));
+            (History::default(), |n: usize| ("".into(), Key::cluster_scoped(&n.to_string())));
         history.add(key(0), pass.clone());
         (0..LINES).for_each(|_| history.add(key(1), pass.clone()));
         assert_eq!([0, 1].map(|n| history.passes_of(&key(n)).len()), [1, PASSES_PER_KEY]);

@@ -2,7 +2,8 @@
 //!
 //! A manager with a [`metrics_address`](crate::Settings::metrics_address) answers
 //! `GET /why?kind=KIND&name=NAME&namespace=NAMESPACE` with a JSON list of [`Report`]s, for
-//! loopback peers only. Without `namespace`, it reports on that name in every namespace.
+//! loopback peers only. Without `namespace`, it reports on that name in every namespace, and
+//! without `cluster=MEMBER` in every cluster.
 //! Reports name fields, and never hold their values.
 
 mod describe;
@@ -27,6 +28,9 @@ pub struct Report {
     pub controller: String,
     /// The root, as `Kind namespace/name`.
     pub root: String,
+    /// The member cluster that the root is in, unless it is at home.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     /// Its latest passes, oldest first.
     pub passes: Vec<Pass>,
     /// The reads whose change would wake it now.
@@ -61,9 +65,11 @@ pub struct Pass {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Cause {
-    /// `added`, `changed`, `deleted`, `start-up`, `retry`, `requeue`, `trigger` or `doubt`.
+    /// `added`, `changed`, `deleted`, `start-up`, `retry`, `requeue`, `trigger` or `doubt`. For a
+    /// source, a namespace or a cluster: `joined`, `left`, `became available` or `became unavailable`.
     pub reason: String,
-    /// The object that was added, changed or deleted, as `Kind namespace/name`.
+    /// The object that was added, changed or deleted, as `Kind namespace/name`, followed for a
+    /// member by `in cluster NAME`.
     pub object: Option<String>,
     /// The paths of the fields that changed, as far as the reader's view shows them.
     pub fields: Vec<String>,

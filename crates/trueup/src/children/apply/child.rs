@@ -4,10 +4,14 @@ use kube::{
     Resource,
     api::{Patch, PatchParams, PostParams},
 };
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Applied, Applier, Manifest, refusal, update::Updated};
-use crate::{Context, Error, Object, Reader, View, context::Built, object::managed::APPLY_MANAGER};
+use crate::{
+    Context, Error, Object, Reader, View, object::managed::APPLY_MANAGER,
+    object::source::AnySource, pass::Built,
+};
 
 /// An apply that carries a version creates a missing object all the same, and conflicts with an
 /// existing one. No object has this version, so it makes an apply that can only create.
@@ -15,12 +19,21 @@ const CREATE_ONLY: &str = "1";
 
 pub struct Child<'a, K, T> {
     pub cx: &'a Context<K>,
+    pub source: Option<&'a AnySource>,
     pub manifest: &'a Manifest,
     pub applier: &'a Applier<'a, T>,
 }
 
-impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<'_, K, T> {
+impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
     pub async fn keep(&self, may_replace: bool) -> Result<(), Error> {
+        let labels = Deserialize::deserialize(&self.manifest.fields["metadata"]["labels"]);
+        if !self.reader().selects(&labels.unwrap_or_default())? {
+            return Err(Error::child(
+                self.kind(),
+                self.name(),
+                "doesn't match its source's selector",
+            ));
+        }
         if let Some(child) = self.current()? {
             if child.is_terminating() {
                 return Ok(());
@@ -54,11 +67,21 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
         self.manifest.key.name()
     }
 
+    pub fn kind(&self) -> &str {
+        &self.manifest.types.kind
+    }
+
+    /// The child's kind, key and cluster.
+    pub fn describe(&self) -> String {
+        self.cx.target().id.describe(self.kind(), &self.manifest.key)
+    }
+
     /// The whole object that the manifest stands for.
     pub fn body(&self) -> Value {
         let Self { manifest, applier, .. } = self;
         manifest.identified(
-            manifest.marked(manifest.fields.clone(), applier.mark(&manifest.key, None).as_deref()),
+            manifest
+                .marked(manifest.fields.clone(), applier.mark(self.describe(), None).as_deref()),
         )
     }
 
@@ -101,20 +124,26 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
     }
 
     fn reader(&self) -> Reader<'_, Applied<T>> {
-        self.manifest.key.namespace().map_or(self.cx.read(), |home| self.cx.read().namespace(home))
+        let reader = Reader::new(&self.cx.pass, self.cx.target(), self.source);
+        match self.manifest.key.namespace() {
+            Some(namespace) => reader.namespace(namespace),
+            None => reader,
+        }
     }
 
     /// The object under the manifest's name, which must be the root's.
     fn current(&self) -> Result<Option<Object<Applied<T>>>, Error> {
         match self.reader().get(self.name())? {
-            Some(object) if object.controller_uid() != self.cx.root().meta().uid => {
-                let home = object.namespace().filter(|_| self.cx.key().namespace().is_none());
+            Some(object) if !self.cx.controls(&object) => {
+                let home =
+                    object.namespace().filter(|home| self.cx.key().namespace() != Some(home));
                 let reason = format!(
-                    "already exists{}, and doesn't belong to this {}",
+                    "already exists{}{}, and doesn't belong to this {}",
                     home.map(|home| format!(" in {home}")).unwrap_or_default(),
+                    self.cx.target().id.suffix(),
                     self.cx.owner_reference().kind
                 );
-                Err(Error::child::<T>(self.name(), &reason))
+                Err(Error::child(self.kind(), self.name(), &reason))
             }
             object => Ok(object),
         }

@@ -13,7 +13,7 @@ use super::{
     kinds::Kind,
     past::{self, Past},
 };
-use crate::{Context, Error, Key, View, names, object::managed};
+use crate::{Context, Error, Key, View, names, object::managed, pass};
 
 /// The annotations that `apply` adds. They are stored in clusters.
 pub const HASH: &str = "trueup.dev/applied";
@@ -24,18 +24,19 @@ pub struct Manifest {
     pub collection: Request,
     pub key: Key,
     pub kind: Kind,
-    types: TypeMeta,
+    pub types: TypeMeta,
     pub hash: String,
     /// What the manifest sets, without the object's identity or `apply`'s annotations.
     pub fields: Value,
 }
 
 impl Manifest {
-    pub fn new<K, T>(cx: &Context<K>, manifest: impl Serialize) -> Result<Self, Error>
-    where
-        K: View<Of = K> + Resource,
-        T: Resource<DynamicType = (), Scope: 'static>,
-    {
+    pub fn new<K: View<Of = K> + Resource>(
+        cx: &Context<K>,
+        of: &pass::Kind,
+        manifest: impl Serialize,
+    ) -> Result<Self, Error> {
+        let resource = &of.resource;
         let mut fields: Map<String, Value> =
             serde_json::from_value(serde_json::to_value(manifest)?)?;
         fields.retain(|field, _| !matches!(field.as_str(), "apiVersion" | "kind" | "status"));
@@ -44,27 +45,30 @@ impl Manifest {
         let name = given
             .name
             .filter(|name| !name.is_empty())
-            .ok_or_else(|| Error::child::<T>("", "needs a name"))?;
-        let namespace = cx.home_of::<T>(&name, given.namespace.as_deref())?;
+            .ok_or_else(|| Error::child(&resource.kind, "", "needs a name"))?;
+        let namespace = cx.namespace_for(of, &name, given.namespace.as_deref())?;
         // An empty collection would make every apply to a custom resource a new version.
-        let metadata = ObjectMeta {
+        let mut metadata = ObjectMeta {
             labels: given.labels.filter(|labels| !labels.is_empty()),
             annotations: given.annotations.filter(|annotations| !annotations.is_empty()),
             finalizers: given.finalizers.filter(|finalizers| !finalizers.is_empty()),
-            owner_references: Some(vec![cx.owner_reference()]),
             ..ObjectMeta::default()
         };
+        cx.mark_as_child(&mut metadata);
         fields.insert("metadata".into(), serde_json::to_value(metadata)?);
         let mut fields = Value::Object(fields);
         let hash = hash(&mut fields);
 
         // A manifest that was copied from a child would bring that child's marks along.
         remove_marks(&mut fields);
-        let kind = Kind::of(&T::group(&()), &T::kind(&()));
-        kind.normalize(&mut fields).map_err(|reason| Error::child::<T>(&name, &reason))?;
-        let collection = Request::new(T::url_path(&(), namespace.as_deref()));
+        let kind = Kind::of(&resource.group, &resource.kind);
+        kind.normalize(&mut fields)
+            .map_err(|reason| Error::child(&resource.kind, &name, &reason))?;
+        let collection = pass::collection(resource, namespace.as_deref());
         let key = Key::namespaced(namespace.as_deref().unwrap_or_default(), &name);
-        Ok(Self { collection, key, kind, types: TypeMeta::resource::<T>(), hash, fields })
+        let types =
+            TypeMeta { api_version: resource.api_version.clone(), kind: resource.kind.clone() };
+        Ok(Self { collection, key, kind, types, hash, fields })
     }
 
     pub fn is_met_by<T>(&self, child: &Applied<T>) -> bool {

@@ -12,19 +12,22 @@ mod replace;
 mod update;
 mod view;
 
-use std::{any::TypeId, collections::BTreeSet, marker::PhantomData, pin::Pin};
+use std::{collections::BTreeSet, marker::PhantomData, pin::Pin};
 
 use kube::Resource;
 use serde::Serialize;
 
 pub use self::view::Applied;
 use self::{child::Child, manifest::Manifest, prune::Applier};
-use crate::{Context, Error, View};
+use crate::{Context, Error, Reader, Source, View, object::source::AnySource, pass::Kind};
 
 /// A call of [`Context::apply`], which takes effect when it is awaited.
 #[must_use = "nothing is applied until this is awaited"]
 pub struct Apply<'a, K, T> {
     cx: &'a Context<K>,
+    kind: Kind,
+    /// The declared source of the children, if the call says which.
+    source: Option<AnySource>,
     wanted: Result<Vec<Manifest>, Error>,
     options: Options,
     of: PhantomData<fn() -> T>,
@@ -57,14 +60,13 @@ impl<K, T> Apply<'_, K, T> {
 impl<'a, K, T> IntoFuture for Apply<'a, K, T>
 where
     K: View<Of = K> + Resource,
-    T: Resource<DynamicType = (), Scope: 'static> + 'static,
+    T: Resource + 'static,
 {
     type Output = Result<(), Error>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { cx, wanted, options, .. } = self;
-        Box::pin(cx.apply_all::<T>(wanted, options))
+        Box::pin(self.run())
     }
 }
 
@@ -90,46 +92,67 @@ impl<K: View<Of = K> + Resource> Context<K> {
     where
         T: Resource<DynamicType = (), Scope: 'static> + 'static,
     {
-        let wanted = manifests.into_iter().map(|manifest| Manifest::new::<K, T>(self, manifest));
-        let options = Options { prune: true, recreate: false };
-        Apply { cx: self, wanted: wanted.collect(), options, of: PhantomData }
+        Apply::new(self, Kind::of::<T>(), None, manifests)
     }
 
-    async fn apply_all<T: Resource<DynamicType = ()> + 'static>(
+    /// As [`apply`](Self::apply), for a source that was given to
+    /// [`Controller::applies_to`](crate::Controller::applies_to). Its kind may be known only at run time.
+    pub fn apply_to<V: View<Of: 'static>>(
         &self,
-        wanted: Result<Vec<Manifest>, Error>,
-        options: Options,
-    ) -> Result<(), Error> {
-        if self.root().meta().deletion_timestamp.is_some() {
+        source: &Source<V>,
+        manifests: impl IntoIterator<Item = impl Serialize>,
+    ) -> Apply<'_, K, V::Of> {
+        let source = source.viewed_as::<Applied<V::Of>>().any;
+        Apply::new(self, Kind::of_source(&source), Some(source), manifests)
+    }
+}
+
+impl<'a, K: View<Of = K> + Resource, T: Resource + 'static> Apply<'a, K, T> {
+    fn new(
+        cx: &'a Context<K>,
+        kind: Kind,
+        source: Option<AnySource>,
+        manifests: impl IntoIterator<Item = impl Serialize>,
+    ) -> Self {
+        let wanted =
+            manifests.into_iter().map(|manifest| Manifest::new(cx, &kind, manifest)).collect();
+        let options = Options { prune: true, recreate: false };
+        Self { cx, kind, source, wanted, options, of: PhantomData }
+    }
+
+    async fn run(self) -> Result<(), Error> {
+        let Self { cx, kind: Kind { resource, .. }, source, wanted, options, .. } = self;
+        if cx.root().meta().deletion_timestamp.is_some() {
             return Ok(());
         }
-        let wanted = wanted?;
+        let (wanted, source) = (wanted?, source.as_ref());
         // Each call would delete the other's children, for ever.
-        if self
-            .note_apply(TypeId::of::<T>(), options.prune)
-            .is_some_and(|pruned| pruned || options.prune)
-        {
-            return Err(Error::AppliedTwice { kind: T::kind(&()).into_owned() });
+        if cx.note_apply(&resource, options.prune).is_some_and(|pruned| pruned || options.prune) {
+            return Err(Error::AppliedTwice { kind: resource.kind });
         }
         let mut named = BTreeSet::new();
         if let Some(twin) = wanted.iter().find(|child| !named.insert(&child.key)) {
-            return Err(Error::child::<T>(twin.key.name(), "is named twice"));
+            return Err(Error::child(&resource.kind, twin.key.name(), "is named twice"));
         }
-        let (applier, mut errors) = (Applier::<T>::new(&self.pass), Vec::new());
+        let reader = Reader::<Applied<T>>::new(&cx.pass, cx.target(), source);
+        let (applier, mut errors) = (Applier::<T>::new(&cx.pass, &resource), Vec::new());
         // Pruning first frees what a successor may need, such as quota or a node port.
-        for child in self.owned::<Applied<T>>()? {
+        for child in reader.owned()? {
             if named.contains(&child.record.key()) {
                 applier.claim(&child);
             } else if options.prune && !child.is_terminating() && applier.has_applied(&child) {
-                errors.extend(self.delete(&child).await.err());
+                errors.extend(cx.delete(&child).await.err());
             }
         }
+        if !wanted.is_empty() && !cx.hold_root().await? {
+            return Ok(());
+        }
         for manifest in &wanted {
-            let child = Child { cx: self, manifest, applier: &applier };
+            let child = Child { cx, source, manifest, applier: &applier };
             errors.extend(child.keep(options.recreate).await.err());
         }
         // Reading again keeps these creates and deletes from waking the key.
-        self.owned::<Applied<T>>()?;
+        reader.owned()?;
         Error::most_retryable(errors).map_or(Ok(()), Err)
     }
 }

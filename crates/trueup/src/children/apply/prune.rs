@@ -6,12 +6,12 @@
 
 use std::{any::TypeId, collections::HashSet, marker::PhantomData};
 
-use kube::Resource;
+use kube::core::ApiResource;
 
 use super::Applied;
 use crate::{
-    Key, Object,
-    driver::{Fights, Pass},
+    Object,
+    pass::{Fights, Pass},
 };
 
 /// A controller, as the applier of one root's children of kind `T`.
@@ -28,27 +28,22 @@ pub struct Applier<'a, T> {
 #[derive(Default)]
 struct Claims(HashSet<String>);
 
-impl<'a, T: Resource<DynamicType = ()> + 'static> Applier<'a, T> {
-    pub fn new(pass: &'a Pass) -> Self {
+impl<'a, T: 'static> Applier<'a, T> {
+    pub fn new(pass: &'a Pass, resource: &ApiResource) -> Self {
         let declaration = &pass.declaration;
         Self {
             pass,
-            is_named: declaration.name != declaration.roots.source.resource.kind.to_lowercase(),
-            has_rival: declaration
-                .rivals
-                .iter()
-                .any(|views| views.contains(&TypeId::of::<Applied<T>>())),
+            is_named: declaration.name != declaration.roots().resource.kind.to_lowercase(),
+            has_rival: declaration.has_rival_reading(TypeId::of::<Applied<T>>(), resource),
             of: PhantomData,
         }
     }
 
-    /// The name to write on a child that now carries `stored`.
-    pub fn mark(&self, child: &Key, stored: Option<&str>) -> Option<String> {
+    /// The name to write on a child, given in words, that now carries `stored`.
+    pub fn mark(&self, child: String, stored: Option<&str>) -> Option<String> {
         match stored.filter(|name| self.answers_to(name)) {
             Some(name) => Some(name.into()),
-            None if Fights::has_remade(&self.pass.memory, &T::kind(&()), child.clone()) => {
-                Some(self.pass.identity())
-            }
+            None if Fights::has_remade(&self.pass.memory, child) => Some(self.pass.identity()),
             None => (self.is_named || self.has_rival).then(|| self.pass.declaration.name.clone()),
         }
     }

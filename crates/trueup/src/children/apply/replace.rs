@@ -1,10 +1,10 @@
 //! Replacing a child whose edit can't be made in place, without ever leaving the root with neither.
 
-use std::{any::TypeId, collections::HashMap, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use kube::{
     Resource,
-    api::{DeleteParams, Preconditions},
+    api::{DeleteParams, ObjectMeta, Preconditions},
     core::Status,
 };
 use serde::de::IgnoredAny;
@@ -16,14 +16,14 @@ use super::{
     kinds::{self, Kind},
     manifest, refusal, update,
 };
-use crate::{Error, Key, Object, View, context::unless_gone, names};
+use crate::{Error, Object, View, names, pass::unless_gone};
 
 /// How long a quota is given to notice that the predecessor is gone.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(30);
 
-/// A key's replacements that haven't succeeded, by the child's kind and key.
+/// A key's replacements that haven't succeeded, by [`Child::describe`].
 #[derive(Default)]
-struct Replacements(HashMap<(TypeId, Key), Replacement>);
+struct Replacements(HashMap<String, Replacement>);
 
 enum Replacement {
     /// The child is deleted, and this is a copy of it.
@@ -32,7 +32,7 @@ enum Replacement {
     Undone { hash: String, refusal: Box<Status> },
 }
 
-impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<'_, K, T> {
+impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
     /// Deletes `child`, unless its successor would be refused.
     pub async fn replace(
         &self,
@@ -46,7 +46,7 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
         self.rehearse(live).await?;
         let message = format!(
             "{} {:?} is replaced, since {} can't be changed in place",
-            T::kind(&()),
+            self.kind(),
             self.name(),
             refusal::fields(refused)
         );
@@ -63,7 +63,7 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
         let Error::Refused(status) = &error else { return error };
         let predecessor = self.cx.pass.memory.peek(|Replacements(replacements)| {
             let Replacement::Begun { predecessor, first_refusal } =
-                replacements.get_mut(&self.id())?
+                replacements.get_mut(&self.describe())?
             else {
                 return None;
             };
@@ -94,8 +94,8 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
             let is_undone = |replacement: &Replacement| {
                 matches!(replacement, Replacement::Undone { hash, .. } if *hash == self.manifest.hash)
             };
-            if !replacements.get(&self.id()).is_some_and(is_undone) {
-                replacements.remove(&self.id());
+            if !replacements.get(&self.describe()).is_some_and(is_undone) {
+                replacements.remove(&self.describe());
             }
         });
     }
@@ -121,11 +121,11 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
     /// process dies meanwhile, the next one prunes the trial.
     async fn try_address(&self, mut trial: Value) -> Result<(), Error> {
         let name = names::with_hash(self.name(), "trial");
-        trial["metadata"] = json!({
-            "name": name,
-            "annotations": trial["metadata"]["annotations"],
-            "ownerReferences": trial["metadata"]["ownerReferences"],
-        });
+        let mut metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
+        self.cx.mark_as_child(&mut metadata);
+        let annotations = trial["metadata"]["annotations"].take();
+        trial["metadata"] = json!(metadata);
+        trial["metadata"]["annotations"] = annotations;
         let asked = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
         trial["spec"] =
             asked.into_iter().map(|field| (field, trial["spec"][field].clone())).collect();
@@ -149,7 +149,7 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
 
     fn earlier_refusal(&self) -> Option<Box<Status>> {
         self.cx.pass.memory.peek(|Replacements(replacements)| {
-            match replacements.get(&self.id())? {
+            match replacements.get(&self.describe())? {
                 Replacement::Undone { refusal, .. } => Some(refusal.clone()),
                 Replacement::Begun { .. } => None,
             }
@@ -160,10 +160,6 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
         self.cx
             .pass
             .memory
-            .with(|Replacements(replacements)| replacements.insert(self.id(), replacement));
-    }
-
-    fn id(&self) -> (TypeId, Key) {
-        (TypeId::of::<T>(), self.manifest.key.clone())
+            .with(|Replacements(replacements)| replacements.insert(self.describe(), replacement));
     }
 }

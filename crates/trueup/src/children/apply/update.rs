@@ -1,6 +1,6 @@
 //! Changing a child in place, by the gentlest write that the server accepts.
 
-use kube::Resource;
+use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,7 +49,7 @@ struct Change {
     patch: Value,
 }
 
-impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<'_, K, T> {
+impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
     pub async fn update(&self, child: &Object<Applied<T>>) -> Result<Updated, Error> {
         for _ in 0..ATTEMPTS {
             let request = self.manifest.collection.get(self.name(), &Default::default());
@@ -57,14 +57,10 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
                 Err(error) if error.code() == Some(404) => return Ok(Updated::Gone),
                 object => object?,
             };
-            let (metadata, root) = (&object["metadata"], self.cx.owner_reference().uid);
-            let is_disowned = || {
-                let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
-                !owners.any(|owner| owner["uid"] == root && owner["controller"] == true)
-            };
-            if metadata["uid"] != child.uid()
-                || !metadata["deletionTimestamp"].is_null()
-                || is_disowned()
+            let metadata = ObjectMeta::deserialize(&object["metadata"])?;
+            if metadata.uid != Some(child.uid())
+                || metadata.deletion_timestamp.is_some()
+                || !self.cx.is_marked_as_child(&metadata)
             {
                 return Ok(Updated::Gone);
             }
@@ -75,7 +71,7 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
             }
         }
         let message =
-            format!("{} {:?} keeps changing while it is being written", T::kind(&()), self.name());
+            format!("{} {:?} keeps changing while it is being written", self.kind(), self.name());
         Err(Error::transient("Conflict", message))
     }
 
@@ -138,7 +134,7 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
     }
 
     fn change(&self, live: &Live, drift: Drift) -> Result<Change, Error> {
-        let Manifest { kind, fields: wanted, key, .. } = self.manifest;
+        let Manifest { kind, fields: wanted, .. } = self.manifest;
         let is_stand_in = |entry: &Value| {
             entry["manager"] == BEFORE_FIRST_APPLY
                 || (entry["manager"] == APPLY_MANAGER && entry["operation"] != "Apply")
@@ -158,10 +154,11 @@ impl<K: View<Of = K> + Resource, T: Resource<DynamicType = ()> + 'static> Child<
         let mut target = merged.target.unwrap_or_default();
         let finished = kind.finish_removals(wanted, &live.fields, live.ours.as_ref(), &mut target);
         let needs_patch = finished
-            .map_err(|field| refusal::immutable(&T::kind(&()), self.name(), field))?
+            .map_err(|field| refusal::immutable(self.kind(), self.name(), field))?
             || merge.needs_patch;
-        let applier =
-            self.applier.mark(key, live.object["metadata"]["annotations"][APPLIER].as_str());
+        let applier = self
+            .applier
+            .mark(self.describe(), live.object["metadata"]["annotations"][APPLIER].as_str());
         let marked = |fields| self.manifest.marked(fields, applier.as_deref());
         let mut before = manifest::settable(&live.object);
         if !live.is_edited {

@@ -6,13 +6,14 @@ const DONE: Ending = Ending {
     requeue: None,
     rest: Duration::ZERO,
     outdated: false,
+    stalled: false,
 };
 const FAILED: Ending = Ending { failed: true, ..DONE };
 
 fn queue(concurrency: usize) -> (Queue, Instant) {
     let pacing =
         Pacing { concurrency, max_backoff: Duration::from_secs(60), min_interval: Duration::ZERO };
-    (Queue::new(pacing), Instant::now())
+    (Queue::new(pacing, Rng::with_seed(0)), Instant::now())
 }
 
 /// Runs the next pass, jumping the clock to it if need be.
@@ -169,4 +170,18 @@ fn no_wake_cuts_a_rest_short() {
     run(&mut queue, &mut now, Ending { rest, ..DONE });
     queue.wake(1, Lane::Live, now);
     assert_eq!(queue.deadline(), Some(now + rest));
+}
+
+#[test]
+fn a_held_key_keeps_its_place_and_a_stalled_pass_frees_its_worker() {
+    let (mut queue, now) = queue(1);
+    (1..=3).for_each(|key| _ = queue.wake(key, Lane::Live, now));
+    queue.hold(1, true);
+    assert_eq!((queue.start(now).unwrap().key, queue.depth()), (2, 2));
+    queue.hold(1, false);
+    assert_eq!(queue.next(now), None);
+    queue.stall();
+    assert_eq!(queue.start(now).unwrap().key, 1);
+    queue.finish(2, Ending { stalled: true, ..DONE }, now);
+    assert_eq!(queue.next(now), None);
 }

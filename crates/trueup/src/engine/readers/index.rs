@@ -31,7 +31,7 @@ impl Index {
     /// Refiles the delta's entry, and passes each of its old and new keys to `touched`.
     pub fn apply(
         &mut self,
-        collection: &Collection,
+        collection: &Arc<Collection>,
         delta: &Delta,
         mut touched: impl FnMut(Option<&str>),
     ) {
@@ -50,7 +50,7 @@ impl Index {
         self.entries.get(&Some(key.clone())).chain(self.entries.get(&None))
     }
 
-    fn keys_of(&self, collection: &Collection, record: &Arc<Record>) -> Vec<Option<SmolStr>> {
+    fn keys_of(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> Vec<Option<SmolStr>> {
         match self.keys.apply(collection, self.column, record) {
             Ok(keys) => keys.into_iter().map(Some).collect(),
             Err(_) => vec![None],

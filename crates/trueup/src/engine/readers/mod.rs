@@ -108,7 +108,7 @@ impl Readers {
     /// Brings indexes and tallies up to date with the delta at `position` in a step.
     pub fn apply(
         &mut self,
-        collection: &Collection,
+        collection: &Arc<Collection>,
         delta: &Delta,
         position: usize,
         effects: &mut Effects,
@@ -128,6 +128,13 @@ impl Readers {
 
     pub fn get(&self, id: u32) -> &Standing {
         &self.standing[id as usize]
+    }
+
+    /// Each question with each key that has asked it.
+    pub fn all(&self) -> impl Iterator<Item = (u32, KeyId)> {
+        let standing = self.standing.iter();
+        standing
+            .flat_map(|(id, standing)| standing.readers.iter().map(move |&key| (id as u32, key)))
     }
 
     pub fn questions(&self) -> usize {
@@ -191,7 +198,7 @@ impl Readers {
     }
 
     /// Updates the indexes, and returns every question that may cover either side of the delta.
-    fn candidates(&mut self, collection: &Collection, delta: &Delta) -> SmallVec<[u32; 8]> {
+    fn candidates(&mut self, collection: &Arc<Collection>, delta: &Delta) -> SmallVec<[u32; 8]> {
         let mut ids = SmallVec::new();
         let Some(record) = delta.new.as_ref().or(delta.old.as_ref()) else { return ids };
         let mut look_up = |term: Term<'_>| {
@@ -225,7 +232,7 @@ impl Standing {
     }
 
     /// Returns whether the delta changed the answer, if it bears on the question at all.
-    fn apply(&mut self, collection: &Collection, delta: &Delta) -> Option<bool> {
+    fn apply(&mut self, collection: &Arc<Collection>, delta: &Delta) -> Option<bool> {
         let question = &self.question;
         let [old, new] = [&delta.old, &delta.new]
             .map(|side| side.as_ref().filter(|r| question.covers(collection, r)));

@@ -41,11 +41,11 @@ pub struct Function<T> {
     pub call: Arc<Call<T>>,
 }
 
-type Call<T> = dyn Fn(&Arc<Record>, Cell) -> Option<T> + Send + Sync;
+type Call<T> = dyn Fn(&Arc<Collection>, &Arc<Record>, Cell) -> Option<T> + Send + Sync;
 
 impl Question {
     /// Whether `record` bears on the answer. One whose index keys are unknown may, so it does.
-    pub fn covers(&self, collection: &Collection, record: &Arc<Record>) -> bool {
+    pub fn covers(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> bool {
         self.covers_profile(&record.profile)
             && match &self.criterion {
                 Criterion::Name(name) => *record.name == **name,
@@ -66,7 +66,7 @@ impl Question {
     }
 
     /// What a covered record adds to a tally, or why the question has no answer while it stands.
-    pub fn weigh(&self, collection: &Collection, record: &Arc<Record>) -> Result<i64, Error> {
+    pub fn weigh(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> Result<i64, Error> {
         if let Criterion::Index { keys, .. } = &self.criterion {
             keys.apply(collection, self.column, record)?;
         }
@@ -115,12 +115,12 @@ impl<T> Function<T> {
     /// The function runs while the engine is locked, so its panic must stop here.
     pub fn apply(
         &self,
-        collection: &Collection,
+        collection: &Arc<Collection>,
         column: usize,
         record: &Arc<Record>,
     ) -> Result<T, Error> {
         let view = collection.view(column, record)?;
-        match std::panic::catch_unwind(AssertUnwindSafe(|| (self.call)(record, view))) {
+        match std::panic::catch_unwind(AssertUnwindSafe(|| (self.call)(collection, record, view))) {
             Ok(Some(value)) => Ok(value),
             Ok(None) => Err(collection.unreadable(record, "it is kept as another view".into())),
             Err(panic) => Err(collection.unreadable(record, describe_panic(&*panic))),

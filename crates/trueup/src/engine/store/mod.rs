@@ -14,7 +14,7 @@ pub use self::profiles::Profiles;
 use self::table::Table;
 use crate::{
     Key,
-    object::{Collection, Record, Uid, Version},
+    object::{Collection, Column, Record, Uid, Version},
 };
 
 pub struct Store {
@@ -31,6 +31,8 @@ pub struct Store {
     /// The differences that a relist has found so far.
     relisted: Vec<Record>,
     synced: bool,
+    /// Some records lack a column that was added after they were decoded.
+    has_narrow: bool,
     deltas: Vec<Delta>,
 }
 
@@ -61,6 +63,7 @@ impl Store {
             ahead: BTreeSet::new(),
             relisted: Vec::new(),
             synced: false,
+            has_narrow: false,
             deltas: Vec::new(),
         }
     }
@@ -114,6 +117,16 @@ impl Store {
     /// Readers see nothing of a relist until it ends. An unchanged object only has its entry's
     /// version raised, so a relist needs memory for the differences alone.
     pub fn listed(&mut self, version: Version, record: Record) {
+        if self.has_narrow
+            && let Some(entry) = self.table.find(record.namespace(), &record.name)
+            && let Some(old) = self.table[entry].record()
+            && old.cells.len() < record.cells.len()
+            && self.table[entry].as_of <= version
+            && (self.known_until(entry) >= version || !self.differs(old, &record))
+        {
+            self.table.fill(entry, record);
+            return self.raise(entry, version);
+        }
         if !self.synced {
             self.merge(version, Input::Present(record));
             return;
@@ -139,7 +152,7 @@ impl Store {
             self.reply(version, Input::Absent(key));
         }
         self.advance(version);
-        (self.listed, self.synced) = (version, true);
+        (self.listed, self.synced, self.has_narrow) = (version, true, false);
     }
 
     /// Takes a list of all that a namespace holds, or all namespaces, outside the watch's course.
@@ -166,6 +179,20 @@ impl Store {
                 self.table.forget_if_absent(entry);
             }
         }
+    }
+
+    /// Drops every object, because the server no longer has the resource. A list must follow.
+    pub fn empty(&mut self) {
+        self.begin_list();
+        self.rewind();
+        self.end_list(Version::from(1));
+        self.rewind();
+    }
+
+    /// Adds a view. The next list fills it in, with no delta for an object that is otherwise the same.
+    pub fn widen(&mut self, column: Arc<dyn Column>) {
+        Arc::make_mut(&mut self.collection).columns.push(column);
+        self.has_narrow = self.objects() > 0;
     }
 
     /// Whether a list has passed over a write and found it undone. No delta then shows either the
@@ -203,10 +230,6 @@ impl Store {
 
     pub fn highest(&self) -> Version {
         self.highest
-    }
-
-    pub fn is_synced(&self) -> bool {
-        self.synced
     }
 
     pub fn objects(&self) -> usize {
@@ -263,7 +286,8 @@ impl Store {
     }
 
     fn differs(&self, old: &Record, new: &Record) -> bool {
-        (0..old.cells.len()).any(|column| self.collection.differs(column, old, new))
+        (0..old.cells.len().min(new.cells.len()))
+            .any(|column| self.collection.differs(column, old, new))
     }
 
     fn raise(&mut self, entry: u32, version: Version) {

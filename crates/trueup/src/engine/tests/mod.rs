@@ -7,23 +7,23 @@
 mod questions;
 mod server;
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
 use self::{
     questions::{Asked, Seen},
-    server::{Outcome, Server, Thing},
+    server::{Outcome, Server, Size, Thing},
 };
 use super::*;
-use crate::object::{Uid, Version};
-use crate::{Action, Selector};
+use crate::object::{Collection, Record, Uid, Version};
+use crate::{Action, Selector, Source};
 
 const SEEDS: u64 = 1500;
 const NAMES: usize = 4;
 const KEYS: usize = 3;
-const THINGS: CacheId = 0;
-const ROOTS: CacheId = 1;
+const THINGS: CacheId = 1;
+const ROOTS: CacheId = 0;
 
 #[test]
 fn the_store_and_the_wake_ups_agree_with_the_model() {
@@ -61,19 +61,17 @@ struct Reply {
 impl World {
     fn new() -> Self {
         let selector: Selector = fastrand::choice(["", "colour"]).unwrap().parse().unwrap();
-        let (collection, mut engine, now) =
-            (server::collection(selector), Engine::default(), Instant::now());
-        engine.add_cache(collection.clone());
-        engine.add_cache(server::collection(Selector::default()));
-        let pacing =
-            Pacing { concurrency: 1, max_backoff: Duration::MAX, min_interval: Duration::ZERO };
-        engine.add_controller(&[(ROOTS, 0)], vec![THINGS], pacing);
+        let (mut engine, now) = (Engine::new(Rng::with_seed(0)), Instant::now());
+        let sources = [
+            Source::<Size>::all().namespaces(["ns"]).any,
+            Source::<Size>::all().matching(selector).any,
+        ];
+        engine.add_controller(sources.into(), Pacing { concurrency: 1, ..Pacing::default() }, now);
+        let collection = engine.caches[THINGS].store.collection.clone();
         engine.feed(ROOTS, None, now, |store| {
             (0..KEYS).for_each(|key| store.listed(version(1), Thing::new(key, key).record()))
         });
-        [THINGS, ROOTS]
-            .into_iter()
-            .for_each(|cache| engine.feed(cache, None, now, |store| store.end_list(version(1))));
+        [THINGS, ROOTS].into_iter().for_each(|cache| engine.end_list(cache, version(1), now));
         let (replies, listing, floors, reads) = Default::default();
         Self {
             engine,

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Index, Object,
     engine::{Answer, Criterion, Function, Question},
-    filter::function,
+    pass::filter::function,
 };
 
 type Matches = fn(Option<&str>) -> bool;

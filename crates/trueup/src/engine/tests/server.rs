@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::core::ApiResource;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Key, Selector, View,
-    object::{Cell, Collection, Owner, Plain, Profile, Record, Uid},
+    Key, View,
+    object::{Cell, Owner, Profile, Record, Uid},
 };
 
 pub const COLOURS: [&str; 2] = ["red", "blue"];
@@ -128,10 +127,4 @@ impl Thing {
 
 pub fn uid(number: usize) -> Uid {
     number.to_string().as_str().into()
-}
-
-pub fn collection(selector: Selector) -> Arc<Collection> {
-    let (resource, column) =
-        (ApiResource::erase::<ConfigMap>(&()), Arc::new(Plain::<Size>::default()));
-    Arc::new(Collection { resource, namespace: None, selector, columns: vec![column] })
 }

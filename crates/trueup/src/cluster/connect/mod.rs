@@ -1,0 +1,77 @@
+//! Reaching a cluster wherever kubectl can.
+//!
+//! kube makes the connections. This module decides what kube is given, because its own reading of
+//! the same files, variables and plugins differs from client-go's.
+
+pub mod kubeconfig;
+mod plugin;
+pub mod proxy;
+mod renewal;
+
+use http::header::USER_AGENT;
+use kube::{Client, Config, client::AuthError};
+use secrecy::ExposeSecret;
+
+use crate::types::error::{BoxError, describe};
+
+/// The cluster of the ambient kubeconfig, or failing that, the one that this pod runs in.
+pub fn infer() -> Result<Config, BoxError> {
+    let mut config = kubeconfig::load(None, None).or_else(|kubeconfig| {
+        let kubeconfig = describe(&*kubeconfig);
+        Config::incluster().map_err(|error| format!("{kubeconfig}; not in a cluster: {error}"))
+    })?;
+    config.apply_debug_overrides();
+    Ok(config)
+}
+
+/// Gives a configuration a user agent that names `program`, unless it has one. The server takes what comes
+/// before the slash, which is returned, as the field manager of writes that name none.
+pub fn identify(config: &mut Config, program: Option<&str>) -> String {
+    if config.headers.iter().all(|(name, _)| name != USER_AGENT) {
+        let agent =
+            program.map(|program| format!("{program}/trueup-{}", env!("CARGO_PKG_VERSION")));
+        config.headers.extend(agent.and_then(|agent| Some((USER_AGENT, agent.try_into().ok()?))));
+    }
+    let agent = config.headers.iter().find(|(name, _)| name == USER_AGENT);
+    let agent = agent.and_then(|(_, agent)| agent.to_str().ok()).unwrap_or_default();
+    agent.split('/').next().unwrap_or_default().into()
+}
+
+/// A client that renews its credentials, and never sends a request twice.
+pub fn client(mut config: Config) -> Result<Client, BoxError> {
+    // kube would re-send a create on 503 and 504, behind the write layer's back.
+    config.default_retry = false;
+    config.proxy_url = config.proxy_url.map(|url| proxy::parse(&url.to_string())).transpose()?;
+    renewal::client(config)
+}
+
+/// A client with the credentials as they are now.
+fn build(config: Config) -> Result<Client, BoxError> {
+    // kube panics on such a token.
+    if let Some(token) = &config.auth_info.token
+        && http::HeaderValue::from_str(token.expose_secret()).is_err()
+    {
+        return Err("the token holds a line break or another control character".into());
+    }
+    let client = proxy::socks_client(&config).unwrap_or_else(|| Client::try_from(config));
+    Ok(client.map_err(without_credentials)?)
+}
+
+/// kube quotes the output of an `auth-provider`'s failed command, which may hold a token.
+fn without_credentials(error: kube::Error) -> kube::Error {
+    let error = match error {
+        kube::Error::Auth(error) => error,
+        // A failure to refresh the token comes like this, though the request never left.
+        kube::Error::Service(error) => match error.downcast() {
+            Ok(error) => *error,
+            Err(other) => return kube::Error::Service(other),
+        },
+        other => return other,
+    };
+    kube::Error::Auth(match error {
+        AuthError::AuthExecRun { cmd, out } => {
+            AuthError::AuthExec(format!("{cmd} failed with {}", out.status))
+        }
+        other => other,
+    })
+}

@@ -1,0 +1,212 @@
+//! Requests on a store's collection.
+
+use std::{fmt, sync::atomic::Ordering, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use kube::{
+    Resource,
+    core::{ApiResource, DynamicObject, Status},
+};
+use serde::Deserialize;
+use tokio::time::sleep;
+use trueup_protobuf::Schema;
+
+use super::{
+    Cluster, StoreHandle,
+    page::Page,
+    transport::{self, Failure, READ_TIMEOUT, Reply, Transport},
+};
+use crate::object::Collection;
+
+/// The pauses, in milliseconds, before a list that is behind is asked for again. Some stand-ins for
+/// etcd answer from a revision that trails their writes by up to a second.
+const SECOND_THOUGHTS: [u64; 4] = [20, 200, 700, 1500];
+/// How many times a page after the first is asked for, before the whole list starts again.
+const PAGE_ATTEMPTS: u32 = 6;
+const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Why a list or a watch ended badly.
+pub enum Trouble {
+    Answered {
+        status: Box<Status>,
+        retry_after: Option<Duration>,
+    },
+    Failed(Failure),
+    Garbled(String),
+    /// The store ended or started afresh while the request was under way.
+    Outdated,
+}
+
+pub fn collection_path(resource: &ApiResource, namespace: Option<&str>) -> String {
+    DynamicObject::url_path(resource, namespace)
+}
+
+impl Cluster {
+    /// The first page of a consistent list, which can be no older than anything seen before it was
+    /// asked for. If it is, and stays so, the server's history was rewound.
+    pub async fn checked_list(
+        &self,
+        store: &StoreHandle,
+        namespace: Option<&str>,
+        query: &[(&str, &str)],
+    ) -> Result<Page, Trouble> {
+        let highest =
+            self.with_store(store, |engine| engine.caches[store.cache].store.highest())?;
+        let mut pauses = SECOND_THOUGHTS.into_iter();
+        loop {
+            let page = self.list(&store.collection, namespace, query).await?;
+            if page.version >= highest {
+                return Ok(page);
+            }
+            let Some(pause) = pauses.next() else {
+                self.rewind(store);
+                return Err(Trouble::Outdated);
+            };
+            drop(page);
+            sleep(Duration::from_millis(pause)).await;
+        }
+    }
+
+    /// A page after the first. A passing failure costs that page, and not those before it.
+    pub async fn later_page(
+        &self,
+        collection: &Collection,
+        query: &[(&str, &str)],
+    ) -> Result<Page, Trouble> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let told = match self.list(collection, collection.namespace.as_deref(), query).await {
+                result if attempts == PAGE_ATTEMPTS => return result,
+                Err(Trouble::Answered { status, retry_after }) if status.code >= 500 => retry_after,
+                Err(Trouble::Failed(_)) => None,
+                result => return result,
+            };
+            let pause =
+                self.hub.backoff(attempts, Duration::from_millis(100), Duration::from_secs(2));
+            sleep(told.unwrap_or(pause)).await;
+        }
+    }
+
+    /// One page of a consistent list.
+    async fn list(
+        &self,
+        collection: &Collection,
+        namespace: Option<&str>,
+        query: &[(&str, &str)],
+    ) -> Result<Page, Trouble> {
+        let request = self.collection_request(collection, namespace, query, "List")?;
+        let response = self.transport.open(&request, READ_TIMEOUT, None).await?;
+        let succeeded = response.status().is_success();
+        if let Some(schema) =
+            schema(collection).filter(|_| succeeded && transport::is_protobuf(&response))
+        {
+            return Page::of_protobuf(collection, schema, response.into_body()).await;
+        }
+        let reply = transport::read_whole(response, READ_TIMEOUT).await?;
+        if succeeded {
+            Page::of_json(collection, reply.body())
+        } else {
+            Err(Trouble::answered(&reply))
+        }
+    }
+
+    /// `shape` is `List` for a list and empty for a watch: the server answers the wrong one with
+    /// an error, or with an empty stream.
+    pub fn collection_request(
+        &self,
+        collection: &Collection,
+        namespace: Option<&str>,
+        query: &[(&str, &str)],
+        shape: &str,
+    ) -> Result<Request<Bytes>, Failure> {
+        let query = query.iter().filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let view = if collection.metadata_only() {
+            format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1")
+        } else {
+            String::new()
+        };
+        let accept = match self.asks_for_protobuf(collection) {
+            true => format!("{}{view},application/json{view}", trueup_protobuf::CONTENT_TYPE),
+            false => format!("application/json{view}"),
+        };
+        transport::get(
+            &format!("{}?{query}", collection_path(&collection.resource, namespace)),
+            &accept,
+        )
+    }
+
+    pub fn asks_for_protobuf(&self, collection: &Collection) -> bool {
+        self.protobuf.load(Ordering::Relaxed) && schema(collection).is_some()
+    }
+
+    /// Learns whether the server is old enough for the protobuf tables to know all of its fields.
+    pub async fn check_version(&self, transport: &Transport) -> Result<StatusCode, Failure> {
+        #[derive(Deserialize)]
+        struct ServerVersion {
+            minor: String,
+        }
+
+        let request = transport::get("/version", "application/json")?;
+        let reply = transport.fetch(&request, VERSION_TIMEOUT, None).await?;
+        let version = serde_json::from_slice::<ServerVersion>(reply.body()).ok();
+        if let Some(minor) = version.map(|version| version.minor.trim_end_matches('+').parse()) {
+            let is_known = minor.is_ok_and(|minor: u32| minor <= trueup_protobuf::KUBERNETES_MINOR);
+            self.protobuf.store(is_known, Ordering::Relaxed);
+        }
+        Ok(reply.status())
+    }
+}
+
+/// How to read a store's objects, if they come as protobuf.
+pub fn schema(collection: &Collection) -> Option<Schema> {
+    match collection.metadata_only() {
+        true => Schema::of("meta.k8s.io/v1", "PartialObjectMetadata"),
+        false => Schema::of(&collection.resource.api_version, &collection.resource.kind),
+    }
+}
+
+impl Trouble {
+    pub fn answered(reply: &Reply) -> Self {
+        Self::Answered {
+            status: transport::status_of(reply).boxed(),
+            retry_after: transport::retry_after(reply),
+        }
+    }
+
+    pub fn garbled(error: impl ToString) -> Self {
+        Self::Garbled(error.to_string())
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Answered { status, .. } => Some(status.code),
+            _ => None,
+        }
+    }
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answered { status, .. }
+                if status.code == 404
+                    && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
+            {
+                f.write_str("the server has no such resource (404): is its CRD installed?")
+            }
+            Self::Answered { status, .. } => write!(f, "{} ({})", status.message, status.code),
+            Self::Failed(failure) => failure.fmt(f),
+            Self::Garbled(reason) => write!(f, "cannot decode the reply: {reason}"),
+            Self::Outdated => f.write_str("the store has started afresh"),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The write layer: a service under `kube::Client`, so that it covers every verb of any `Api`.
+
+mod intent;
+mod limit;
+mod look;
+mod record;
+mod refusal;
+mod send;
+mod summary;
+mod target;
+mod writer;
+mod yaml;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use kube::{Client, client::Body};
+use tracing::Instrument;
+
+use self::{intent::Intent, record::Recorder};
+pub use self::{
+    intent::{Advisory, Repeatable},
+    limit::WriteLimit,
+    writer::{CONNECTIONS, Writer},
+};
+use super::{
+    Cluster,
+    transport::{self, Failure, READ_TIMEOUT, Reply},
+};
+use crate::{Error, engine::PassId, hub::Term, types::error::BoxError};
+
+/// One write, from the moment that it is admitted.
+struct Write {
+    cluster: Arc<Cluster>,
+    term: Arc<Term>,
+    writer: Option<Arc<Writer>>,
+    intent: Intent,
+}
+
+/// How a create came by its name.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    Given,
+    Generated,
+    /// From an earlier create of the same key, which is still in doubt.
+    Inherited,
+}
+
+/// A client whose writes belong to a pass, or with no `writer` to the manager.
+pub fn client(cluster: Arc<Cluster>, term: Arc<Term>, writer: Option<Arc<Writer>>) -> Client {
+    let namespace = writer.as_ref().and_then(|writer| writer.key.namespace());
+    let namespace = namespace.unwrap_or(cluster.transport.default_namespace()).to_owned();
+    let handle = move |request| handle(cluster.clone(), term.clone(), writer.clone(), request);
+    Client::new(tower::service_fn(handle), namespace)
+}
+
+async fn handle(
+    cluster: Arc<Cluster>,
+    term: Arc<Term>,
+    writer: Option<Arc<Writer>>,
+    request: Request<Body>,
+) -> Result<Response<Body>, BoxError> {
+    let (parts, body) = request.into_parts();
+    let mut request = Request::from_parts(parts, body.collect_bytes().await?);
+    yaml::protect(&mut request);
+    let pass = writer.as_ref().map(|writer| writer.pass);
+    let Some(intent) = Intent::of(&request) else {
+        let response = cluster.wait_for(pass, pass_on(&cluster, &request)).await;
+        return response.map_err(|failure| match failure {
+            Failure::Unsent(error) => error.into(),
+            Failure::Lost(reason) => reason.into(),
+        });
+    };
+    drop(request);
+
+    let token = writer.as_ref().map(|writer| writer.admit(&cluster.hub)).transpose()?;
+    let span = writer.as_ref().map_or_else(tracing::Span::none, |writer| writer.span.clone());
+    let mut write =
+        Write { cluster: cluster.clone(), term: term.clone(), writer: writer.clone(), intent };
+    // A task of its own, so that the reply is recorded even if the caller stops waiting.
+    let task = async move {
+        let perform = async {
+            let Some(writer) = &writer else { return write.perform().await };
+            let _permit = writer.connections.acquire().await.map_err(|_| Error::PassEnded)?;
+            writer.limit.take(write.perform()).await
+        };
+        let result = cluster.wait_for(pass, Box::pin(perform)).await;
+        write.log(&result);
+        drop(token);
+        result
+    };
+    Ok(term.writes.spawn(task.instrument(span)).await??.map(Body::from))
+}
+
+/// Sends a request that stores nothing.
+async fn pass_on(cluster: &Cluster, request: &Request<Bytes>) -> Result<Response<Body>, Failure> {
+    let response = cluster.transport.open(request, Duration::MAX, None).await?;
+    if request.method() == Method::GET || !response.status().is_server_error() {
+        return Ok(response);
+    }
+    // A dry run is refused as its write would be.
+    Ok(refusal::corrected(transport::read_whole(response, READ_TIMEOUT).await?).map(Body::from))
+}
+
+impl Write {
+    fn log(&self, result: &Result<Reply, Error>) {
+        let outcome = match result {
+            Ok(reply) => reply.status().to_string(),
+            Err(Error::InDoubt { .. }) => "in doubt".into(),
+            Err(_) => "not sent".into(),
+        };
+        tracing::debug!(write = %self.intent, cluster = self.cluster.id.member(), outcome, "wrote");
+        if let Some(writer) = &self.writer {
+            writer.log(|| {
+                let other = self.intent.target.namespace.as_deref();
+                let other = other.filter(|_| other != writer.key.namespace());
+                let namespace = other.map(|other| format!(" in {other}")).unwrap_or_default();
+                format!("{}{namespace}{}: {outcome}", self.intent, self.cluster.id.suffix())
+            });
+        }
+    }
+
+    fn pass(&self) -> Option<PassId> {
+        self.writer.as_ref().map(|writer| writer.pass)
+    }
+
+    fn recorder(&self) -> Recorder<'_> {
+        Recorder::before_sending(&self.cluster, self.pass(), &self.intent.target)
+    }
+}

@@ -1,0 +1,222 @@
+//! Putting a write's outcome into every store that it concerns, before the write returns.
+
+use std::collections::BTreeMap;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::{
+    intent::{Intent, Verb},
+    summary::Summary,
+    target::Target,
+};
+use crate::{
+    Error,
+    cluster::{
+        Cluster, Extent, StoreHandle, Trouble,
+        transport::{Failure, Reply},
+    },
+    engine::{CacheId, Input, PassId, Receipt},
+    object::{Place, Raw, Uid, Version},
+};
+
+/// The stores that a write concerns, and what they held when it was first sent.
+pub struct Recorder<'a> {
+    cluster: &'a Cluster,
+    pass: Option<PassId>,
+    place: Place,
+    stores: Vec<Before>,
+}
+
+struct Before {
+    handle: StoreHandle,
+    held: Option<Uid>,
+    highest: Version,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn before_sending(cluster: &'a Cluster, pass: Option<PassId>, target: &Target) -> Self {
+        let (key, place) = (target.key(), target.place(&cluster.id));
+        let stores = cluster.hub.with(|engine| {
+            let handles =
+                engine.caches_at(&place).filter_map(|cache| StoreHandle::new(engine, cache));
+            let stores =
+                handles.filter(|handle| handle.collection.cluster == cluster.id).map(|handle| {
+                    let store = &engine.caches[handle.cache].store;
+                    let held = key.as_ref().and_then(|key| store.get(&key.namespace, &key.name));
+                    Before {
+                        handle,
+                        held: held.map(|held| held.uid.clone()),
+                        highest: store.highest(),
+                    }
+                });
+            stores.collect()
+        });
+        Self { cluster, pass, place, stores }
+    }
+
+    /// The write's place, if a store there would hold an object with these labels.
+    pub fn selecting(self, labels: &BTreeMap<String, String>) -> Option<Place> {
+        let selects = |store: &Before| store.handle.collection.selector.matches(labels);
+        self.stores.iter().any(selects).then_some(self.place)
+    }
+
+    pub fn held(&self) -> Option<Uid> {
+        self.stores.iter().find_map(|store| store.held.clone())
+    }
+
+    /// Records the server's reply to a write that it accepted.
+    pub async fn accepted(&self, intent: &Intent, reply: &Reply) -> Result<(), Trouble> {
+        if self.stores.is_empty() && self.newcomers()?.is_empty() {
+            return Ok(());
+        }
+        let summary = Summary::of(reply);
+        // A new object's version is above all that was seen before, unless history was rewound.
+        let created = summary.version().filter(|_| {
+            reply.status() == StatusCode::CREATED && intent.target.subresource.is_none()
+        });
+        let is_ahead = |store: &&Before| created.is_some_and(|version| version <= store.highest);
+        if let Some(store) = self.stores.iter().find(is_ahead) {
+            self.cluster.rewind(&store.handle);
+        }
+        self.record(intent, reply, &summary).await
+    }
+
+    /// Records an object that a read found in place of a lost reply.
+    pub async fn found(&self, intent: &Intent, reply: &Reply) -> Result<(), Trouble> {
+        self.record(intent, reply, &Summary::of(reply)).await
+    }
+
+    /// A refusal can prove that a store is behind. Reading the name then lets the next attempt
+    /// succeed, however far the watch lags.
+    pub async fn refused(&self, intent: &Intent, status: StatusCode) {
+        for store in self.stores.iter().filter(|_| intent.target.name.is_some()) {
+            let behind = match (status, intent.verb) {
+                (StatusCode::CONFLICT, Verb::Create) => store.held.is_none(),
+                (StatusCode::CONFLICT, _) => true,
+                (StatusCode::NOT_FOUND, _) => store.held.is_some(),
+                (StatusCode::UNPROCESSABLE_ENTITY, _) => {
+                    store.held.is_some() && intent.uid_guard.is_some()
+                }
+                _ => false,
+            };
+            if behind
+                && let Err(error) = self.refresh(store.handle.cache, &intent.target, &[]).await
+            {
+                tracing::debug!(%error, "cannot refresh a name after a refusal");
+            }
+        }
+    }
+
+    /// Asks the server what the target is now, for a write whose effect is unknown.
+    pub async fn settle(&self, target: &Target) -> Result<(), Trouble> {
+        for store in &self.stores {
+            self.settle_in(store, target, &[]).await?;
+        }
+        self.settle_newcomers(target, &[]).await
+    }
+
+    async fn record(
+        &self,
+        intent: &Intent,
+        reply: &Reply,
+        summary: &Summary,
+    ) -> Result<(), Trouble> {
+        let (target, version) = (&intent.target, summary.version());
+        let (uid, removed) =
+            (summary.uid().or(intent.uid_guard.as_ref()), summary.is_removal(intent.verb));
+        let receipt = match version {
+            _ if removed => Some(Receipt::Deleted),
+            Some(version) if intent.verb == Verb::Delete => Some(Receipt::Terminated { version }),
+            Some(_) if reply.status() == StatusCode::CREATED => Some(Receipt::Created),
+            Some(version) => Some(Receipt::Updated { version, guard: intent.version_guard }),
+            None => None,
+        };
+        self.note(uid, receipt);
+
+        let raw = Raw::json(reply.body().clone());
+        for store in &self.stores {
+            let is_object = summary.is_object_of(&store.handle.collection);
+            let (mut recorded, mut undone) = (false, false);
+            // This fails if the store has started afresh: the reply may be of a history that is lost.
+            let fed = match target.key().zip(uid) {
+                Some((key, uid)) if removed && (is_object || summary.is_status()) => {
+                    // The removal of a last finalizer is answered with the version before it.
+                    let version = version.filter(|_| intent.verb == Verb::Delete);
+                    self.cluster.feed(&store.handle, None, |stored| {
+                        recorded = stored.deleted(key, uid, version, store.held.as_ref());
+                    })
+                }
+                _ if is_object
+                    && !removed
+                    && let Ok((version, record)) = store.handle.collection.decode(&raw) =>
+                {
+                    recorded = true;
+                    self.cluster.feed(&store.handle, None, |stored| {
+                        undone = stored.was_undone(version, &record);
+                        stored.reply(version, Input::Present(record));
+                    })
+                }
+                _ => Ok(()),
+            };
+            if let Some(pass) = self.pass.filter(|_| undone) {
+                self.cluster.hub.with(|engine| engine.wake_writer(pass, Instant::now()));
+            }
+            if fed.is_err() || !recorded {
+                self.settle_in(store, target, &summary.item_names()).await?;
+            }
+        }
+        self.settle_newcomers(target, &summary.item_names()).await
+    }
+
+    /// Refreshes the target, and counts the change as the pass's own.
+    async fn settle_in(
+        &self,
+        store: &Before,
+        target: &Target,
+        deleted: &[&str],
+    ) -> Result<(), Trouble> {
+        let version = self.refresh(store.handle.cache, target, deleted).await?;
+        self.note(
+            store.held.as_ref(),
+            version.map(|version| Receipt::Updated { version, guard: None }),
+        );
+        Ok(())
+    }
+
+    async fn settle_newcomers(&self, target: &Target, deleted: &[&str]) -> Result<(), Trouble> {
+        for cache in self.newcomers()? {
+            self.refresh(cache, target, deleted).await?;
+        }
+        Ok(())
+    }
+
+    /// The stores that have begun since the write was sent, whose lists may have come before it.
+    /// If the cluster has been removed, those of its successor are out of reach.
+    fn newcomers(&self) -> Result<Vec<CacheId>, Trouble> {
+        self.cluster.hub.with(|engine| {
+            let removed = || Failure::Unsent(Error::no_member(&self.cluster.id.name));
+            engine.link(&self.cluster.id).ok_or_else(removed)?;
+            let is_new =
+                |cache: &CacheId| self.stores.iter().all(|store| store.handle.cache != *cache);
+            Ok(engine.caches_at(&self.place).filter(is_new).collect())
+        })
+    }
+
+    async fn refresh(
+        &self,
+        cache: CacheId,
+        target: &Target,
+        deleted: &[&str],
+    ) -> Result<Option<Version>, Trouble> {
+        let (key, namespace) = (target.key(), target.namespace.as_deref());
+        let extent = key.as_ref().map_or(Extent::All { namespace, deleted }, Extent::Name);
+        self.cluster.refresh(cache, extent).await
+    }
+
+    fn note(&self, uid: Option<&Uid>, receipt: Option<Receipt>) {
+        if let (Some(pass), Some(uid), Some(receipt)) = (self.pass, uid, receipt) {
+            self.cluster.hub.with(|engine| engine.wrote(pass, uid.clone(), receipt));
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Seeing one pass to its end.
+
+use std::{
+    fmt,
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Code, metrics::PassMetrics};
+use crate::{
+    Action, Error,
+    cluster::Writer,
+    engine::{Cause, Change, Started},
+    pass::{Declaration, Fights, Pass},
+    sync::Registry,
+    types::error::{LISTING, describe, describe_panic},
+    why,
+};
+
+const LONGEST_RESULT: usize = 1024;
+
+/// All that one controller's passes are run with.
+pub struct Runner {
+    pub registry: Arc<Registry>,
+    pub declaration: Arc<Declaration>,
+    pub code: Code,
+    pub metrics: PassMetrics,
+    pub timeout: Duration,
+    /// The controller has stopped, and its passes have had their time to finish.
+    pub abandon: CancellationToken,
+}
+
+pub enum Fault {
+    Error { reason: &'static str, message: String },
+    Panic(String),
+    Timeout(Duration),
+    Abandoned,
+}
+
+impl Runner {
+    pub async fn run(self: Arc<Self>, started: Started) {
+        let Started {
+            id,
+            root,
+            root_store,
+            causes: mut merged,
+            waited,
+            sighted,
+            memory,
+            inherited,
+        } = started;
+        let (hub, declaration) = (&self.registry.hub, &self.declaration);
+        let Some(cluster) = self.registry.cluster(&root_store.collection.cluster) else {
+            // The root has just left, with its cluster.
+            hub.with(|engine| engine.finish(id, None, Instant::now()));
+            return;
+        };
+        let (began, wall, key) = (Instant::now(), hub.now(), root.key());
+        self.metrics.began(id, began);
+        // Describing runs a view's `Serialize`, and nothing may keep the pass from finishing.
+        let causes = std::panic::catch_unwind(AssertUnwindSafe(|| why::describe(&merged.kept)));
+        let causes = causes.unwrap_or_default();
+        let theirs = Vec::from_iter(merged.kept.drain(..).filter_map(|cause| match cause {
+            Cause::Change { change, own: false } => Some(change),
+            _ => None,
+        }));
+        let span = tracing::info_span!(
+            "pass",
+            controller = declaration.name,
+            cluster = cluster.id.member(),
+            %key,
+            causes = summarize(&causes, merged.omitted)
+        );
+        let writer = Writer::new(id, key.clone(), span.clone(), declaration.write_limit.clone());
+        let pass = Arc::new(Pass {
+            registry: self.registry.clone(),
+            declaration: declaration.clone(),
+            cluster,
+            id,
+            key: key.clone(),
+            root,
+            root_store,
+            memory,
+            inherited,
+            has_set_status: Default::default(),
+            writer: Arc::new(writer),
+            client: Default::default(),
+        });
+
+        for (place, key) in sighted {
+            let Some(cluster) = self.registry.named(&place.cluster) else { continue };
+            if let Err(error) =
+                Box::pin(cluster.confirm(id, &place, &key)).instrument(span.clone()).await
+            {
+                tracing::debug!(parent: &span, %error, %key, "cannot confirm a create in doubt");
+                break;
+            }
+        }
+        let outcome = self.reconcile(&pass).instrument(span.clone()).await;
+        let outcome = hub.with(|engine| {
+            engine.close(id);
+            outcome.map(|action| engine.with_wake_up(id, action))
+        });
+        if outcome.as_ref().is_err_and(|fault| !matches!(fault, Fault::Error { .. })) {
+            pass.writer.cancel();
+        }
+        pass.writer.drain().await;
+        let is_news = outcome.as_ref().err().is_none_or(Fault::is_news);
+        if is_news {
+            self.wind_up(&pass, outcome.as_ref().err(), theirs).instrument(span.clone()).await;
+        }
+
+        let result = match &outcome {
+            Ok(Action { after: None, .. }) => "await change".to_owned(),
+            Ok(Action { after: Some(Duration::ZERO), .. }) => "again".to_owned(),
+            Ok(Action { after: Some(delay), .. }) => format!("requeue after {delay:?}"),
+            Err(fault @ Fault::Error { .. }) => format!("error: {fault}"),
+            Err(fault) => fault.to_string(),
+        };
+        match outcome {
+            Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
+            Err(_) if !is_news => tracing::debug!(parent: &span, result, "the pass was cut short"),
+            Err(_) => {
+                tracing::warn!(parent: &span, result, "the pass failed: retrying with backoff")
+            }
+        }
+        self.metrics.ended(id, waited, began.elapsed(), &outcome);
+        let (writes, omitted_writes) = pass.writer.take_log();
+        let record = why::Pass {
+            started: wall,
+            duration_seconds: began.elapsed().as_secs_f64(),
+            causes,
+            omitted_causes: merged.omitted,
+            writes,
+            omitted_writes,
+            result: result[..result.floor_char_boundary(LONGEST_RESULT)].to_owned(),
+        };
+        declaration.history.lock().add((pass.cluster.id.name.clone(), key), record);
+        if hub.with(|engine| engine.finish(id, outcome.ok(), Instant::now())) {
+            tracing::warn!(parent: &span, "the key keeps waking itself, so its passes are being slowed down");
+        }
+    }
+
+    async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, Fault> {
+        let reconcile = async {
+            let result = timeout(self.timeout, (self.code.reconcile)(pass.clone()));
+            let result = self.abandon.run_until_cancelled(result).await.ok_or(Fault::Abandoned)?;
+            result.map_err(|_| Fault::Timeout(self.timeout))?.map_err(|error| Fault::Error {
+                reason: reason_of(&*error),
+                message: describe(&*error),
+            })
+        };
+        match AssertUnwindSafe(reconcile).catch_unwind().await {
+            Ok(result) => result,
+            Err(panic) => Err(Fault::Panic(describe_panic(&*panic))),
+        }
+    }
+
+    /// Tells the cluster what the reconciler didn't: how the pass ended, and any fight that it is in.
+    async fn wind_up(&self, pass: &Pass, fault: Option<&Fault>, theirs: Vec<Arc<Change>>) {
+        let wind_up = async {
+            let ours = pass.hub().with(|engine| engine.own_changes(pass.id));
+            if let Some(fight) = Fights::after_pass(&pass.memory, &theirs, &ours, Instant::now()) {
+                tracing::warn!(%fight, "the key is in a fight");
+                pass.hub().with(|engine| engine.rest(pass.id, fight.rest));
+                pass.epilogue().event("Warning", "Fighting", &fight.to_string()).await;
+            }
+            if !pass.has_set_status.load(Ordering::Relaxed) {
+                let failure = fault.map(|fault| (fault.reason(), fault.to_string()));
+                (self.code.report)(pass.epilogue(), failure).await;
+            }
+        };
+        // Both run a view's `Serialize`.
+        _ = AssertUnwindSafe(wind_up).catch_unwind().await;
+    }
+}
+
+/// A reconciler's own error type may wrap ours.
+fn reason_of(error: &(dyn std::error::Error + 'static)) -> &'static str {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.find_map(|error| error.downcast_ref()).map_or("Failed", Error::reason)
+}
+
+impl Fault {
+    fn reason(&self) -> &'static str {
+        match self {
+            Self::Error { reason, .. } => reason,
+            Self::Panic(_) | Self::Timeout(_) | Self::Abandoned => "Failed",
+        }
+    }
+
+    /// Whether it says anything about the root, and not only about the moment.
+    fn is_news(&self) -> bool {
+        !matches!(self, Self::Abandoned | Self::Error { reason: LISTING, .. })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error { message, .. } | Self::Panic(message) => f.write_str(message),
+            Self::Timeout(limit) => write!(f, "timed out after {limit:?}"),
+            Self::Abandoned => f.write_str("cancelled, as the controller stopped"),
+        }
+    }
+}
+
+/// The first few causes, for the span.
+fn summarize(causes: &[why::Cause], omitted: usize) -> String {
+    let mut shown: Vec<String> = causes.iter().take(3).map(ToString::to_string).collect();
+    let rest = causes.len() - shown.len() + omitted;
+    shown.extend((rest > 0).then(|| format!("and {rest} more")));
+    shown.join("; ")
+}

@@ -1,0 +1,128 @@
+//! The member clusters, and whether each answers.
+
+use smol_str::SmolStr;
+use tokio::time::Instant;
+
+use super::{Availability, CacheId, Cause, Engine, PassId, Topic};
+use crate::{Error, object::source::Clusters, types::cluster::ClusterId};
+
+pub struct Member {
+    pub id: ClusterId,
+    pub link: Link,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Link {
+    Connecting,
+    Up,
+    Down(String),
+}
+
+impl Engine {
+    /// Adds a member, in place of any that has its name.
+    pub fn add_member(&mut self, name: &str, now: Instant) -> ClusterId {
+        self.remove_member(name, now);
+        self.memberships += 1;
+        let id = ClusterId { name: name.into(), serial: self.memberships };
+        self.members.insert(id.name.clone(), Member { id: id.clone(), link: Link::Connecting });
+        for (controller, source) in self.sources_in(Clusters::Members) {
+            self.enter(controller, source, &id, now);
+        }
+        self.announce_member(&id, "joined", now);
+        id
+    }
+
+    pub fn remove_member(&mut self, name: &str, now: Instant) {
+        let Some(Member { id, .. }) = self.members.remove(name) else { return };
+        for (controller, source) in self.sources_in(Clusters::Members) {
+            self.exit(controller, source, &id);
+        }
+        self.announce_member(&id, "left", now);
+    }
+
+    /// A member's stores are watched only while it is up, and are listed again when it is back.
+    pub fn set_link(&mut self, cluster: &ClusterId, link: Link, now: Instant) {
+        let Some(member) = self.members.get_mut(&cluster.name) else { return };
+        if member.id != *cluster {
+            return;
+        }
+        let old = std::mem::replace(&mut member.link, link.clone());
+        if std::mem::discriminant(&old) == std::mem::discriminant(&link) {
+            return;
+        }
+        let (availability, reason) = match link {
+            Link::Down(reason) => (Availability::Failing(reason), "became unavailable"),
+            _ => (Availability::Listing, "became available"),
+        };
+        if old != Link::Connecting || availability != Availability::Listing {
+            self.announce(&Topic::Member(cluster.name.clone()), &notice(cluster, reason), now);
+        }
+        for cache in self.caches_in(cluster) {
+            self.relist(cache);
+            self.caches[cache].unwatched_since.get_or_insert(now);
+            self.set_availability(cache, availability.clone(), now);
+        }
+    }
+
+    /// Says whether some members may be missing, because their Secrets have yet to be read.
+    pub fn await_members(&mut self, are_awaited: bool, now: Instant) {
+        if std::mem::replace(&mut self.members_are_awaited, are_awaited) && !are_awaited {
+            let cause = Cause::Notice { object: "members".into(), reason: "became available" };
+            self.announce(&Topic::Members, &cause, now);
+        }
+    }
+
+    /// The members' names, as a recorded read.
+    pub fn read_members(&mut self, pass: PassId) -> Result<Vec<SmolStr>, Error> {
+        self.check_open(pass)?;
+        self.depend_on(pass, Topic::Members);
+        match self.members_are_awaited {
+            true => Err(Error::Rebuilding { kind: "Secret".into() }),
+            false => Ok(self.members.keys().cloned().collect()),
+        }
+    }
+
+    /// A member that isn't down, as a recorded read.
+    pub fn read_member(&mut self, pass: PassId, name: &str) -> Result<ClusterId, Error> {
+        self.check_open(pass)?;
+        self.depend_on(pass, Topic::Member(name.into()));
+        match self.members.get(name) {
+            Some(Member { link: Link::Down(why), .. }) => {
+                Err(Error::cluster_unavailable(name, why))
+            }
+            Some(member) => Ok(member.id.clone()),
+            None if self.members_are_awaited => {
+                self.read_members(pass).and(Err(Error::no_member(name)))
+            }
+            None => Err(Error::no_member(name)),
+        }
+    }
+
+    /// `None` once the cluster has been removed. Home is always up.
+    pub fn link(&self, cluster: &ClusterId) -> Option<&Link> {
+        let Some(name) = cluster.member() else { return Some(&Link::Up) };
+        self.members.get(name).filter(|member| member.id == *cluster).map(|member| &member.link)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    pub(super) fn caches_in(&self, cluster: &ClusterId) -> Vec<CacheId> {
+        let caches = self.caches.iter();
+        caches
+            .filter_map(|(id, cache)| (cache.store.collection.cluster == *cluster).then_some(id))
+            .collect()
+    }
+
+    fn announce_member(&mut self, cluster: &ClusterId, reason: &'static str, now: Instant) {
+        self.changed.members.insert(cluster.clone());
+        for topic in [Topic::Members, Topic::Member(cluster.name.clone())] {
+            self.announce(&topic, &notice(cluster, reason), now);
+        }
+    }
+}
+
+fn notice(cluster: &ClusterId, reason: &'static str) -> Cause {
+    Cause::Notice { object: format!("cluster {}", cluster.name).into(), reason }
+}

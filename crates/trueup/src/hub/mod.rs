@@ -1,0 +1,92 @@
+//! What lasts as long as the process: the engine under its lock, the settings and the clock.
+
+mod fence;
+mod recent_events;
+mod term;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::{fence::Fence, recent_events::RecentEvents, term::Term};
+use crate::{
+    Settings,
+    engine::{ControllerId, Engine, backoff},
+};
+
+/// The wall clock. Pauses and deadlines use Tokio's clock, which a test can stop.
+pub type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
+
+pub struct Hub {
+    locked: Mutex<Locked>,
+    settings: Mutex<Arc<Settings>>,
+    clock: Clock,
+    /// The field manager of writes that name none.
+    pub program: String,
+    pub events: RecentEvents,
+    /// Says that the engine has something in [`Engine::changed`].
+    pub changed: Notify,
+}
+
+struct Locked {
+    engine: Engine,
+    has_work: HashMap<ControllerId, Arc<Notify>>,
+}
+
+impl Hub {
+    pub fn new(program: &str, clock: Clock, random: Rng) -> Self {
+        Self {
+            locked: Mutex::new(Locked { engine: Engine::new(random), has_work: HashMap::new() }),
+            settings: Mutex::default(),
+            clock,
+            program: program.into(),
+            events: RecentEvents::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Runs one step of the engine, and rouses the tasks for which it made work.
+    pub fn with<T>(&self, step: impl FnOnce(&mut Engine) -> T) -> T {
+        let Locked { engine, has_work } = &mut *self.locked.lock();
+        let result = step(engine);
+        engine.take_roused().filter_map(|id| has_work.get(&id)).for_each(|work| work.notify_one());
+        if !engine.changed.is_empty() {
+            self.changed.notify_one();
+        }
+        result
+    }
+
+    /// What is notified from now on, whenever the engine rouses this controller.
+    pub fn work_of(&self, controller: ControllerId) -> Arc<Notify> {
+        self.locked.lock().has_work.entry(controller).or_default().clone()
+    }
+
+    pub fn remove_controller(&self, controller: ControllerId) {
+        self.locked.lock().has_work.remove(&controller);
+        self.with(|engine| engine.remove_controller(controller));
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.lock().clone()
+    }
+
+    pub fn configure(&self, settings: Settings) {
+        *self.settings.lock() = Arc::new(settings);
+    }
+
+    pub fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    pub fn random<T>(&self, draw: impl FnOnce(&mut Rng) -> T) -> T {
+        draw(&mut self.locked.lock().engine.random)
+    }
+
+    /// See [`backoff`].
+    pub fn backoff(&self, failures: u32, first: Duration, longest: Duration) -> Duration {
+        self.random(|random| backoff(failures, first, longest, random))
+    }
+}

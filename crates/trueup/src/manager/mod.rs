@@ -1,0 +1,121 @@
+//! Starting and stopping: the manager, its handle, its Lease, its flags and its rights.
+
+#[cfg(feature = "args")]
+pub mod args;
+mod handle;
+mod lease;
+pub mod rbac;
+mod run;
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use kube::{Client, Config};
+use tokio::signal;
+
+pub use self::handle::Handle;
+use crate::{
+    Controller, ManagerError, Settings,
+    cluster::connect,
+    controller::Controllers,
+    hub::Hub,
+    sync::{Access, Registry},
+};
+
+/// Runs controllers on shared watches and stores.
+#[must_use]
+pub struct Manager {
+    pub(crate) controllers: Arc<Controllers>,
+    declared: Vec<Controller>,
+    config: Option<Config>,
+}
+
+impl Manager {
+    /// Finds the cluster as kubectl does: `KUBECONFIG`, `~/.kube/config`, then in-cluster.
+    pub async fn infer() -> Result<Self, ManagerError> {
+        Self::connect(connect::infer().map_err(ManagerError::Config)?)
+    }
+
+    /// Uses this cluster. Call it inside a Tokio runtime.
+    ///
+    /// Credentials that come from a file or a plugin are renewed when they expire or are refused.
+    pub fn new(mut config: Config) -> Result<Self, ManagerError> {
+        connect::proxy::reconsider(&mut config);
+        Self::connect(config)
+    }
+
+    /// As [`new`](Self::new), for a configuration whose proxy was chosen by kubectl's rules.
+    pub(crate) fn connect(mut config: Config) -> Result<Self, ManagerError> {
+        let path = std::env::current_exe().unwrap_or_default();
+        let program =
+            connect::identify(&mut config, path.file_stem().and_then(|name| name.to_str()));
+        let client = connect::client(config.clone()).map_err(ManagerError::Config)?;
+        let hub = Hub::new(&program, Box::new(Timestamp::now), Rng::new());
+        let manager = Self::on(hub, Access { client, server: config.cluster_url.clone() });
+        Ok(Self { config: Some(config), ..manager })
+    }
+
+    /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election
+    /// binds only from then on.
+    pub fn settings(self, settings: Settings) -> Self {
+        let Registry { hub, term, .. } = &*self.controllers.registry;
+        term.fence.configure(settings.leader_election.is_some());
+        hub.configure(settings);
+        self
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: Controller) -> Self {
+        self.declared.push(controller);
+        self
+    }
+
+    /// A client for code outside passes. Its writes show in every read once they return, and are
+    /// refused while this process doesn't lead. They wake keys like anyone else's.
+    pub fn client(&self) -> Client {
+        let registry = &self.controllers.registry;
+        registry.client(&registry.home, None)
+    }
+
+    /// Starts and stops controllers, and adds and removes member clusters, now or while this runs.
+    pub fn handle(&self) -> Handle {
+        Handle(Arc::downgrade(&self.controllers))
+    }
+
+    /// Runs until SIGTERM or Ctrl-C, then stops as [`run_until`](Self::run_until) does.
+    pub async fn run(self) -> Result<(), ManagerError> {
+        let signal = stop_signal().map_err(|error| ManagerError::Crashed(error.to_string()))?;
+        self.run_until(signal).await
+    }
+
+    /// Runs until `stop` completes. Then no pass starts, running ones get
+    /// [`Settings::shutdown_timeout`] to finish, and the lease is handed over.
+    ///
+    /// Dropping the future cancels all passes at once, and leaves the lease to run out.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
+        run::run(self, stop).await
+    }
+
+    pub(crate) fn on(hub: Hub, home: Access) -> Self {
+        let controllers = Arc::new(Controllers::new(Registry::new(hub, home)));
+        Self { controllers, declared: Vec::new(), config: None }
+    }
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
+    let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(async { _ = signal::ctrl_c().await })
+}

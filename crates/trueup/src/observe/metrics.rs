@@ -1,0 +1,114 @@
+//! All metrics, in the OpenMetrics text format. Only a member's series have the label `cluster`.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus_client::{
+    metrics::{
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
+    registry::Registry,
+};
+
+use crate::{
+    cluster::Cluster,
+    controller::{Controllers, Counters, Labels, labels},
+    engine::{Availability, Cache, Engine, Link},
+    types::cluster::ClusterId,
+};
+
+type Gauges = Family<Labels, Gauge>;
+
+pub fn scrape(controllers: &Controllers) -> String {
+    let (mut registry, hub) = (Registry::default(), &controllers.registry.hub);
+    of_requests(&mut registry, &controllers.registry.clusters());
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    registry.register(
+        "trueup_tasks",
+        "Live tasks of the Tokio runtime",
+        ConstGauge::new(tasks as i64),
+    );
+    hub.with(|engine| of_stores(&mut registry, engine));
+    controllers.metrics.register(&mut registry, hub, &controllers.running());
+    if let Some(election) = &hub.settings().leader_election {
+        let (leading, is_open) = (Gauges::default(), controllers.registry.term.fence.is_open());
+        leading.get_or_create(&labels([("name", &election.name)])).set(is_open.into());
+        registry.register("leader_election_master_status", "Whether this process leads", leading);
+    }
+    let mut text = String::new();
+    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
+}
+
+fn of_requests(registry: &mut Registry, clusters: &[std::sync::Arc<Cluster>]) {
+    let [requests, doubts]: [Counters; 2] = Default::default();
+    for Cluster { id, transport, doubts: counts, .. } in clusters.iter().map(|cluster| &**cluster) {
+        for ((method, status), count) in &*transport.requests.lock() {
+            let code = status.as_ref().map_or("<error>", http::StatusCode::as_str);
+            let series =
+                labels([("code", code), ("host", &transport.server), ("method", method.as_str())]);
+            requests.get_or_create(&in_cluster(id, series)).inc_by(*count);
+        }
+        for (outcome, count) in ["settled", "unsettled"].into_iter().zip(counts) {
+            let series = in_cluster(id, labels([("outcome", outcome)]));
+            doubts.get_or_create(&series).inc_by(count.load(Ordering::Relaxed));
+        }
+    }
+    registry.register("rest_client_requests", "Requests to the API server", requests);
+    registry.register("trueup_doubts", "Writes that lost a reply", doubts);
+}
+
+fn of_stores(registry: &mut Registry, engine: &Engine) {
+    let [objects, unconfirmed, reads, up]: [Gauges; 4] = Default::default();
+    let [relists, absorbed]: [Counters; 2] = Default::default();
+    let staleness = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    for (_, cache) in engine.caches.iter() {
+        let series = store_labels(cache);
+        objects.get_or_create(&series).set(cache.store.objects() as i64);
+        unconfirmed.get_or_create(&series).set(cache.store.unconfirmed() as i64);
+        reads.get_or_create(&series).set(cache.readers.questions() as i64);
+        relists.get_or_create(&series).inc_by(cache.lists.saturating_sub(1));
+        absorbed.get_or_create(&series).inc_by(cache.absorbed);
+        // A store whose kind isn't served is empty, and rightly so.
+        let since = cache.unwatched_since.filter(|_| cache.availability != Availability::Absent);
+        staleness
+            .get_or_create(&series)
+            .set(since.map_or(0.0, |since| since.elapsed().as_secs_f64()));
+    }
+    for member in engine.members() {
+        up.get_or_create(&in_cluster(&member.id, Labels::new()))
+            .set((member.link == Link::Up).into());
+    }
+    registry.register("trueup_relists", "Lists after a source's first", relists);
+    registry.register("trueup_store_objects", "Objects in a store", objects);
+    registry.register(
+        "trueup_store_staleness_seconds",
+        "How long a store has had no open watch",
+        staleness,
+    );
+    registry.register(
+        "trueup_unconfirmed_writes",
+        "Writes that the watch has yet to show",
+        unconfirmed,
+    );
+    registry.register("trueup_standing_reads", "Distinct recorded reads and tallies", reads);
+    registry.register("trueup_absorbed_events", "Changes that woke no key", absorbed);
+    registry.register("trueup_cluster_up", "Whether a member cluster answers", up);
+}
+
+fn store_labels(cache: &Cache) -> Labels {
+    let collection = &cache.store.collection;
+    let series = labels([
+        ("group", &collection.resource.group),
+        ("version", &collection.resource.version),
+        ("resource", &collection.resource.plural),
+        ("watched_namespace", collection.namespace.as_deref().unwrap_or_default()),
+        ("selector", &collection.selector.to_string()),
+    ]);
+    in_cluster(&collection.cluster, series)
+}
+
+fn in_cluster(cluster: &ClusterId, mut series: Labels) -> Labels {
+    series.extend(cluster.member().into_iter().flat_map(|name| labels([("cluster", name)])));
+    series
+}

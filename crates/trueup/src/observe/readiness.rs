@@ -1,0 +1,31 @@
+use std::fmt::Write;
+
+use crate::{engine::Link, sync::Registry};
+
+/// One line for each thing that is wrong. It is an error only if something is wrong at home: taking
+/// the process out of service would do a member no good.
+pub fn readiness(registry: &Registry) -> Result<String, String> {
+    if registry.term.fence.is_standby() {
+        let obstacle = registry.term.obstacle.lock().clone();
+        return obstacle.map_or(Ok("ok\n".into()), |obstacle| Err(obstacle + "\n"));
+    }
+    let (mut home, mut members) = (String::new(), String::new());
+    registry.hub.with(|engine| {
+        for member in engine.members() {
+            let trouble = match &member.link {
+                Link::Up => continue,
+                Link::Connecting => "not reached yet",
+                Link::Down(reason) => reason,
+            };
+            _ = writeln!(members, "cluster {}: {trouble}", member.id.name);
+        }
+        for (collection, obstacle) in engine.obstacles() {
+            let lines =
+                if collection.cluster.member().is_some() { &mut members } else { &mut home };
+            if engine.link(&collection.cluster) == Some(&Link::Up) {
+                _ = writeln!(lines, "{collection}: {obstacle}");
+            }
+        }
+    });
+    if home.is_empty() { Ok(format!("ok\n{members}")) } else { Err(home + &members) }
+}

@@ -1,0 +1,213 @@
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, PostParams, Preconditions},
+    core::{ApiResource, NamespaceResourceScope},
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
+
+use super::{Built, Kind, Pass, Reader, collection, open, send, snapshot::Snapshot, unless_gone};
+use crate::{
+    Error, Key, Object, Objects, Source, View,
+    cluster::Cluster,
+    object::{Collection, Record},
+};
+
+/// What one pass reads and writes through. `K` is the kind of its root.
+///
+/// Clones share the pass. Once the pass has ended, they all refuse reads and writes.
+pub struct Context<K> {
+    pub(crate) pass: Arc<Pass>,
+    pub(super) root: Arc<K>,
+    pub(super) scratch: Arc<Scratch>,
+    /// Set if reads and children are in another cluster than the root.
+    pub(super) remote: Option<Arc<(Arc<Cluster>, OnceLock<Client>)>>,
+}
+
+/// What a pass makes only if it needs it.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// The root as JSON, which each condition and each status write needs.
+    pub snapshot: OnceLock<Arc<Snapshot>>,
+    /// Held while the root gets its finalizer for children in other clusters.
+    pub finalizer: tokio::sync::Mutex<()>,
+    /// The kinds that have been applied in each cluster, and whether the first call pruned.
+    applied: Mutex<BTreeMap<String, bool>>,
+}
+
+impl<K: View<Of = K> + Resource> Context<K> {
+    /// The root as it was when the pass began.
+    pub fn root(&self) -> &Arc<K> {
+        &self.root
+    }
+
+    /// The root's namespace and name.
+    pub fn key(&self) -> &Key {
+        &self.pass.key
+    }
+
+    /// The wall clock. Reading it is not recorded, so pair it with [`Action::requeue`](crate::Action::requeue).
+    pub fn now(&self) -> Timestamp {
+        self.pass.hub().now()
+    }
+
+    /// Asks for another pass after `delay` at the latest, even if this one fails.
+    ///
+    /// Use it where an error could keep the pass from returning [`Action::requeue`](crate::Action::requeue).
+    /// The earliest of all such times holds, and the next successful pass cancels it.
+    pub fn wake_after(&self, delay: Duration) {
+        self.pass.hub().with(|engine| engine.wake_after(self.pass.id, delay));
+    }
+
+    /// Reads the declared source of `V`.
+    pub fn read<V: View>(&self) -> Reader<'_, V> {
+        Reader::new(&self.pass, self.target(), None)
+    }
+
+    /// Reads one of several declared sources of `V`.
+    pub fn read_from<'a, V: View>(&'a self, source: &'a Source<V>) -> Reader<'a, V> {
+        Reader::new(&self.pass, self.target(), Some(&source.any))
+    }
+
+    /// The object with this name in the root's namespace: short for [`Reader::get`].
+    pub fn get<V: View>(&self, name: &str) -> Result<Option<Object<V>>, Error> {
+        self.read().get(name)
+    }
+
+    /// The objects that the root controls: short for [`Reader::owned`].
+    pub fn owned<V: View>(&self) -> Result<Objects<V>, Error> {
+        self.read().owned()
+    }
+
+    /// The pass's client, whose default namespace is the root's.
+    ///
+    /// Every write through it shows in the store by the time it returns, and is settled if its
+    /// reply is lost. Its reads go to the server, and are not recorded.
+    pub fn client(&self) -> Client {
+        let Pass { registry, writer, .. } = &*self.pass;
+        match self.remote.as_deref() {
+            Some((cluster, client)) => {
+                client.get_or_init(|| registry.client(cluster, Some(writer))).clone()
+            }
+            None => self.pass.client().clone(),
+        }
+    }
+
+    /// A plain `Api` on [`client`](Self::client), in the root's namespace. For another namespace
+    /// or a cluster-scoped kind, give that client to `Api::namespaced` or `Api::all`.
+    pub fn api<T: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<T> {
+        Api::default_namespaced(self.client())
+    }
+
+    /// Creates `child` with the root as its controller, in the root's namespace unless it names one.
+    ///
+    /// `generateName` is safe: the name is chosen before sending, so a lost reply makes no twin.
+    pub async fn create_owned<T>(&self, child: T) -> Result<T, Error>
+    where
+        T: Resource<DynamicType = (), Scope: 'static> + Serialize + DeserializeOwned,
+    {
+        self.create(&Kind::of::<T>(), child).await
+    }
+
+    /// As [`create_owned`](Self::create_owned), for a kind that is known only at run time.
+    pub async fn create_in<V, T>(&self, source: &Source<V>, child: T) -> Result<T, Error>
+    where
+        V: View<Of = T>,
+        T: Resource + Serialize + DeserializeOwned,
+    {
+        self.create(&Kind::of_source(&source.any), child).await
+    }
+
+    /// Deletes this very object, in the cluster that it was read from, and never a successor under its name.
+    /// One that is already gone counts as deleted.
+    pub async fn delete<V: View>(&self, object: &Object<V>) -> Result<(), Error> {
+        self.delete_record(&object.collection, &object.record).await
+    }
+
+    pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
+        let root = open(&pass.root_store, pass.root.clone())?.view;
+        Ok(Self { pass, root, scratch: Arc::default(), remote: None })
+    }
+
+    /// The cluster of this context's reads and children.
+    pub(crate) fn target(&self) -> &Arc<Cluster> {
+        self.remote.as_ref().map_or(&self.pass.cluster, |remote| &remote.0)
+    }
+
+    pub(crate) async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
+        send(&self.client(), request).await
+    }
+
+    /// The names, other than generated ones, of the key's creates at `path` that may yet land.
+    pub(crate) fn names_in_doubt(&self, path: &str) -> Vec<Key> {
+        let origin = self.target().id.origin(path);
+        self.pass.hub().with(|engine| engine.names_in_doubt(self.pass.id, &origin))
+    }
+
+    /// Notes an apply of a kind. If it isn't the pass's first, returns whether that one pruned.
+    pub(crate) fn note_apply(&self, resource: &ApiResource, prunes: bool) -> Option<bool> {
+        let kind = self.target().id.origin(&format!("{}.{}", resource.plural, resource.group));
+        let mut applied = self.scratch.applied.lock();
+        let first = applied.get(&kind).copied();
+        applied.entry(kind).or_insert(prunes);
+        first
+    }
+
+    /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
+    pub(crate) fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
+        let Pass { root_store, key, root, .. } = &*self.pass;
+        let record = self.pass.hub().with(|engine| {
+            engine.caches.get(root_store.cache)?.store.get(&key.namespace, &key.name).cloned()
+        });
+        let record = record.filter(|record| record.uid == root.uid);
+        record.map(|record| Ok(open(root_store, record)?.view)).transpose()
+    }
+
+    pub(super) async fn delete_record(
+        &self,
+        from: &Collection,
+        record: &Record,
+    ) -> Result<(), Error> {
+        let only_this = Preconditions { uid: Some(record.uid.to_string()), resource_version: None };
+        let params = DeleteParams::background().preconditions(only_this);
+        let request =
+            collection(&from.resource, record.key().namespace()).delete(&record.name, &params);
+        self.aimed_at(&from.cluster)?
+            .send::<IgnoredAny>(request)
+            .await
+            .map(drop)
+            .or_else(unless_gone)
+    }
+
+    async fn create<T>(&self, kind: &Kind, child: T) -> Result<T, Error>
+    where
+        T: Resource + Serialize + DeserializeOwned,
+    {
+        let request = self.creation(kind, child, &PostParams::default())?;
+        match self.hold_root().await? {
+            true => self.send(request).await,
+            false => {
+                Err(Error::child(&kind.resource.kind, "", "can't be made for a root that is going"))
+            }
+        }
+    }
+}
+
+impl<K> Clone for Context<K> {
+    fn clone(&self) -> Self {
+        let Self { pass, root, scratch, remote } = self;
+        Self {
+            pass: pass.clone(),
+            root: root.clone(),
+            scratch: scratch.clone(),
+            remote: remote.clone(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What a pass reads and writes through, and what it tells its root.
+
+mod clusters;
+mod context;
+mod declaration;
+mod events;
+mod fights;
+pub mod filter;
+mod finalizer;
+mod ownership;
+mod reader;
+mod remote;
+mod report;
+mod share;
+mod snapshot;
+mod status;
+
+use std::sync::{Arc, OnceLock, atomic::AtomicBool};
+
+use kube::{
+    Client,
+    core::{ApiResource, Request},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use self::{context::Context, finalizer::Lifecycle, reader::Reader};
+pub(crate) use self::{
+    declaration::Declaration, fights::Fights, finalizer::release, ownership::Kind, report::report,
+    share::Failure,
+};
+use crate::{
+    Error, Key, Object, View,
+    cluster::{Cluster, Writer, collection_path},
+    engine::{Memory, PassId, StoreView},
+    hub::Hub,
+    object::{Record, Uid, view::short_name},
+    sync::Registry,
+};
+
+/// One run of a reconciler, without the root's type.
+pub(crate) struct Pass {
+    pub registry: Arc<Registry>,
+    pub declaration: Arc<Declaration>,
+    /// The root's cluster.
+    pub cluster: Arc<Cluster>,
+    pub id: PassId,
+    pub key: Key,
+    pub root: Arc<Record>,
+    pub root_store: StoreView,
+    pub memory: Arc<Memory>,
+    /// The root was there before the controller watched it, so another process may have worked on it.
+    pub inherited: bool,
+    /// The reconciler has said what the root's status is to be.
+    pub has_set_status: AtomicBool,
+    pub writer: Arc<Writer>,
+    pub client: OnceLock<Client>,
+}
+
+/// What `kube::core::Request` makes.
+pub(crate) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+impl Pass {
+    pub fn hub(&self) -> &Hub {
+        &self.registry.hub
+    }
+
+    /// The runtime's own end of the pass, which may write after the reconciler no longer can.
+    pub fn epilogue(&self) -> Arc<Self> {
+        Arc::new(Self {
+            registry: self.registry.clone(),
+            declaration: self.declaration.clone(),
+            cluster: self.cluster.clone(),
+            key: self.key.clone(),
+            root: self.root.clone(),
+            root_store: self.root_store.clone(),
+            memory: self.memory.clone(),
+            has_set_status: AtomicBool::new(false),
+            writer: Arc::new(self.writer.epilogue()),
+            client: OnceLock::new(),
+            ..*self
+        })
+    }
+
+    /// For the root's cluster.
+    pub fn client(&self) -> &Client {
+        self.client.get_or_init(|| self.registry.client(&self.cluster, Some(&self.writer)))
+    }
+
+    /// Builds requests on the collection that the root is in.
+    pub fn roots(&self) -> Request {
+        collection(&self.declaration.roots().resource, self.key.namespace())
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
+        send(self.client(), request).await
+    }
+
+    async fn fetch_root(&self) -> Result<Option<Value>, Error> {
+        fetch_root(self.client(), &self.roots(), &self.key, &self.root.uid).await
+    }
+}
+
+pub(crate) fn collection(resource: &ApiResource, namespace: Option<&str>) -> Request {
+    Request::new(collection_path(resource, namespace))
+}
+
+/// Forgives the refusal of a write that was guarded by a uid, if that object no longer exists.
+pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
+    if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) }
+}
+
+/// Pairs a record with its view. A packed view is decoded here, outside the engine's lock.
+fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Object<V>, Error> {
+    let view = store.collection.view(store.column, &record)?.downcast();
+    let view =
+        view.map_err(|_| Error::UndeclaredSource { view: short_name::<V>(), cluster: None })?;
+    Ok(Object { collection: store.collection.clone(), record, view })
+}
+
+async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
+    Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
+}
+
+/// The root as the server has it, with the fields that its type drops. `None` if that uid is gone.
+async fn fetch_root(
+    client: &Client,
+    roots: &Request,
+    key: &Key,
+    uid: &Uid,
+) -> Result<Option<Value>, Error> {
+    match send::<Value>(client, roots.get(key.name(), &Default::default())).await {
+        Ok(root) => Ok(Some(root).filter(|root| root["metadata"]["uid"] == uid.to_string())),
+        Err(error) => unless_gone(error).map(|()| None),
+    }
+}

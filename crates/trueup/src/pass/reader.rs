@@ -1,0 +1,200 @@
+use std::{any::TypeId, collections::BTreeMap, marker::PhantomData};
+
+use super::{
+    Pass,
+    filter::{Filter, function},
+    open,
+    remote::owned_by,
+};
+use crate::{
+    Error, Key, Object, Objects, View,
+    cluster::{Cluster, Extent},
+    engine::{Answer, Criterion, Function, Question, Scope, StoreView},
+    object::{Record, source::AnySource, view::short_name},
+};
+
+/// Reads one source, and records each question so that a change in its answer wakes the key.
+///
+/// Reads never wait and never call the server, and they show every write of this process that has
+/// returned. They look in the root's namespace, or everywhere if the root is cluster-scoped.
+#[must_use]
+pub struct Reader<'a, V> {
+    pass: &'a Pass,
+    cluster: &'a Cluster,
+    source: Option<&'a AnySource>,
+    namespace: Option<&'a str>,
+    /// The namespace is the root's only because none was chosen.
+    is_default: bool,
+    view: PhantomData<fn() -> V>,
+}
+
+impl<'a, V: View> Reader<'a, V> {
+    /// Looks in this namespace.
+    pub fn namespace(self, namespace: &'a str) -> Self {
+        Self { namespace: Some(namespace), is_default: false, ..self }
+    }
+
+    /// Looks in every namespace that the source watches.
+    pub fn all_namespaces(self) -> Self {
+        Self { namespace: None, is_default: false, ..self }
+    }
+
+    /// Whether the server has this kind, for a [`Source::optional`](crate::Source::optional).
+    /// Its CRD's arrival or removal wakes the key.
+    pub fn is_served(&self) -> Result<bool, Error> {
+        let scope = self.scope()?;
+        self.pass.hub().with(|engine| engine.is_served(self.pass.id, &scope))
+    }
+
+    /// The object with this name.
+    pub fn get(&self, name: &str) -> Result<Option<Object<V>>, Error> {
+        let (_, source) = self.declared()?;
+        if source.namespaced && self.namespace.is_none() {
+            return Err(Error::NoNamespace { kind: source.resource.kind.clone() });
+        }
+        Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
+    }
+
+    /// The objects that the root controls, by uid. Terminating ones are included. In another
+    /// cluster than the root's, they are looked for in every namespace unless one is chosen.
+    pub fn owned(&self) -> Result<Objects<V>, Error> {
+        if self.cluster.id.name == self.pass.cluster.id.name {
+            return self.objects(Criterion::Controller(self.pass.root.uid.clone()));
+        }
+        let reader = Self { namespace: self.namespace.filter(|_| !self.is_default), ..*self };
+        reader.objects(owned_by(self.pass.root.uid.to_string())?)
+    }
+
+    /// The objects under a selector or an index key.
+    pub fn list(&self, filter: impl Into<Filter<V>>) -> Result<Objects<V>, Error> {
+        self.objects(filter.into().criterion)
+    }
+
+    /// How many objects under a selector or an index key satisfy `predicate`.
+    ///
+    /// This is a tally: the first read walks the objects, deltas keep the number from then on, and
+    /// the key wakes only when the number changes. `predicate` must depend on the object alone,
+    /// so a closure that captures doesn't compile. Nor may it read the clock: no change would
+    /// tell the tally that time has passed.
+    pub fn count<F>(&self, filter: impl Into<Filter<V>>, predicate: F) -> Result<usize, Error>
+    where
+        F: Fn(&Object<V>) -> bool + Send + Sync + 'static,
+    {
+        let weight = function::<F, V, _>(move |object| i64::from(predicate(object)));
+        let criterion = filter.into().criterion;
+        let count = |(_, answer): &(StoreView, Answer)| {
+            usize::try_from(answer.sum).ok().filter(|count| *count <= answer.members)
+        };
+        match self.ask(&criterion, Some(&weight), false)?.iter().map(count).sum() {
+            Some(count) => Ok(count),
+            // The count is impossible, because the predicate has changed its mind about an object.
+            None => {
+                tracing::warn!("a predicate depends on more than its object: counting again");
+                Ok(self.ask(&criterion, Some(&weight), true)?.iter().filter_map(count).sum())
+            }
+        }
+    }
+
+    /// The sum of `value` over a selector or an index key: a tally, like [`count`](Self::count).
+    /// A sum beyond the range of `i64` saturates.
+    pub fn sum<F>(&self, filter: impl Into<Filter<V>>, value: F) -> Result<i64, Error>
+    where
+        F: Fn(&Object<V>) -> i64 + Send + Sync + 'static,
+    {
+        let answers =
+            self.ask(&filter.into().criterion, Some(&function::<F, V, _>(value)), false)?;
+        let sum: i128 = answers.iter().map(|(_, answer)| answer.sum).sum();
+        Ok(sum.try_into().unwrap_or(if sum < 0 { i64::MIN } else { i64::MAX }))
+    }
+
+    pub(crate) fn new(pass: &'a Pass, cluster: &'a Cluster, source: Option<&'a AnySource>) -> Self {
+        Self {
+            pass,
+            cluster,
+            source,
+            namespace: pass.key.namespace(),
+            is_default: true,
+            view: PhantomData,
+        }
+    }
+
+    /// Whether the source would hold an object with these labels.
+    pub(crate) fn selects(&self, labels: &BTreeMap<String, String>) -> Result<bool, Error> {
+        Ok(self.declared()?.1.selector.matches(labels))
+    }
+
+    /// Brings the store level with the server for one name.
+    pub(crate) async fn refresh(&self, name: &str) -> Result<(), Error> {
+        let scope = self.scope()?;
+        let key = Key::namespaced(scope.namespace.unwrap_or_default(), name);
+        for store in self.pass.hub().with(|engine| engine.stores(self.pass.id, &scope))? {
+            let refresh = self.cluster.refresh(store.cache, Extent::Name(&key));
+            let refreshed = Box::pin(self.cluster.wait_for(Some(self.pass.id), refresh)).await;
+            refreshed.map_err(|trouble| Error::transient("Failed", trouble.to_string()))?;
+        }
+        Ok(())
+    }
+
+    fn objects(&self, criterion: Criterion) -> Result<Objects<V>, Error> {
+        let mut objects = Vec::new();
+        for (store, answer) in self.ask(&criterion, None, false)? {
+            for record in answer.records {
+                objects.push(open(&store, record)?);
+            }
+        }
+        objects.sort_unstable_by(|a, b| Record::order(&a.record, &b.record));
+        Ok(Objects(objects))
+    }
+
+    fn ask(
+        &self,
+        criterion: &Criterion,
+        tally: Option<&Function<i64>>,
+        afresh: bool,
+    ) -> Result<Vec<(StoreView, Answer)>, Error> {
+        let scope = self.scope()?;
+        self.pass.hub().with(|engine| {
+            let stores = engine.stores(self.pass.id, &scope)?;
+            let ask = |store: StoreView| {
+                let question = Question {
+                    column: store.column,
+                    namespace: scope.namespace.map(Into::into),
+                    criterion: criterion.clone(),
+                    tally: tally.cloned(),
+                };
+                if afresh {
+                    engine.recount(store.cache, &question);
+                }
+                let answer = engine.read(self.pass.id, store.cache, question)?;
+                Ok((store, answer))
+            };
+            stores.into_iter().map(ask).collect()
+        })
+    }
+
+    fn scope(&self) -> Result<Scope<'a>, Error> {
+        let (source, declared) = self.declared()?;
+        let namespace = self.namespace.filter(|_| declared.namespaced);
+        Ok(Scope { source, cluster: &self.cluster.id, namespace })
+    }
+
+    /// The roots stand in for a source only if no other fits.
+    fn declared(&self) -> Result<(usize, &'a AnySource), Error> {
+        let (pass, cluster) = (self.pass, &self.cluster.id);
+        let fitting = || {
+            pass.declaration.sources_in(cluster).filter(|(_, declared)| match self.source {
+                Some(source) => *declared == source,
+                None => declared.view == TypeId::of::<V>(),
+            })
+        };
+        let mut others = fitting().filter(|(position, _)| *position > 0);
+        match (others.next().or_else(|| fitting().next()), others.next()) {
+            (Some(found), None) => Ok(found),
+            (Some(_), Some(_)) => Err(Error::AmbiguousSource { view: short_name::<V>() }),
+            (None, _) => Err(Error::UndeclaredSource {
+                view: short_name::<V>(),
+                cluster: (cluster.name != pass.cluster.id.name).then(|| cluster.name.to_string()),
+            }),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! One controller's share of a status that others may write too.
+//!
+//! The server records which manager last changed each field, and each condition if the schema keys
+//! them by type. Where that doesn't tell, the controller goes by what it has set before.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Pass,
+    snapshot::{LONGEST_MESSAGE, Snapshot, condition, remove_nulls},
+};
+use crate::object::managed;
+
+pub const RECONCILED: &str = "Reconciled";
+/// The API server's limit on a field manager's name.
+const LONGEST_MANAGER: usize = 128;
+/// Ends the manager's name when the conditions that it writes include others'. A list that isn't
+/// keyed belongs whole to its last writer, so only the name can say that to the next process.
+const AMONG_OTHERS: &str = "+others";
+const MOST_WORDS: usize = 256;
+
+/// A reason and a message.
+pub type Failure = (&'static str, String);
+
+/// The status fields and condition types that a controller has set in this process, on any root.
+#[derive(Default)]
+pub struct StatusWords(Mutex<[BTreeSet<String>; 2]>);
+
+/// What a pass has to say in the root's status.
+pub struct Share<'a> {
+    pub pass: &'a Pass,
+    pub generation: Option<i64>,
+    pub failure: Option<Failure>,
+    /// The controller's fields and other conditions. With none, those that it set before stay.
+    pub parts: Option<(Map<String, Value>, Vec<Value>)>,
+}
+
+/// A whole status, and the field manager to write it as.
+pub struct Amended {
+    pub status: Value,
+    pub manager: String,
+}
+
+/// The trees of a controller's own managers, and of everyone else's.
+struct Owners<'a>([Vec<&'a Value>; 2]);
+
+impl StatusWords {
+    /// Whether the controller has ever concluded a pass.
+    pub fn any(&self) -> bool {
+        !self.0.lock()[0].is_empty()
+    }
+
+    pub fn learn(&self, fields: &Map<String, Value>, conditions: &[Value]) {
+        let types = conditions.iter().filter_map(|condition| condition["type"].as_str());
+        let words =
+            fields.keys().map(|field| (0, field.as_str())).chain(types.map(|type_| (1, type_)));
+        let mut known = self.0.lock();
+        for (sort, word) in words {
+            if known[sort].len() < MOST_WORDS && !known[sort].contains(word) {
+                known[sort].insert(word.into());
+            }
+        }
+    }
+
+    fn has_field(&self, name: &str) -> bool {
+        self.0.lock()[0].contains(name)
+    }
+
+    fn has_condition(&self, type_: &Value) -> bool {
+        type_.as_str().is_some_and(|type_| self.0.lock()[1].contains(type_))
+    }
+}
+
+impl Pass {
+    /// Tells this controller from any other, in this program or another.
+    pub fn identity(&self) -> String {
+        let name = format!("{}/{}", self.hub().program, self.declaration.name);
+        name[..name.floor_char_boundary(LONGEST_MANAGER - AMONG_OTHERS.len())].into()
+    }
+}
+
+impl Share<'_> {
+    /// The root's status with this share in it, and without what the controller no longer sets.
+    pub fn onto(&self, root: &Snapshot) -> Amended {
+        let (identity, owners) = (self.pass.identity(), self.owners(root));
+        let mut status = root.status.as_object().cloned().unwrap_or_default();
+        let reconciled = self.reconciled(root, &identity);
+        let mut wanted = Vec::from_iter(self.parts.iter().flat_map(|(_, conditions)| conditions));
+        wanted.retain(|condition| condition["type"] != RECONCILED);
+        wanted.push(&reconciled);
+
+        let (mut conditions, mut has_others) = (Vec::new(), false);
+        for (stored, is_ours) in root.conditions().iter().zip(self.own_conditions(root, &owners)) {
+            match wanted.iter().position(|condition| condition["type"] == stored["type"]) {
+                Some(position) => conditions.push(wanted.remove(position).clone()),
+                None if is_ours && self.parts.is_some() => {}
+                None => {
+                    has_others |= !is_ours;
+                    conditions.push(stored.clone());
+                }
+            }
+        }
+        conditions.extend(wanted.into_iter().cloned());
+
+        if let Some((fields, _)) = &self.parts {
+            let words = &self.pass.declaration.status_words;
+            status = merge(status, fields, &owners, &|name| words.has_field(name));
+        }
+        status.entry("observedGeneration").or_insert(json!(self.generation));
+        status.insert("conditions".into(), conditions.into());
+        let mut status = status.into();
+        remove_nulls(&mut status);
+        Amended { status, manager: identity + if has_others { AMONG_OTHERS } else { "" } }
+    }
+
+    /// Whether the status is this controller's to report in: it has written there, or nobody has.
+    pub fn is_at_home(&self, root: &Snapshot) -> bool {
+        let Owners([ours, others]) = self.owners(root);
+        !ours.is_empty() || others.is_empty()
+    }
+
+    /// Whether the root carries a failure that this controller reported.
+    pub fn has_failed(&self, root: &Snapshot) -> bool {
+        let identity = self.pass.identity();
+        root.condition(RECONCILED).is_some_and(|condition| condition["status"] == "False")
+            && root.owners.iter().any(|(manager, owned)| {
+                is_named(manager, &identity) && managed::field(owned, "conditions").is_some()
+            })
+    }
+
+    /// All controllers of a root share this condition, and it holds only if it does for each. So
+    /// where there are several, one that fails signs its message, and the others leave that be.
+    fn reconciled(&self, root: &Snapshot, identity: &str) -> Value {
+        const SIGNED: &str = " (reported by ";
+        let (stored, signature) = (root.condition(RECONCILED), format!("{SIGNED}{identity})"));
+        if let Some(stored) = stored
+            && stored["status"] == "False"
+            && stored["observedGeneration"] == json!(self.generation)
+            && stored["message"]
+                .as_str()
+                .is_some_and(|text| text.contains(SIGNED) && !text.ends_with(&signature))
+        {
+            return stored.clone();
+        }
+        let is_rival =
+            |(manager, _): &(String, Value)| manager.contains('/') && !is_named(manager, identity);
+        let is_shared = self.pass.declaration.has_rival() || root.owners.iter().any(is_rival);
+        let (reason, message) =
+            self.failure.as_ref().map_or(("Succeeded", ""), |(reason, text)| (*reason, text));
+        let signature = if is_shared && self.failure.is_some() { signature } else { String::new() };
+        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE - signature.len())];
+        let holds = Some(self.failure.is_none());
+        json!(condition(
+            Some(root),
+            self.pass.hub().now(),
+            self.generation,
+            RECONCILED,
+            holds,
+            reason,
+            &format!("{message}{signature}")
+        ))
+    }
+
+    fn own_conditions(&self, root: &Snapshot, owners: &Owners) -> Vec<bool> {
+        let (stored, Owners(lists)) = (root.conditions(), owners.of_field("conditions"));
+        let [ours, others] = lists.each_ref().map(|lists| {
+            let mut owned = vec![false; stored.len()];
+            for list in lists {
+                let items = managed::items(Some(list), stored);
+                owned.iter_mut().zip(items).for_each(|(owned, item)| *owned |= item.is_some());
+            }
+            owned
+        });
+        let has_carried_others = root.owners.iter().any(|(manager, owned)| {
+            manager.ends_with(AMONG_OTHERS) && managed::field(owned, "conditions").is_some()
+        });
+        let wrote_all = lists[0].iter().any(|list| managed::is_leaf(list)) && !has_carried_others;
+        let is_ours = |position: usize| match ours[position] == others[position] {
+            true => {
+                wrote_all
+                    || self.pass.declaration.status_words.has_condition(&stored[position]["type"])
+            }
+            false => ours[position],
+        };
+        (0..stored.len()).map(is_ours).collect()
+    }
+
+    fn owners<'a>(&self, root: &'a Snapshot) -> Owners<'a> {
+        let (identity, mut owners) = (self.pass.identity(), Owners(Default::default()));
+        for (manager, owned) in &root.owners {
+            // `set_status` writes under the program's name, and so did `conclude` in version 0.1.
+            let is_ours = is_named(manager, &identity)
+                || (*manager == self.pass.hub().program && !self.pass.declaration.has_rival());
+            owners.0[usize::from(!is_ours)].push(owned);
+        }
+        owners
+    }
+}
+
+impl Owners<'_> {
+    fn of_field(&self, name: &str) -> Self {
+        let descend =
+            |trees: &Vec<_>| trees.iter().filter_map(|&tree| managed::field(tree, name)).collect();
+        Self(self.0.each_ref().map(descend))
+    }
+}
+
+/// `wanted`, and of `stored` what is others'. `was_ours` decides for a field that has no owner.
+fn merge(
+    stored: Map<String, Value>,
+    wanted: &Map<String, Value>,
+    owners: &Owners,
+    was_ours: &dyn Fn(&str) -> bool,
+) -> Map<String, Value> {
+    let mut merged = wanted.clone();
+    for (name, stored) in stored {
+        let owners = owners.of_field(&name);
+        let Owners([ours, others]) = &owners;
+        let is_split = others.iter().any(|tree| !managed::is_leaf(tree));
+        let kept = match (stored, wanted.get(&name)) {
+            (Value::Object(stored), Some(Value::Object(wanted))) if is_split => {
+                merge(stored, wanted, &owners, &|_| true).into()
+            }
+            (stored, None) if !others.is_empty() || (ours.is_empty() && !was_ours(&name)) => stored,
+            _ => continue,
+        };
+        merged.insert(name, kept);
+    }
+    merged
+}
+
+fn is_named(manager: &str, identity: &str) -> bool {
+    manager.strip_suffix(AMONG_OTHERS).unwrap_or(manager) == identity
+}

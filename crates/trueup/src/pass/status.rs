@@ -1,0 +1,261 @@
+//! Writing the root's status.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::Pointer};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{
+    Resource,
+    api::{Patch, PatchParams},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json, value::RawValue};
+
+use super::{
+    Built, Context, Pass,
+    share::Share,
+    snapshot::{self, Snapshot, remove_nulls},
+};
+use crate::{Action, Error, View, cluster::Repeatable, engine::Receipt, object::Version};
+
+const SECOND_LOOK: Duration = Duration::from_secs(60);
+/// How many times one call merges its share into a status that keeps changing under it.
+const MERGES: u32 = 6;
+
+/// Remembered of a root whose type doesn't show its status exactly, so that it must be read.
+#[derive(Default)]
+struct Inexact;
+
+/// What must be as it was for a status write to succeed, besides the root's uid.
+#[derive(Clone, Copy)]
+pub(super) enum Guard<'a> {
+    None,
+    Status(&'a Value),
+    Version(&'a Value),
+}
+
+impl<K: View<Of = K> + Resource> Context<K> {
+    /// Replaces the root's whole status, unless it is equal already or the root is gone.
+    ///
+    /// It never fails with a conflict, so it erases fields that others have written to the status.
+    /// To share one, use [`conclude`](Self::conclude). These two don't wake the key.
+    pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
+        let mut status = serde_json::to_value(status)?;
+        remove_nulls(&mut status);
+        self.pass.has_set_status.store(true, Ordering::Relaxed);
+        let Some(before) = self.current_snapshot()? else { return Ok(()) };
+        if before.status == status {
+            return Ok(());
+        }
+        self.write_status(self.pass.status_patch(Guard::None, &status, None), Some(&before)).await
+    }
+
+    /// Ends a pass in the standard way. Sets the fields of `status`, with `observedGeneration`,
+    /// `conditions` and a `Reconciled` condition that carries the error of `outcome`, which is also
+    /// a Warning. `status` must serialize as a map. For a failure of your own, see
+    /// [`Error::transient`] and [`Error::permanent`].
+    ///
+    /// Fields and conditions that this controller set before and doesn't now are removed, and those
+    /// of other writers stay. A root's controllers share `Reconciled`, which is False while any fails.
+    ///
+    /// A pass that fails before it gets here has its error put in `Reconciled` all the same, so `?`
+    /// is safe anywhere. The rest of the status then stays as it was.
+    ///
+    /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
+    /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
+    pub async fn conclude(
+        &self,
+        outcome: Result<Action, Error>,
+        status: impl Serialize,
+        conditions: impl IntoIterator<Item = Condition>,
+    ) -> Result<Action, Error> {
+        if let Err(Error::Rebuilding { .. }) = outcome {
+            return outcome;
+        }
+        let mut status = serde_json::to_value(status)?;
+        remove_nulls(&mut status);
+        let mut fields = match status {
+            Value::Object(fields) => fields,
+            other => Map::deserialize(other)?,
+        };
+        let generation = self.root.meta().generation;
+        fields.insert("observedGeneration".into(), json!(generation));
+        let conditions = Vec::from_iter(conditions.into_iter().map(|condition| json!(condition)));
+        self.pass.declaration.status_words.learn(&fields, &conditions);
+        self.pass.has_set_status.store(true, Ordering::Relaxed);
+        if let Ok(Action { after: Some(delay), .. }) = outcome {
+            self.wake_after(delay);
+        }
+
+        let failure = outcome.as_ref().err().map(|error| (error.reason(), error.to_string()));
+        let share =
+            Share { pass: &self.pass, generation, failure, parts: Some((fields, conditions)) };
+        let written = self.amend_status(&share).await;
+        if let Some((reason, message)) = &share.failure {
+            self.warning(reason, message).await;
+        }
+        match outcome {
+            Err(error) if error.is_transient() => Err(error),
+            outcome => {
+                written.map(|()| outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true }))
+            }
+        }
+    }
+
+    /// A condition for the root's status, at the root's generation. `holds` is a `bool`, or `None`
+    /// for Unknown.
+    ///
+    /// It keeps the transition time of the root's condition of this type if that has the same
+    /// truth, so an unchanged condition makes an equal status.
+    pub fn condition(
+        &self,
+        type_: &str,
+        holds: impl Into<Option<bool>>,
+        reason: &str,
+        message: &str,
+    ) -> Condition {
+        let (root, generation) = (self.snapshot().ok(), self.root.meta().generation);
+        snapshot::condition(
+            root.as_deref(),
+            self.now(),
+            generation,
+            type_,
+            holds.into(),
+            reason,
+            message,
+        )
+    }
+
+    /// Merges `share` into the status: as the store shows it, or if that is wrong, as the server does.
+    pub(super) async fn amend_status(&self, share: &Share<'_>) -> Result<(), Error> {
+        let memory = &self.pass.memory;
+        let (mut asks, mut result) = (memory.peek(|Inexact| ()).is_some(), Ok(()));
+        let mut refuted = None;
+        for _ in 0..MERGES {
+            let Some(stored) = self.current_snapshot()? else { return Ok(()) };
+            let mut amended = share.onto(&stored);
+            if amended.status == stored.status && result.is_ok() {
+                return Ok(());
+            }
+            let mut live = None;
+            if asks {
+                let Some(root) = self.pass.fetch_root().await? else {
+                    return Ok(());
+                };
+                let live = live.insert(Snapshot::of(&root)?);
+                if refuted.as_ref() == Some(&live.version) {
+                    memory.with(|Inexact| ());
+                }
+                amended = share.onto(live);
+                if amended.status == live.status {
+                    return Ok(());
+                }
+            }
+            if matches!(result, Err(Error::InDoubt { .. })) {
+                break;
+            }
+            let guard = live
+                .as_ref()
+                .map_or(Guard::Status(&stored.status), |live| Guard::Version(&live.version));
+            let request = self.pass.status_patch(guard, &amended.status, Some(amended.manager));
+            let is_level = live.as_ref().is_none_or(|live| live.version == stored.version);
+            result = self.write_status(request, Some(&*stored).filter(|_| is_level)).await;
+            match &result {
+                Err(error) if is_failed_test(error) => refuted = Some(stored.version.clone()),
+                Err(Error::InDoubt { .. }) => {}
+                _ => return result,
+            }
+            asks = true;
+        }
+        result.map_err(|error| match is_failed_test(&error) {
+            true => {
+                Error::transient("Conflict", "the status keeps changing while it is being written")
+            }
+            false => error,
+        })
+    }
+
+    /// `before` is the root as the store has it, unless that is known to be behind.
+    async fn write_status(&self, request: Built, before: Option<&Snapshot>) -> Result<(), Error> {
+        let reply: Box<RawValue> = match self.pass.send(request).await {
+            Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
+            // The write layer has just found the root to be there.
+            Err(error) if error.code() == Some(404) => {
+                let kind = &self.pass.declaration.roots().resource.kind;
+                let message = format!(
+                    "{kind} has no status subresource: add `subresources.status` to its CRD"
+                );
+                self.warning("NoStatusSubresource", &message).await;
+                return Err(Error::permanent("NoStatusSubresource", message));
+            }
+            reply => reply?,
+        };
+        // The reply may be the store's first sight of someone else's edit, which must wake the key.
+        let after = serde_json::from_str::<K>(reply.get()).ok();
+        let after = after.as_ref().map_or_else(|| Snapshot::of(&reply), Snapshot::of)?;
+        self.pass
+            .wrote_status(&after.version, before.is_some_and(|before| before.rest == after.rest));
+        Ok(())
+    }
+
+    pub(super) fn current_snapshot(&self) -> Result<Option<Arc<Snapshot>>, Error> {
+        let snapshot = |root: Arc<K>| match Arc::ptr_eq(&root, &self.root) {
+            true => self.snapshot(),
+            false => Snapshot::of(&*root).map(Arc::new),
+        };
+        self.current_root()?.map(snapshot).transpose()
+    }
+
+    fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
+        if let Some(snapshot) = self.scratch.snapshot.get() {
+            return Ok(snapshot.clone());
+        }
+        let snapshot = Arc::new(Snapshot::of(&*self.root)?);
+        Ok(self.scratch.snapshot.get_or_init(|| snapshot).clone())
+    }
+}
+
+impl Pass {
+    /// A custom resource's status ignores a uid in any other kind of patch.
+    pub(super) fn status_patch(
+        &self,
+        guard: Guard,
+        status: &Value,
+        manager: Option<String>,
+    ) -> Built {
+        let test = |path, value| {
+            PatchOperation::Test(TestOperation { path: Pointer::from_static(path).to_buf(), value })
+        };
+        let mut patch = vec![test("/metadata/uid", self.root.uid.to_string().into())];
+        patch.extend(match guard {
+            Guard::None => None,
+            Guard::Status(status) => Some(test("/status", status.clone())),
+            Guard::Version(version) => Some(test("/metadata/resourceVersion", version.clone())),
+        });
+        let path = Pointer::from_static("/status").to_buf();
+        patch.push(PatchOperation::Add(AddOperation { path, value: status.clone() }));
+        let params = PatchParams { field_manager: manager, ..PatchParams::default() };
+        let patch = Patch::Json::<()>(json_patch::Patch(patch));
+        self.roots()
+            .patch_subresource("status", self.key.name(), &params, &patch)
+            .map(Repeatable::mark)
+    }
+
+    /// Notes a status write, and whether its reply showed no other change.
+    pub(super) fn wrote_status(&self, version: &Value, is_alone: bool) {
+        if let Some(Ok(version)) = version.as_str().map(Version::parse) {
+            let receipt =
+                if is_alone { Receipt::Status { version } } else { Receipt::Overtaken { version } };
+            self.hub().with(|engine| engine.wrote(self.id, self.root.uid.clone(), receipt));
+        }
+    }
+}
+
+/// An invalid status has causes, and a patch whose test failed has none.
+fn is_failed_test(error: &Error) -> bool {
+    matches!(error, Error::Refused(status)
+        if status.code == 422 && status.details.as_ref().is_none_or(|details| details.causes.is_empty()))
+}
