@@ -1,6 +1,6 @@
 mod apply;
+mod apply_harness;
 mod backoff;
-mod bench;
 mod bounds;
 mod doubts;
 mod edits;

@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use serde_json::{Value, json};
 use trueup_testkit::{Fault, Match, eventually};
 
-use super::bench::{Bench, a_pod, container, object};
+use super::apply_harness::{ApplyHarness, a_pod, container, object};
 
 fn pod_with_cpu(cpu: &str, command: &str) -> Value {
     let mut pod = a_pod();
@@ -15,8 +15,8 @@ fn pod_with_cpu(cpu: &str, command: &str) -> Value {
 
 #[tokio::test]
 async fn a_pod_stays_if_its_successor_could_never_fit_the_quota() {
-    let bench @ Bench { rig, .. } = &Bench::new().await;
-    let first = bench.apply(&pod_with_cpu("700m", "a")).await.unwrap();
+    let harness @ ApplyHarness { rig, .. } = &ApplyHarness::new().await;
+    let first = harness.apply(&pod_with_cpu("700m", "a")).await.unwrap();
     let hard = json!({"cpu": "1", "pods": "1"});
     rig.create(json!({"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}))
         .await;
@@ -33,28 +33,28 @@ async fn a_pod_stays_if_its_successor_could_never_fit_the_quota() {
     .await
     .unwrap();
 
-    let error = bench.apply(&pod_with_cpu("64", "b")).await.unwrap_err().to_string();
+    let error = harness.apply(&pod_with_cpu("64", "b")).await.unwrap_err().to_string();
     assert!(error.contains("exceeded quota") && error.contains("cpu=64"), "{error}");
     assert_eq!(rig.get("Pod", "x").await, first);
 
     // This one fits, once the quota has noticed that its predecessor is gone.
     let fitting = pod_with_cpu("900m", "b");
-    assert!(bench.apply(&fitting).await.unwrap_err().is_transient());
+    assert!(harness.apply(&fitting).await.unwrap_err().is_transient());
     rig.set_status("ResourceQuota", "q", json!({"used": {"cpu": "0", "pods": "0"}})).await;
-    let mut second = eventually(|| bench.apply(&fitting), Result::is_ok).await.unwrap().unwrap();
+    let mut second = eventually(|| harness.apply(&fitting), Result::is_ok).await.unwrap().unwrap();
     assert_eq!(container(&mut second)["command"][0], "b");
 }
 
 #[tokio::test]
 async fn a_service_stays_if_its_new_address_is_taken() {
-    let bench @ Bench { rig, .. } = &Bench::new().await;
+    let harness @ ApplyHarness { rig, .. } = &ApplyHarness::new().await;
     let mut service =
         object("Service", json!({"spec": {"type": "NodePort", "ports": [{"port": 80}]}}));
-    let first = bench.apply(&service).await.unwrap();
+    let first = harness.apply(&service).await.unwrap();
     let other = rig.create(json!({"kind": "Service", "metadata": {"name": "other"}, "spec": {"ports": [{"port": 80}]}})).await;
     service["spec"]["clusterIP"] = other["spec"]["clusterIP"].clone();
     service["spec"]["ports"] = first["spec"]["ports"].clone();
-    let error = bench.apply(&service).await.unwrap_err().to_string();
+    let error = harness.apply(&service).await.unwrap_err().to_string();
     assert!(
         error.starts_with(r#"Service "x" is invalid"#) && error.contains("already allocated"),
         "{error}"
@@ -62,7 +62,7 @@ async fn a_service_stays_if_its_new_address_is_taken() {
     assert_eq!(rig.get("Service", "x").await, first);
 
     rig.delete("Service", "other").await;
-    let second = eventually(|| bench.apply(&service), Result::is_ok).await.unwrap().unwrap();
+    let second = eventually(|| harness.apply(&service), Result::is_ok).await.unwrap().unwrap();
     assert_eq!(
         [&second["spec"]["clusterIP"], &second["spec"]["ports"]],
         [&other["spec"]["clusterIP"], &first["spec"]["ports"]]
@@ -72,8 +72,8 @@ async fn a_service_stays_if_its_new_address_is_taken() {
 
 #[tokio::test]
 async fn a_refusal_that_no_dry_run_foresaw_puts_the_predecessor_back_for_good() {
-    let bench @ Bench { rig, .. } = &Bench::new().await;
-    let first = bench.apply(&pod_with_cpu("1", "a")).await.unwrap();
+    let harness @ ApplyHarness { rig, .. } = &ApplyHarness::new().await;
+    let first = harness.apply(&pod_with_cpu("1", "a")).await.unwrap();
     let deleted = rig.proxy.inject(Match::delete("pods"), Fault::HoldReply);
     let refuse = async {
         deleted.until_hits(1).await.unwrap();
@@ -81,32 +81,32 @@ async fn a_refusal_that_no_dry_run_foresaw_puts_the_predecessor_back_for_good() 
         deleted.remove();
     };
     let edited = pod_with_cpu("1", "b");
-    let (result, ()) = tokio::join!(bench.apply(&edited), refuse);
-    for error in [result.unwrap_err(), bench.apply(&edited).await.unwrap_err()] {
+    let (result, ()) = tokio::join!(harness.apply(&edited), refuse);
+    for error in [result.unwrap_err(), harness.apply(&edited).await.unwrap_err()] {
         assert!(error.to_string().contains("its predecessor was put back"), "{error}");
     }
-    assert_eq!((&rig.get("Pod", "x").await["spec"], bench.deletes()), (&first["spec"], 1));
+    assert_eq!((&rig.get("Pod", "x").await["spec"], harness.deletes()), (&first["spec"], 1));
 
     assert_eq!(
-        container(&mut bench.apply(&pod_with_cpu("1", "c")).await.unwrap())["command"][0],
+        container(&mut harness.apply(&pod_with_cpu("1", "c")).await.unwrap())["command"][0],
         "c"
     );
 }
 
 #[tokio::test]
 async fn neither_an_event_nor_an_error_quotes_the_environment() {
-    let (bench, mut pod) = (Bench::new().await, a_pod());
+    let (harness, mut pod) = (ApplyHarness::new().await, a_pod());
     for value in ["hunter1", "hunter2"] {
         container(&mut pod)["env"] = json!([{"name": "PASSWORD", "value": value}]);
-        bench.apply(&pod).await.unwrap();
+        harness.apply(&pod).await.unwrap();
     }
-    let events = bench.rig.list("Event").await;
+    let events = harness.rig.list("Event").await;
     assert_eq!(
         events[0]["message"],
         r#"Pod "x" is replaced, since spec can't be changed in place"#
     );
 
-    let cx = &bench.pass.cx;
+    let cx = &harness.pass.cx;
     pod["spec"]["restartPolicy"] = "Never".into();
     let mut job = json!({"metadata": {"name": "x"}, "spec": {"template": {"spec": pod["spec"]}}});
     cx.apply::<Job>([&job]).without_pruning().await.unwrap();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use trueup_testkit::ControlPlane;
 use trueup_tests::Rig;
 
-use super::bench::{Bench, object};
+use super::apply_harness::{ApplyHarness, object};
 
 fn service(mut spec: Value) -> Value {
     if spec["ports"].is_null() && spec["type"] != "ExternalName" {
@@ -35,14 +35,14 @@ fn shape(mut service: Value) -> Value {
 
 #[tokio::test]
 async fn any_type_becomes_any_other_in_place() {
-    let bench = Bench::new().await;
+    let harness = ApplyHarness::new().await;
     for from in types().map(service) {
         for to in types().map(service) {
-            bench.edit(&from).await;
+            harness.edit(&from).await;
             let mut fresh = to.clone();
             fresh["metadata"]["name"] = "fresh".into();
-            let mut fresh = shape(bench.rig.try_create(fresh, true).await.unwrap());
-            let edited = shape(bench.edit(&to).await);
+            let mut fresh = shape(harness.rig.try_create(fresh, true).await.unwrap());
+            let edited = shape(harness.edit(&to).await);
             // The server keeps these defaults where they mean nothing.
             if edited["type"] == "ExternalName" && !edited["internalTrafficPolicy"].is_null() {
                 fresh["internalTrafficPolicy"] = edited["internalTrafficPolicy"].clone();
@@ -55,11 +55,11 @@ async fn any_type_becomes_any_other_in_place() {
 #[tokio::test]
 async fn a_type_that_someone_changed_is_set_back_in_place() {
     for ours in ["ClusterIP", "LoadBalancer"] {
-        let (bench, manifest) = (Bench::new().await, service(json!({"type": ours})));
-        bench.edit(&manifest).await;
+        let (harness, manifest) = (ApplyHarness::new().await, service(json!({"type": ours})));
+        harness.edit(&manifest).await;
         for theirs in types() {
-            bench.meddle("Service", json!({"spec": theirs})).await;
-            let spec = bench.edit(&manifest).await["spec"].take();
+            harness.meddle("Service", json!({"spec": theirs})).await;
+            let spec = harness.edit(&manifest).await["spec"].take();
             assert!(spec["type"] == ours && spec["clusterIP"].is_string(), "{theirs} {spec}");
         }
     }
@@ -67,11 +67,11 @@ async fn a_type_that_someone_changed_is_set_back_in_place() {
 
 #[tokio::test]
 async fn an_edit_of_the_ports_keeps_node_ports_and_moves_a_defaulted_target() {
-    let bench = Bench::new().await;
+    let harness = ApplyHarness::new().await;
     let with = |ports: Value| service(json!({"type": "NodePort", "ports": ports}));
-    let first = bench.edit(&with(json!([{"name": "web", "port": 80, "targetPort": 8080}]))).await;
+    let first = harness.edit(&with(json!([{"name": "web", "port": 80, "targetPort": 8080}]))).await;
     let web = async |ports: Value| {
-        let mut ports = bench.edit(&with(ports)).await["spec"]["ports"].take();
+        let mut ports = harness.edit(&with(ports)).await["spec"]["ports"].take();
         let web = ports.as_array_mut().unwrap().pop().unwrap();
         assert_eq!(web["nodePort"], first["spec"]["ports"][0]["nodePort"]);
         json!([web["port"], web["targetPort"]])
@@ -86,11 +86,12 @@ async fn an_edit_of_the_ports_keeps_node_ports_and_moves_a_defaulted_target() {
 
 #[tokio::test]
 async fn a_selector_that_someone_narrowed_or_removed_is_set_back() {
-    let (bench, manifest) = (Bench::new().await, service(json!({"selector": {"app": "x"}})));
-    let first = bench.edit(&manifest).await;
+    let (harness, manifest) =
+        (ApplyHarness::new().await, service(json!({"selector": {"app": "x"}})));
+    let first = harness.edit(&manifest).await;
     for selector in [json!({"extra": "yes"}), Value::Null] {
-        bench.meddle("Service", json!({"spec": {"selector": selector}})).await;
-        assert_eq!(bench.edit(&manifest).await["spec"], first["spec"]);
+        harness.meddle("Service", json!({"spec": {"selector": selector}})).await;
+        assert_eq!(harness.edit(&manifest).await["spec"], first["spec"]);
     }
 }
 
@@ -98,9 +99,9 @@ async fn a_selector_that_someone_narrowed_or_removed_is_set_back() {
 async fn a_second_address_comes_and_goes_in_place_and_only_a_new_first_family_replaces() {
     let ranges = "--service-cluster-ip-range=fd00:10::/112";
     let plane = ControlPlane::builder().crds(trueup_controllers::crds()).api_server_flag(ranges);
-    let bench = Bench::on(Rig::on(plane.start().await.unwrap()).await).await;
+    let harness = ApplyHarness::on(Rig::on(plane.start().await.unwrap()).await).await;
     let families = async |spec: Value| {
-        let mut spec = bench.edit(&service(spec)).await["spec"].take();
+        let mut spec = harness.edit(&service(spec)).await["spec"].take();
         assert_eq!(
             spec["clusterIPs"].as_array().unwrap().len(),
             spec["ipFamilies"].as_array().unwrap().len()
@@ -115,11 +116,11 @@ async fn a_second_address_comes_and_goes_in_place_and_only_a_new_first_family_re
             json!({"ipFamilyPolicy": "RequireDualStack", "ipFamilies": dual}),
         ] {
             assert_eq!(families(wide.clone()).await, dual);
-            bench.meddle("Service", json!({"spec": {"ipFamilyPolicy": "SingleStack"}})).await;
+            harness.meddle("Service", json!({"spec": {"ipFamilyPolicy": "SingleStack"}})).await;
             assert_eq!(families(wide).await, dual);
             assert_eq!(families(narrow.clone()).await, single);
         }
     }
-    let replaced = bench.apply(&service(json!({"ipFamilies": ["IPv6"]}))).await.unwrap();
-    assert_eq!((&replaced["spec"]["ipFamilies"], bench.deletes()), (&json!(["IPv6"]), 1));
+    let replaced = harness.apply(&service(json!({"ipFamilies": ["IPv6"]}))).await.unwrap();
+    assert_eq!((&replaced["spec"]["ipFamilies"], harness.deletes()), (&json!(["IPv6"]), 1));
 }

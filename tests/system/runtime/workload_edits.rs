@@ -4,7 +4,7 @@ use kube::api::Patch;
 use serde_json::{Value, json};
 use trueup_testkit::{Fault, Match};
 
-use super::bench::{Bench, a_pod, container, object};
+use super::apply_harness::{ApplyHarness, a_pod, container, object};
 
 fn workload(kind: &str) -> Value {
     let labels = json!({"app": "x"});
@@ -22,10 +22,10 @@ fn main_container(workload: &mut Value) -> &mut Value {
 }
 
 /// The spec that a new object would get.
-async fn fresh_spec(bench: &Bench, manifest: &Value) -> Value {
+async fn fresh_spec(harness: &ApplyHarness, manifest: &Value) -> Value {
     let mut fresh = manifest.clone();
     fresh["metadata"]["name"] = "fresh".into();
-    bench.rig.try_create(fresh, true).await.unwrap()["spec"].take()
+    harness.rig.try_create(fresh, true).await.unwrap()["spec"].take()
 }
 
 /// Templates that differ in which of several exclusive fields they set.
@@ -56,9 +56,9 @@ fn variants(kind: &str) -> [Value; 3] {
 #[tokio::test]
 async fn an_edit_of_a_probe_a_variable_or_a_volume_gives_what_a_create_would() {
     for kind in ["Deployment", "PodSet"] {
-        let (bench, [a, b, c]) = (Bench::new().await, variants(kind));
+        let (harness, [a, b, c]) = (ApplyHarness::new().await, variants(kind));
         for manifest in [&a, &b, &c, &a, &c, &b, &a, &workload(kind), &b] {
-            assert_eq!(bench.edit(manifest).await["spec"], fresh_spec(&bench, manifest).await);
+            assert_eq!(harness.edit(manifest).await["spec"], fresh_spec(&harness, manifest).await);
         }
     }
 }
@@ -67,95 +67,97 @@ async fn an_edit_of_a_probe_a_variable_or_a_volume_gives_what_a_create_would() {
 async fn a_probe_a_variable_and_a_volume_that_someone_swapped_are_set_back() {
     let variants = variants("Deployment");
     for (ours, theirs) in [(0, 2), (2, 0), (1, 2)].map(|(a, b)| (&variants[a], &variants[b])) {
-        let bench = Bench::new().await;
-        let first = bench.edit(ours).await;
-        bench.meddle("Deployment", json!({"spec": theirs["spec"]})).await;
-        assert_eq!(bench.edit(ours).await["spec"], first["spec"]);
+        let harness = ApplyHarness::new().await;
+        let first = harness.edit(ours).await;
+        harness.meddle("Deployment", json!({"spec": theirs["spec"]})).await;
+        assert_eq!(harness.edit(ours).await["spec"], first["spec"]);
     }
 }
 
 #[tokio::test]
 async fn variables_and_init_containers_keep_the_manifests_order() {
-    let (bench, mut manifest) = (Bench::new().await, workload("Deployment"));
+    let (harness, mut manifest) = (ApplyHarness::new().await, workload("Deployment"));
     for names in [&["a", "b"][..], &["b", "a"], &["c", "b", "d", "a"], &["a", "c"]] {
         let items = |field: &str| {
             Value::from_iter(names.iter().map(|name| json!({"name": name, field: "x"})))
         };
         main_container(&mut manifest)["env"] = items("value");
         manifest["spec"]["template"]["spec"]["initContainers"] = items("image");
-        assert_eq!(bench.edit(&manifest).await["spec"], fresh_spec(&bench, &manifest).await);
+        assert_eq!(harness.edit(&manifest).await["spec"], fresh_spec(&harness, &manifest).await);
     }
 }
 
 #[tokio::test]
 async fn replicas_are_set_back_only_while_the_manifest_sets_them() {
     for kind in ["StatefulSet", "PodSet"] {
-        let (bench, mut manifest) = (Bench::new().await, workload(kind));
-        let scale =
-            || bench.meddle_through(kind, "scale", Patch::Merge(json!({"spec": {"replicas": 7}})));
+        let (harness, mut manifest) = (ApplyHarness::new().await, workload(kind));
+        let scale = || {
+            harness.meddle_through(kind, "scale", Patch::Merge(json!({"spec": {"replicas": 7}})))
+        };
         manifest["spec"]["replicas"] = 2.into();
-        bench.edit(&manifest).await;
+        harness.edit(&manifest).await;
         scale().await;
-        assert_eq!(bench.edit(&manifest).await["spec"]["replicas"], 2);
+        assert_eq!(harness.edit(&manifest).await["spec"]["replicas"], 2);
 
-        assert_eq!(bench.edit(&workload(kind)).await["spec"]["replicas"], 1);
+        assert_eq!(harness.edit(&workload(kind)).await["spec"]["replicas"], 1);
         scale().await;
         let mut manifest = workload(kind);
         main_container(&mut manifest)["image"] = "busybox:2".into();
-        assert_eq!(bench.edit(&manifest).await["spec"]["replicas"], 7);
+        assert_eq!(harness.edit(&manifest).await["spec"]["replicas"], 7);
     }
 }
 
 #[tokio::test]
 async fn a_stateful_set_is_replaced_only_for_an_edit_of_its_claims() {
-    let (bench, mut set) = (Bench::new().await, workload("StatefulSet"));
+    let (harness, mut set) = (ApplyHarness::new().await, workload("StatefulSet"));
     let claims = |size: &str| {
         let spec =
             json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
         json!([{"metadata": {"name": "data"}, "spec": spec}])
     };
     set["spec"]["volumeClaimTemplates"] = claims("1024Mi");
-    bench.edit(&set).await;
+    harness.edit(&set).await;
     let restart = json!({"annotations": {"restartedAt": "now"}});
-    bench.meddle("StatefulSet", json!({"spec": {"template": {"metadata": restart}}})).await;
-    bench.assert_at_rest(&set).await;
+    harness.meddle("StatefulSet", json!({"spec": {"template": {"metadata": restart}}})).await;
+    harness.assert_at_rest(&set).await;
 
     main_container(&mut set)["image"] = "busybox:2".into();
     set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
     set["spec"]["volumeClaimTemplates"] = claims("1Gi");
-    let mut expected = fresh_spec(&bench, &set).await;
+    let mut expected = fresh_spec(&harness, &set).await;
     expected["template"]["metadata"]["annotations"] = restart["annotations"].clone();
-    assert_eq!(bench.edit(&set).await["spec"], expected);
+    assert_eq!(harness.edit(&set).await["spec"], expected);
 
     set["spec"]["volumeClaimTemplates"] = claims("2Gi");
-    let replaced = bench.apply(&set).await.unwrap();
-    assert_eq!((&replaced["spec"], bench.deletes()), (&fresh_spec(&bench, &set).await, 1));
+    let replaced = harness.apply(&set).await.unwrap();
+    assert_eq!((&replaced["spec"], harness.deletes()), (&fresh_spec(&harness, &set).await, 1));
 }
 
 #[tokio::test]
 async fn a_job_is_replaced_only_for_an_edit_of_its_template() {
-    let (bench, mut job) = (Bench::new().await, workload("Job"));
+    let (harness, mut job) = (ApplyHarness::new().await, workload("Job"));
     job["spec"]["suspend"] = true.into();
-    let first = bench.edit(&job).await;
+    let first = harness.edit(&job).await;
     job["metadata"]["labels"] = json!({"new": "yes"});
     (job["spec"]["parallelism"], job["spec"]["suspend"]) = (2.into(), Value::Null);
-    let edited = bench.edit(&job).await["spec"].take();
+    let edited = harness.edit(&job).await["spec"].take();
     assert_eq!(json!([edited["parallelism"], edited["suspend"]]), json!([2, false]));
     assert_eq!(edited["template"], first["spec"]["template"]);
 
     main_container(&mut job)["image"] = "busybox:2".into();
-    let mut replaced = bench.apply(&job).await.unwrap();
+    let mut replaced = harness.apply(&job).await.unwrap();
     assert_eq!(
-        (&main_container(&mut replaced)["image"], bench.deletes()),
+        (&main_container(&mut replaced)["image"], harness.deletes()),
         (&json!("busybox:2"), 1)
     );
 }
 
 #[tokio::test]
 async fn a_job_whose_successor_is_refused_is_put_back() {
-    let (bench @ Bench { rig, .. }, mut job) = (&Bench::new().await, workload("Job"));
+    let (harness @ ApplyHarness { rig, .. }, mut job) =
+        (&ApplyHarness::new().await, workload("Job"));
     job["spec"]["template"]["metadata"].take();
-    bench.edit(&job).await;
+    harness.edit(&job).await;
     let deleted = rig.proxy.inject(Match::delete("jobs"), Fault::HoldReply);
     let refuse = async {
         deleted.until_hits(1).await.unwrap();
@@ -163,7 +165,7 @@ async fn a_job_whose_successor_is_refused_is_put_back() {
         deleted.remove();
     };
     main_container(&mut job)["image"] = "busybox:2".into();
-    let error = tokio::join!(bench.apply(&job), refuse).0.unwrap_err();
+    let error = tokio::join!(harness.apply(&job), refuse).0.unwrap_err();
     assert!(error.to_string().contains("its predecessor was put back"), "{error}");
     let mut restored = rig.get("Job", "x").await;
     assert_eq!(main_container(&mut restored)["image"], "busybox");
@@ -173,10 +175,10 @@ async fn a_job_whose_successor_is_refused_is_put_back() {
 #[tokio::test]
 async fn an_invalid_edit_deletes_nothing() {
     for kind in ["Deployment", "StatefulSet", "Job", "PodSet"] {
-        let (bench, mut manifest) = (Bench::new().await, workload(kind));
-        let first = bench.edit(&manifest).await;
+        let (harness, mut manifest) = (ApplyHarness::new().await, workload(kind));
+        let first = harness.edit(&manifest).await;
         manifest["spec"]["template"]["metadata"]["labels"]["bad"] = "not a label".into();
-        assert_eq!(bench.apply(&manifest).await.unwrap_err().code(), Some(422), "{kind}");
-        assert_eq!(bench.rig.get(kind, "x").await, first);
+        assert_eq!(harness.apply(&manifest).await.unwrap_err().code(), Some(422), "{kind}");
+        assert_eq!(harness.rig.get(kind, "x").await, first);
     }
 }

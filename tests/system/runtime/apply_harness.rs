@@ -1,4 +1,4 @@
-//! A bench for `Context::apply`.
+//! A harness for the tests of `Context::apply`.
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -16,13 +16,13 @@ use super::{Pass, Puppet};
 use crate::writes;
 
 /// One long pass, in which the test applies whatever it likes.
-pub struct Bench {
+pub struct ApplyHarness {
     pub rig: Rig,
     pub(super) pass: Pass,
     _puppet: Puppet,
 }
 
-impl Bench {
+impl ApplyHarness {
     pub async fn new() -> Self {
         Self::on(Rig::new().await).await
     }
