@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 
 /// Passes requests on through `client`, for as long as the test's runtime lives. `tamper` may edit
-/// each, or answer it in the server's place.
+/// each, or answer it in the server's place. An answer that is a `Status` sets the code and `Retry-After`.
 pub async fn relay(
     client: Client,
     tamper: impl Fn(&mut Parts) -> Option<Value> + Send + Sync + 'static,
@@ -25,7 +25,7 @@ pub async fn relay(
         let answer = tamper(&mut head);
         async move {
             if let Some(answer) = answer {
-                return Ok(Response::new(Body::from(answer.to_string().into_bytes())));
+                return Ok(response(&answer));
             }
             let body = body.collect().await.map_err(kube::Error::HyperError)?.to_bytes();
             client.send(Request::from_parts(head, body.into())).await
@@ -39,4 +39,12 @@ pub async fn relay(
         }
     });
     Config::new(url.parse().unwrap())
+}
+
+fn response(answer: &Value) -> Response<Body> {
+    let mut response = Response::builder().status(answer["code"].as_u64().unwrap_or(200) as u16);
+    if let Some(seconds) = answer["details"]["retryAfterSeconds"].as_u64() {
+        response = response.header(header::RETRY_AFTER, seconds);
+    }
+    response.body(answer.to_string().into_bytes().into()).unwrap()
 }

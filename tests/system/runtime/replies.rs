@@ -5,7 +5,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU32, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
@@ -44,13 +44,14 @@ async fn an_object_that_is_too_large_is_refused_once_in_the_servers_words() {
 #[tokio::test]
 async fn a_list_that_is_slightly_behind_is_asked_for_again_and_rebuilds_nothing() {
     let rig = Rig::new().await;
-    let (past, lagging) = (rig.plane.revision().await.unwrap(), Arc::new(AtomicU32::new(0)));
+    let past = rig.api("Pod").list(&Default::default()).await.unwrap().metadata;
+    let (past, lagging) = (past.resource_version.unwrap(), Arc::new(AtomicU32::new(0)));
     let lists = lagging.clone();
     let config = relay(rig.proxy.client(), move |request| {
         let uri = request.uri.to_string();
         let take = || lists.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1));
         if uri.contains("/pods?limit=") && take().is_ok() {
-            let exact = format!("{uri}&resourceVersionMatch=Exact&resourceVersion={}", past.0);
+            let exact = format!("{uri}&resourceVersionMatch=Exact&resourceVersion={past}");
             request.uri = exact.parse().unwrap();
         }
         None
@@ -81,6 +82,22 @@ async fn a_failure_on_a_later_page_costs_only_that_page() {
     let pages = [Match::list("pods"), Match::list("pods").continued()];
     assert_eq!(pages.map(|pages| rig.proxy.count(pages)), [1 + 4, 4]);
     assert_eq!(operator.metric(r#"trueup_store_objects{group="""#).await, 501.0);
+    operator.stop().await;
+
+    // The same for a 504 that says when to ask again.
+    let (proxy, asked) = (rig.plane.proxy().await.unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let times = asked.clone();
+    let config = relay(proxy.client(), move |request| {
+        let mut times = times.lock().unwrap();
+        request.uri.query().filter(|query| query.contains("continue="))?;
+        times.push(Instant::now());
+        let details = json!({"retryAfterSeconds": 1});
+        (times.len() == 1).then(|| json!({"code": 504, "message": "later", "details": details}))
+    });
+    Operator::start(config.await, rig.settings(), [controller()]).until_ready().await;
+    let asked = asked.lock().unwrap();
+    assert_eq!((proxy.count(Match::list("pods")), asked.len()), (2, 2));
+    assert!(asked[1] - asked[0] >= Duration::from_secs(1));
 }
 
 #[tokio::test]
