@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use trueup::why::Report;
 use trueup_controllers::app::controller;
 use trueup_testkit::Match;
-use trueup_tests::{Operator, Rig, condition, root};
+use trueup_tests::{Operator, Rig, condition, pod, root};
 
 use super::{app, config_map};
 use crate::{LAG, writes};
@@ -173,4 +174,36 @@ async fn a_quantity_that_does_not_parse_is_a_refusal_in_the_servers_words() {
     operator.until_idle().await;
     assert_eq!(condition(&rig.get("App", "shop").await, "Reconciled")["reason"], "Refused");
     assert!(rig.proxy.count(Match::patch("pods").name("other")) <= 2);
+}
+
+#[tokio::test]
+async fn why_shows_drift_as_a_field_and_who_changed_it() {
+    let (rig, operator) = settled().await;
+    rig.patch("ConfigMap", "settings", json!({"data": {"key": "b"}})).await;
+    let drift = |report: &Report| {
+        let mut causes = report.passes.iter().flat_map(|pass| &pass.causes);
+        causes.find(|cause| cause.reason == "changed" && !cause.own_write).cloned()
+    };
+    let report = operator.until_why("app", "shop", |report| drift(report).is_some()).await;
+    let cause = drift(&report).unwrap();
+    assert_eq!(cause.fields, ["data.key"]);
+    assert_eq!(cause.manager.as_deref(), Some("tester"));
+}
+
+#[tokio::test]
+async fn a_list_too_long_for_the_digest_is_made_once_and_outlasts_an_edit_beside_it() {
+    let (rig, mut web) = (Rig::new().await, pod("web", json!({})));
+    let env = Value::from_iter((0..1000).map(|n| json!({"name": format!("V{n}"), "value": "x"})));
+    web["spec"]["containers"][0]["env"] = env.clone();
+    let operator = rig.run(controller()).await;
+    rig.create(root("App", "shop", json!({"resources": [web]}))).await;
+    until_reconciled(&rig, "True").await;
+    edit(&rig, |resources| resources[0]["spec"]["containers"][0]["image"] = "busybox:2".into())
+        .await;
+    until_reconciled(&rig, "True").await;
+    operator.poke(&rig, "App", "shop").await;
+
+    let container = &rig.get("Pod", "web").await["spec"]["containers"][0];
+    assert!(container["env"] == env && container["image"] == "busybox:2");
+    assert_eq!(rig.proxy.count(Match::writes().resource("pods")), 2);
 }

@@ -63,6 +63,30 @@ async fn a_relist_never_shows_half_done_and_wakes_nobody_for_unchanged_pods() {
 }
 
 #[tokio::test]
+async fn a_relist_that_bears_on_every_selector_keeps_a_few_causes_and_counts_the_rest() {
+    let (rig, names) = (Rig::new().await, ["a", "b", "c"]);
+    let operator = rig.run(controller()).await;
+    for name in names {
+        let expression = json!({"key": "app", "operator": "NotIn", "values": [name]});
+        let spec = json!({"selector": {"matchExpressions": [expression]}});
+        rig.create(root("PodHealthySet", name, spec)).await;
+        rig.until_status("PodHealthySet", name, json!({"totalPods": 0})).await;
+    }
+    rig.until_watching("pods", 1).await;
+    operator.until_rest().await;
+
+    rig.proxy.hold_events("pods");
+    create_pods(&rig, 100).await;
+    rig.proxy.expire_watches("pods");
+    for name in names {
+        rig.until_status("PodHealthySet", name, json!({"totalPods": 100})).await;
+        let report =
+            operator.until_why("podhealthyset", name, |report| report.passes.len() == 2).await;
+        assert_eq!((report.passes[1].causes.len(), report.passes[1].omitted_causes), (32, 68));
+    }
+}
+
+#[tokio::test]
 async fn a_deleted_root_frees_its_tallies() {
     let rig = Rig::new().await;
     let operator = rig.run(controller()).await;

@@ -1,18 +1,19 @@
-//! What must stay in bounds whatever comes in: the ports, a pass's journal, and a count.
+//! What must stay in bounds whatever comes in: the ports, a scale-up, a pass's journal, and a count.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
-use trueup::{Selector, Source, View};
+use trueup::{Progress, Replicas, Selector, Source, View};
 use trueup_controllers::pod_set::controller;
-use trueup_testkit::eventually;
+use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::Rig;
 
 use super::Puppet;
@@ -55,6 +56,44 @@ async fn idle_connections_are_bounded_and_keep_no_probe_or_scrape_out() {
         }
         assert!((1..=64).contains(&answered), "{answered}");
     }
+}
+
+#[tokio::test]
+async fn a_scale_up_copies_its_template_only_for_the_creates_under_way() {
+    static COPIES: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(kube::Resource, Deserialize, Serialize, PartialEq)]
+    #[resource(inherit = ConfigMap)]
+    struct Counted {
+        metadata: ObjectMeta,
+    }
+
+    impl Clone for Counted {
+        fn clone(&self) -> Self {
+            COPIES.fetch_add(1, Ordering::SeqCst);
+            Self { metadata: self.metadata.clone() }
+        }
+    }
+
+    let rig = Rig::new().await;
+    let mut puppet =
+        Puppet::start(&rig, |controller| controller.reads(Source::<Counted>::all())).await;
+    let pass = puppet.pass().await;
+
+    // The batches of 1 to 32 pass, and that of 64 is held.
+    let (passed, seen) = (63, AtomicUsize::new(0));
+    let is_late = move |_: &_| seen.fetch_add(1, Ordering::SeqCst) >= passed;
+    let held = rig.proxy.inject(Match::create("configmaps").when(is_late), Fault::HoldRequest);
+    let replicas =
+        Replicas::<Counted>::new(passed + 64, Counted { metadata: ObjectMeta::default() });
+    let look = async {
+        held.until_hits(16).await.unwrap();
+        let copies = COPIES.load(Ordering::SeqCst);
+        held.remove();
+        copies
+    };
+    let (progress, copies) = tokio::join!(replicas.keep(&pass.cx, |_| ()), look);
+    assert_eq!((progress.unwrap(), copies), (Progress::Settled, passed + 16));
 }
 
 #[tokio::test]

@@ -245,6 +245,7 @@ async fn the_history_names_a_secrets_fields_and_holds_none_of_its_values() {
         .until_why("serviceaccount", "root", |report| report.passes.len() == 2)
         .await;
     assert_eq!(report.passes[1].causes[0].fields, ["data.password"]);
+    assert_eq!(report.passes[1].causes[0].manager.as_deref(), Some("tester"));
     assert!(
         ["b2xkb2xk", "bmV3bmV3", "oldold", "newnew"]
             .iter()
