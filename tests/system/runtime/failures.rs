@@ -115,17 +115,18 @@ async fn a_root_that_stops_decoding_says_so_and_says_why_its_finalizer_is_stuck(
 }
 
 #[tokio::test]
-async fn a_root_that_never_decoded_says_so_before_any_pass_has_concluded() {
+async fn a_root_that_never_decoded_gets_an_event_and_a_condition_once_any_pass_has_concluded() {
     let rig = website::rig().await;
     rig.create(website("web", 1000)).await;
     let operator = rig.run(controller()).await;
-    rig.until_event("Unreadable").await;
-    let report = operator.until_why("website", "web", |report| !report.passes.is_empty()).await;
-    assert_eq!(
-        condition(&rig.get("Website", "web").await, "Reconciled")["status"],
-        "False",
-        "{report:?}"
-    );
+    assert!(rig.until_event("Unreadable").await.contains("spec.replicas"));
+    // Nothing shows yet that this controller writes a status, so it leaves that alone.
+    operator.until_why("website", "web", |report| !report.passes.is_empty()).await;
+    assert_eq!(rig.get("Website", "web").await["status"], Value::Null);
+
+    rig.create(website("other", 1)).await;
+    rig.until_status("Website", "other", json!({"running": 1})).await;
+    until_reconciled(&rig, "False", "Unreadable").await;
     set_replicas(&rig, 1).await;
     until_reconciled(&rig, "True", "Succeeded").await;
 }

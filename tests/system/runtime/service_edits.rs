@@ -97,7 +97,7 @@ async fn a_selector_that_someone_narrowed_or_removed_is_set_back() {
 
 #[tokio::test]
 async fn a_second_address_comes_and_goes_in_place_and_only_a_new_first_family_replaces() {
-    let ranges = "--service-cluster-ip-range=fd00:10::/112";
+    let ranges = "--service-cluster-ip-range=10.96.0.0/16,fd00:10::/112";
     let plane = ControlPlane::builder().crds(trueup_controllers::crds()).api_server_flag(ranges);
     let harness = ApplyHarness::on(Rig::on(plane.start().await.unwrap()).await).await;
     let families = async |spec: Value| {

@@ -29,7 +29,8 @@ pub async fn rig() -> Rig {
     fields["spec"]["properties"]["replicas"] = json!({"type": "integer"});
     let status = &mut fields["status"]["properties"];
     assert_eq!(status["conditions"]["x-kubernetes-list-type"], Value::Null);
-    for field in ["certificates", "visits"] {
+    // With the default that the type gives `running`, it could never be absent.
+    for field in ["running", "certificates", "visits"] {
         status[field] = json!({"type": "integer"});
     }
     rig.install(crd).await;

@@ -126,6 +126,8 @@ async fn a_stateful_set_is_replaced_only_for_an_edit_of_its_claims() {
     set["spec"]["volumeClaimTemplates"] = claims("1Gi");
     let mut expected = fresh_spec(&harness, &set).await;
     expected["template"]["metadata"]["annotations"] = restart["annotations"].clone();
+    // The default for the first image stays, since nobody edited it.
+    container(&mut expected["template"])["imagePullPolicy"] = "Always".into();
     assert_eq!(harness.edit(&set).await["spec"], expected);
 
     set["spec"]["volumeClaimTemplates"] = claims("2Gi");
