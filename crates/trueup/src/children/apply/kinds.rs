@@ -11,6 +11,7 @@ const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
+    Job,
     Pod,
     Secret,
     Service,
@@ -21,6 +22,7 @@ pub enum Kind {
 impl Kind {
     pub fn of(group: &str, kind: &str) -> Self {
         match (group, kind) {
+            ("batch", "Job") => Self::Job,
             ("", "Pod") => Self::Pod,
             ("", "Secret") => Self::Secret,
             ("", "Service") => Self::Service,
@@ -160,6 +162,18 @@ impl Kind {
 
     /// Takes out of a copy of a live object what a new one can't start with.
     pub fn renew(self, copy: &mut Value, ours: Option<&Value>) {
+        if self == Self::Job && copy["spec"]["manualSelector"] != true {
+            // The server makes these from the Job's uid and name.
+            remove(&mut copy["spec"], "selector");
+            for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
+                if let Some(Value::Object(labels)) = copy.pointer_mut(labels) {
+                    labels.retain(|name, _| {
+                        let name = name.trim_start_matches("batch.kubernetes.io/");
+                        !["controller-uid", "job-name"].contains(&name)
+                    });
+                }
+            }
+        }
         let Some(spec) = copy.get_mut("spec").filter(|_| self == Self::Pod) else { return };
         remove(spec, "ephemeralContainers");
         if !managed::covers(ours, &json!({"spec": {"nodeName": ""}})) {
