@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
+use super::refusal::quantity;
 use crate::object::managed;
 
 const CONTAINERS: [&str; 2] = ["containers", "initContainers"];
@@ -61,6 +62,14 @@ impl Kind {
             (Self::Pod, ["spec", ..]) | (Self::VolumeClaim, ["spec", "resources", ..]) => true,
             _ => false,
         }
+    }
+
+    /// Whether `live` is a volume's size, and more than `wanted` asks for.
+    pub fn is_outgrown(self, path: &str, wanted: &Value, live: Option<&Value>) -> bool {
+        let size = |size: &Value| size.as_f64().or_else(|| quantity(size.as_str()?));
+        self == Self::VolumeClaim
+            && path == "/spec/resources/requests/storage"
+            && size(wanted).zip(live.and_then(size)).is_some_and(|(wanted, live)| wanted < live)
     }
 
     /// `fields`, without those that are [one-way](Self::is_one_way).

@@ -48,6 +48,8 @@ pub struct Place<'a> {
 impl Merge<'_> {
     pub fn value(&mut self, mut at: Place, wanted: &Value, live: Option<&Value>) -> Merged {
         at.is_unedited = at.is_unedited || self.past.has_same(&at.path, wanted);
+        // Someone else has gone further than the edit, which is no reason for a replacement.
+        at.is_unedited |= !at.others.is_empty() && self.kind.is_outgrown(&at.path, wanted, live);
         let is_one_way = self.kind.is_one_way(&at.path);
         let is_in_parts = !at.is_whole() && (live.is_some() || (is_one_way && !at.is_unedited));
         match (wanted, live) {

@@ -106,7 +106,7 @@ fn usage(object: &Value, resource: &str) -> Option<f64> {
 }
 
 /// A quantity in the canonical form in which the server writes it.
-fn quantity(text: &str) -> Option<f64> {
+pub fn quantity(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let power = |suffixes: &str, suffix: &str| {
         suffixes.split(' ').position(|known| known == suffix).map(|at| at as i32)
