@@ -71,6 +71,10 @@ async fn a_probe_a_variable_and_a_volume_that_someone_swapped_are_set_back() {
         let first = harness.edit(ours).await;
         harness.meddle("Deployment", json!({"spec": theirs["spec"]})).await;
         assert_eq!(harness.edit(ours).await["spec"], first["spec"]);
+
+        let volumes = json!({"volumes": theirs["spec"]["template"]["spec"]["volumes"]});
+        harness.meddle("Deployment", json!({"spec": {"template": {"spec": volumes}}})).await;
+        assert_eq!(harness.edit(ours).await["spec"], first["spec"]);
     }
 }
 

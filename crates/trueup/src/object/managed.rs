@@ -37,14 +37,20 @@ pub(crate) fn covers(owned: Option<&Value>, wanted: &Value) -> bool {
     owned.is_some_and(is_leaf)
         || match wanted {
             Value::Null => true,
-            Value::Object(fields) => fields
-                .iter()
-                .all(|(name, value)| covers(owned.and_then(|owned| field(owned, name)), value)),
+            Value::Object(fields) => fields.iter().all(|(name, value)| {
+                covers_field(name, owned.and_then(|owned| field(owned, name)), value)
+            }),
             Value::Array(list) => {
                 items(owned, list).into_iter().zip(list).all(|(owned, item)| covers(owned, item))
             }
             _ => owned.is_some(),
         }
+}
+
+/// [`covers`], for the value of the field `name`. An empty struct sets nothing, unless it is a
+/// volume's source.
+pub(crate) fn covers_field(name: &str, owned: Option<&Value>, wanted: &Value) -> bool {
+    covers(owned, wanted) && (owned.is_some() || name != "emptyDir" || wanted.is_null())
 }
 
 /// All that any of the trees has.

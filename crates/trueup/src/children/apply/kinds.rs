@@ -223,6 +223,18 @@ pub fn follow_account(
     true
 }
 
+/// Whether a pod's template can't have the field `name` at `path` beside those that are `wanted`.
+pub fn is_excluded(path: &str, wanted: &Map<String, Value>, name: &str) -> bool {
+    const CHOICES: [&[&str]; 2] =
+        [&["exec", "grpc", "httpGet", "sleep", "tcpSocket"], &["value", "valueFrom"]];
+    let is_one_source = path.ends_with("/valueFrom") || path.rsplit('/').nth(1) == Some("volumes");
+    let is_rival = |field: &str| {
+        (is_one_source && field != "name")
+            || CHOICES.iter().any(|choice| choice.contains(&field) && choice.contains(&name))
+    };
+    wanted.iter().any(|(field, value)| !value.is_null() && is_rival(field))
+}
+
 fn remove(object: &mut Value, field: &str) {
     if let Some(object) = object.as_object_mut() {
         object.remove(field);

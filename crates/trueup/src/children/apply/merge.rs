@@ -69,7 +69,9 @@ impl Merge<'_> {
             _ => {}
         }
         // Where we own a value that isn't the manifest's, the server or admission made it so.
-        let stays = is_one_way || self.drift == Drift::Leave || managed::covers(at.ours, wanted);
+        let name = at.path.rsplit('/').next().unwrap_or_default();
+        let is_ours = managed::covers_field(name, at.ours, wanted);
+        let stays = is_one_way || self.drift == Drift::Leave || is_ours;
         let applied = match live {
             _ if !(at.is_unedited && stays) => {
                 return Merged { target: Some(wanted.clone()), applied: Some(wanted.clone()) };
@@ -115,6 +117,11 @@ impl Merge<'_> {
             };
             let rest = match was_ours && !at.is_unedited {
                 _ if switches_type && is_of_old_type() => None,
+                _ if self.drift == Drift::SetBackAndClear
+                    && kinds::is_excluded(&at.path, wanted, name) =>
+                {
+                    None
+                }
                 true => self.remove(&field, live),
                 false => Some(live.clone()),
             };
