@@ -60,7 +60,7 @@ async fn an_early_failure_of_the_very_first_pass_is_reported_and_then_cleared() 
 
         refusal.remove();
         let site = until_reconciled(&rig, "True", "Succeeded").await;
-        assert_eq!(site["status"]["running"], replicas);
+        assert_eq!(site["status"]["running"], json!((replicas > 0).then_some(replicas)));
     }
 }
 
