@@ -87,7 +87,7 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
                 ("changed", paths.chain(more).collect(), managers)
             })
         }
-        _ => ("added", Vec::new(), attribute.then(|| creators(change)).unwrap_or_default()),
+        _ => ("added", Vec::new(), if attribute { creators(change) } else { BTreeSet::new() }),
     };
     Cause {
         reason: reason.into(),
