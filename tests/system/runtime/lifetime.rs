@@ -132,7 +132,10 @@ async fn a_root_that_leaves_the_selector_loses_our_finalizer_and_no_other() {
             Controller::with_roots(roots, move |_: Arc<PodSet>, cx: Context<PodSet>| {
                 let flag = flag.clone();
                 async move {
-                    let cleanup = async { Ok::<_, Error>(flag.store(true, Ordering::SeqCst)) };
+                    let cleanup = async {
+                        flag.store(true, Ordering::SeqCst);
+                        Ok::<_, Error>(())
+                    };
                     cx.finalizer("example.com/ours", cleanup).await.map(|_| Action::await_change())
                 }
             });
