@@ -147,7 +147,7 @@ impl Server {
         metadata["uid"] = format!("00000000-0000-4000-8000-{:012}", self.version).into();
         metadata["namespace"] = "default".into();
         metadata["generation"] = 1.into();
-        metadata["creationTimestamp"] = self.clock.now().strftime("%FT%TZ").to_string().into();
+        metadata["creationTimestamp"] = self.timestamp();
         if resource == "pods" {
             object["status"] = json!({"phase": "Pending"});
         }
@@ -170,6 +170,7 @@ impl Server {
     }
 
     pub fn delete(&mut self, resource: &str, name: &str, force: bool) -> Value {
+        let now = self.timestamp();
         if resource != "pods" {
             let object =
                 self.commit(resource, "DELETED", self.get(resource, name).unwrap().clone());
@@ -178,7 +179,7 @@ impl Server {
         let pod = self.edit(resource, name, |pod| {
             let grace = if force || pod["spec"].get("nodeName").is_none() { 0 } else { 30 };
             let metadata = pod["metadata"].as_object_mut().unwrap();
-            metadata.entry("deletionTimestamp").or_insert_with(now);
+            metadata.entry("deletionTimestamp").or_insert(now);
             metadata.insert("deletionGracePeriodSeconds".into(), grace.into());
         });
         if pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
@@ -186,6 +187,10 @@ impl Server {
         } else {
             pod
         }
+    }
+
+    fn timestamp(&self) -> Value {
+        self.clock.now().strftime("%FT%TZ").to_string().into()
     }
 
     fn list(&mut self, call: &Call) -> Answer {
