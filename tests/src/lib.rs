@@ -19,5 +19,7 @@ pub use self::{
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
 #[doc = include_str!("../../docs/children.md")]
+#[doc = include_str!("../../docs/dynamic.md")]
+#[doc = include_str!("../../docs/clusters.md")]
 #[doc = include_str!("../../docs/migrating.md")]
 struct Manual;

@@ -30,6 +30,7 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
         "StorageClass" => ("storage.k8s.io/v1", false),
         "Namespace" => ("v1", false),
         "Role" | "RoleBinding" => ("rbac.authorization.k8s.io/v1", true),
+        "ClusterRole" | "ClusterRoleBinding" => ("rbac.authorization.k8s.io/v1", false),
         "Deployment" => ("apps/v1", true),
         "Job" => ("batch/v1", true),
         "Lease" => ("coordination.k8s.io/v1", true),

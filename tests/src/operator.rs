@@ -10,11 +10,12 @@ use http_body_util::BodyExt;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use kube::Config;
 use tokio::{sync::oneshot, task::JoinHandle};
-use trueup::{Controller, Manager, ManagerError, Settings, why::Report};
+use trueup::{Controller, Handle, Manager, ManagerError, Settings, why::Report};
 use trueup_testkit::eventually;
 
 /// A manager in this process. Dropping it is a crash.
 pub struct Operator {
+    pub handle: Handle,
     endpoint: Endpoint,
     stop: Option<oneshot::Sender<()>>,
     task: JoinHandle<Result<(), ManagerError>>,
@@ -36,6 +37,7 @@ impl Operator {
             .into_iter()
             .fold(Manager::new(config).unwrap().settings(settings), Manager::controller);
         Self {
+            handle: manager.handle(),
             endpoint,
             stop: Some(stop),
             task: tokio::spawn(manager.run_until(async { _ = stopped.await })),
@@ -89,6 +91,21 @@ impl Endpoint {
 
     pub async fn until_ready(&self) {
         eventually(|| self.probe("/readyz"), |answer| matches!(answer, Some((200, _))))
+            .await
+            .unwrap();
+    }
+
+    /// Waits until `/readyz` answers with this status, and says `part`.
+    pub async fn until_readiness(&self, status: u16, part: &str) {
+        let says = |answer: &(u16, String)| answer.0 == status && answer.1.contains(part);
+        eventually(|| self.probe("/readyz"), |answer| answer.as_ref().is_some_and(says))
+            .await
+            .unwrap();
+    }
+
+    /// Waits until nothing is wrong in any member either.
+    pub async fn until_all_ready(&self) {
+        eventually(|| self.probe("/readyz"), |answer| *answer == Some((200, "ok\n".into())))
             .await
             .unwrap();
     }

@@ -38,6 +38,40 @@ impl Rig {
         .await
     }
 
+    /// On a second shared control plane, with no garbage collector for a CRD's removal to hold up.
+    pub async fn bare() -> Self {
+        static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+        let start = || async { Arc::new(ControlPlane::start().await.unwrap()) };
+        Self::on(PLANE.get_or_init(start).await.clone()).await
+    }
+
+    /// This rig, in a new namespace that has the name of `other`'s.
+    pub async fn beside(self, other: &Self) -> Self {
+        self.create(json!({"kind": "Namespace", "metadata": {"name": other.namespace}})).await;
+        Self { namespace: other.namespace.clone(), ..self }
+    }
+
+    /// Sets the rights of the ServiceAccount `operator`, in this namespace or with `everywhere` in
+    /// the cluster, and returns its way through the proxy.
+    pub async fn grant(&self, everywhere: bool, rules: Value) -> kube::Config {
+        let (kind, name) = (if everywhere { "ClusterRole" } else { "Role" }, &self.namespace);
+        let subject = json!({"kind": "ServiceAccount", "name": "operator", "namespace": name});
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name});
+        for mut object in [
+            json!({"kind": kind, "rules": rules}),
+            json!({"kind": format!("{kind}Binding"), "roleRef": role, "subjects": [subject]}),
+        ] {
+            object["apiVersion"] = "rbac.authorization.k8s.io/v1".into();
+            let (api, params) = (
+                self.api(object["kind"].as_str().unwrap()),
+                kube::api::PatchParams::apply("tester"),
+            );
+            api.patch(name, &params, &Patch::Apply(object)).await.unwrap();
+        }
+        let account = self.plane.service_account(name, "operator").await.unwrap();
+        self.proxy.route(&account).unwrap().config()
+    }
+
     pub async fn on(plane: impl Into<Arc<ControlPlane>>) -> Self {
         _ = tracing_subscriber::fmt()
             .with_env_filter("trueup=info")

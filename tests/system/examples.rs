@@ -22,6 +22,10 @@ mod machine_provider;
 #[path = "../../examples/secret_copier.rs"]
 mod secret_copier;
 
+#[expect(dead_code, reason = "the test is the program's main")]
+#[path = "../../examples/config_sync.rs"]
+pub mod config_sync;
+
 #[test]
 fn the_readme_shows_the_quickstart_whole() {
     assert!(include_str!("../../README.md").contains(include_str!("../../examples/quickstart.rs")));

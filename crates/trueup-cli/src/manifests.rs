@@ -4,7 +4,7 @@ use anyhow::Result;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Serialize;
 use serde_json::{Value, json};
-use trueup::{LeaderElection, Settings};
+use trueup::{LeaderElection, Selector, Settings};
 
 use crate::{
     run::{Controllers, LEASE},
@@ -28,6 +28,9 @@ pub struct Args {
     /// Watch only this namespace, under a Role; repeat for several [default: all, under a ClusterRole]
     #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',')]
     namespaces: Vec<String>,
+    /// Watch only the namespaces with these labels, under a ClusterRole
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "namespaces")]
+    namespace_selector: Option<Selector>,
     /// The namespace of the Deployment, its ServiceAccount and its Lease
     #[arg(long, value_name = "NAME", default_value = "trueup-system")]
     install_namespace: String,
@@ -37,6 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     let home = &args.install_namespace;
     let mut settings = Settings::default();
     settings.namespaces.clone_from(&args.namespaces);
+    settings.namespace_selector.clone_from(&args.namespace_selector);
     settings.leader_election.insert(LeaderElection::new(LEASE)).namespace = Some(home.clone());
 
     let mut objects: Vec<Value> = trueup_controllers::crds().iter().map(|crd| json!(crd)).collect();
@@ -90,6 +94,9 @@ fn deployment(args: &Args) -> Value {
     {
         flags.extend((!values.is_empty()).then(|| format!("--{flag}={}", values.join(","))));
     }
+    flags.extend(
+        args.namespace_selector.iter().map(|selector| format!("--namespace-selector={selector}")),
+    );
     let probe = |path: &str| json!({"httpGet": {"path": path, "port": "health"}});
     let container = json!({
         "name": NAME,

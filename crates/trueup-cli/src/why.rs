@@ -22,6 +22,9 @@ pub struct Args {
     /// Its namespace [default: every namespace that has the name]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+    /// The member cluster that it is in [default: every cluster]
+    #[arg(long, value_name = "NAME")]
+    cluster: Option<String>,
     /// The operator's metrics address
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
     address: String,
@@ -32,12 +35,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let reports = ask(&args).await?;
-    let within = args
-        .namespace
-        .as_ref()
-        .map(|namespace| format!(" in namespace {namespace}"))
-        .unwrap_or_default();
-    ensure!(!reports.is_empty(), "the operator knows no {}{within}", args.object);
+    let scope = within("namespace", &args.namespace) + &within("cluster", &args.cluster);
+    ensure!(!reports.is_empty(), "the operator knows no {}{scope}", args.object);
     let text = match args.output.as_str() {
         "json" => serde_json::to_string_pretty(&reports)? + "\n",
         _ => {
@@ -46,6 +45,10 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     Ok(terminal::print(&text)?)
+}
+
+fn within(sort: &str, name: &Option<String>) -> String {
+    name.as_ref().map(|name| format!(" in {sort} {name}")).unwrap_or_default()
 }
 
 async fn ask(args: &Args) -> Result<Vec<Report>> {
@@ -57,6 +60,7 @@ async fn ask(args: &Args) -> Result<Vec<Report>> {
     let query = form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("kind", kind), ("name", name)])
         .extend_pairs(args.namespace.iter().map(|namespace| ("namespace", namespace)))
+        .extend_pairs(args.cluster.iter().map(|cluster| ("cluster", cluster)))
         .finish();
     let address = args.address.trim_start_matches("http://").trim_end_matches('/');
     let address =
@@ -95,7 +99,8 @@ struct Page {
 
 impl Page {
     fn report(&self, report: &Report) -> String {
-        let title = self.line("", &format!("{}, reconciled by {}", report.root, report.controller));
+        let root = format!("{}{}", report.root, within("cluster", &report.cluster));
+        let title = self.line("", &format!("{root}, reconciled by {}", report.controller));
         let passes: String = report.passes.iter().map(|pass| self.pass(pass) + "\n").collect();
         let dependencies = match &report.depends_on[..] {
             [] => self.line("  ", "nothing: it is gone"),
