@@ -107,9 +107,12 @@ async fn a_root_that_stops_decoding_says_so_and_says_why_its_finalizer_is_stuck(
 
     set_replicas(&rig, 1000).await;
     rig.delete("Website", "web").await;
-    let site = until_reconciled(&rig, "False", "Unreadable").await;
-    let message = condition(&site, "Reconciled")["message"].as_str().unwrap();
-    assert!(message.ends_with("its finalizers can't be run until that is mended"), "{message}");
+    // The pass for the edit may report first, and knows nothing of the deletion.
+    rig.until("Website", "web", |site| {
+        let message = condition(site, "Reconciled")["message"].as_str().unwrap();
+        message.ends_with("its finalizers can't be run until that is mended")
+    })
+    .await;
     set_replicas(&rig, 2).await;
     rig.until("Website", "web", Value::is_null).await;
 }
