@@ -37,7 +37,8 @@ fn bench() {
     check("bench/src/report", "table plot targets");
     check(
         "bench/src/workloads",
-        "rounds sets counting cold_start replicas faults flips relists roots scaling",
+        "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
+         late_crds cycles black_hole",
     );
 }
 

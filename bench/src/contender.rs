@@ -94,6 +94,13 @@ pub fn trueup(controller: &str, kubeconfig: &Path, metrics: &str, probes: &str) 
     Ok(command)
 }
 
+/// The program in `bin/subject`, doing this `work`.
+pub fn subject(kubeconfig: &Path, work: &str) -> Result<Command> {
+    let mut command = built("subject", kubeconfig)?;
+    command.arg(kubeconfig).arg(work);
+    Ok(command)
+}
+
 /// `bench/run` builds every program into the folder that this one is in.
 fn built(program: &str, kubeconfig: &Path) -> Result<Command> {
     let path = std::env::current_exe().context("find the contenders")?.with_file_name(program);

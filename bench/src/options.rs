@@ -37,6 +37,12 @@ pub struct Options {
     /// PodSets of one pod, for `roots`.
     #[arg(long, default_value_t = 10_000, value_parser = within(10, 200_000))]
     pub roots: usize,
+    /// Starts and stops of a controller, for `cycles`.
+    #[arg(long, default_value_t = 1_000, value_parser = within(1, 1_000_000))]
+    pub cycles: usize,
+    /// Events a second in all clusters together, for `black-hole`.
+    #[arg(long, default_value_t = 1_000, value_parser = within(100, 5_000))]
+    pub rate: usize,
     /// Seconds after which a contender is stopped, counted for each step of the work.
     #[arg(long, default_value_t = 120)]
     pub cap: u64,
@@ -70,6 +76,12 @@ pub enum Workload {
     Relists,
     /// One pod's change among few and many pods and selectors (replay server).
     Flips,
+    /// From a CRD's arrival to the first pass that follows it (real server).
+    LateCrds,
+    /// What starting and stopping controllers leaves behind (real server).
+    Cycles,
+    /// Twenty member clusters, of which one stops answering (replay server).
+    BlackHole,
 }
 
 fn within(low: u64, high: u64) -> clap::builder::RangedU64ValueParser<usize> {

@@ -62,6 +62,7 @@ impl Rig {
             json!({"kind": format!("{kind}Binding"), "roleRef": role, "subjects": [subject]}),
         ] {
             object["apiVersion"] = "rbac.authorization.k8s.io/v1".into();
+            object["metadata"] = json!({"name": name});
             let (api, params) = (
                 self.api(object["kind"].as_str().unwrap()),
                 kube::api::PatchParams::apply("tester"),

@@ -22,6 +22,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::{Count, Encoding, Fleet};
@@ -35,6 +36,7 @@ pub struct Replay {
     pub pods: Arc<Pods>,
     pub sets: Arc<Sets>,
     kubeconfig: PathBuf,
+    silence: CancellationToken,
     _folder: tempfile::TempDir,
     _server: AbortOnDropHandle<()>,
 }
@@ -52,11 +54,13 @@ impl Replay {
         });
         std::fs::write(&kubeconfig, config.to_string())?;
         let (sets, pods) = (Arc::new(Sets::new(&fleet)), Arc::new(Pods::new(fleet)));
-        let server = tokio::spawn(serve(listener, pods.clone(), sets.clone()));
+        let silence = CancellationToken::new();
+        let server = tokio::spawn(serve(listener, pods.clone(), sets.clone(), silence.clone()));
         Ok(Self {
             pods,
             sets,
             kubeconfig,
+            silence,
             _folder: folder,
             _server: AbortOnDropHandle::new(server),
         })
@@ -66,6 +70,11 @@ impl Replay {
         &self.kubeconfig
     }
 
+    /// From now on it accepts connections and keeps them open, but reads and sends nothing.
+    pub fn black_hole(&self) {
+        self.silence.cancel();
+    }
+
     /// A test of whether every set's status is right for the pods as they are now.
     pub fn is_right(&self) -> impl Fn() -> bool {
         let right: Vec<Count> = self.pods.counts();
@@ -73,7 +82,12 @@ impl Replay {
     }
 }
 
-async fn serve(listener: TcpListener, pods: Arc<Pods>, sets: Arc<Sets>) {
+async fn serve(
+    listener: TcpListener,
+    pods: Arc<Pods>,
+    sets: Arc<Sets>,
+    silence: CancellationToken,
+) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         let _ = stream.set_nodelay(true);
@@ -82,7 +96,15 @@ async fn serve(listener: TcpListener, pods: Arc<Pods>, sets: Arc<Sets>) {
             let (pods, sets) = (pods.clone(), sets.clone());
             async move { Ok::<_, Infallible>(route(request, pods, sets).await) }
         });
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        let silence = silence.clone();
+        connections.spawn(async move {
+            tokio::select! {
+                biased;
+                () = silence.cancelled() => std::future::pending().await,
+                _ = &mut connection => {}
+            }
+        });
     }
 }
 

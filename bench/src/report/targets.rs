@@ -4,7 +4,9 @@ use super::table;
 use crate::contender::Contender::{self, *};
 use crate::options::Workload::{self, *};
 use crate::results::{Figure, Results, Series, number};
-use crate::workloads::{cold_start, counting, flips, relists, replicas, roots, scaling};
+use crate::workloads::{
+    black_hole, cold_start, counting, cycles, flips, late_crds, relists, replicas, roots, scaling,
+};
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
 struct Target {
@@ -44,6 +46,14 @@ fn targets() -> Vec<Target> {
         at_most(Relists, relists::GROWTH, 1.25),
         at_most(Flips, flips::MANY_PODS, 2.0),
         at_most(Flips, flips::MANY_SELECTORS, 2.0),
+    ]);
+    targets.extend(late_crds::SLOWEST.map(|metric| at_most(LateCrds, metric, 1000.0)));
+    let [tasks, descriptors, kib] = cycles::HOLDINGS.map(|[.., growth]| growth);
+    targets.extend([
+        at_most(Cycles, tasks, 1.0),
+        at_most(Cycles, descriptors, 1.0),
+        at_most(Cycles, kib, 1.05),
+        at_most(BlackHole, black_hole::RISE, 1.1),
     ]);
     targets
 }

@@ -1,15 +1,19 @@
 //! The work that contenders are given.
 
+pub mod black_hole;
 pub mod cold_start;
 pub mod counting;
+pub mod cycles;
 pub mod faults;
 pub mod flips;
+pub mod late_crds;
 pub mod relists;
 pub mod replicas;
 pub mod roots;
 mod rounds;
 pub mod scaling;
 mod sets;
+mod subject;
 
 use anyhow::Result;
 
@@ -27,6 +31,9 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::Roots => roots::run(options, &mut run).await,
         Workload::Relists => relists::run(options, &mut run).await,
         Workload::Flips => flips::run(options, &mut run).await,
+        Workload::LateCrds => late_crds::run(options, &mut run).await,
+        Workload::Cycles => cycles::run(options, &mut run).await,
+        Workload::BlackHole => black_hole::run(options, &mut run).await,
     }?;
     Ok(run)
 }

@@ -32,29 +32,27 @@ fn elected(rig: &Rig) -> Settings {
 }
 
 #[tokio::test]
-async fn start_up_waits_for_earlier_writes_of_the_managers_client_and_not_for_later_ones() {
+async fn a_write_of_the_managers_client_holds_up_no_start_and_shows_in_a_store_listed_before_it() {
     let (rig, endpoint) = (Rig::new().await, Endpoint::unused());
     let mut settings = rig.settings();
-    settings.health_address = Some(endpoint.health());
+    (settings.metrics_address, settings.health_address) =
+        (Some(endpoint.metrics()), Some(endpoint.health()));
     settings.write_timeout = Duration::from_secs(3600);
-    let manager =
-        Manager::new(rig.proxy.config()).unwrap().settings(settings).controller(controller());
+    let manager = Manager::new(rig.proxy.config()).unwrap().settings(settings);
     let maps = Api::<ConfigMap>::namespaced(manager.client(), &rig.namespace);
-    let begin_write = async |name: &str| {
-        let held = rig.proxy.inject(Match::create("configmaps").name(name), Fault::HoldRequest);
-        let (maps, map) = (maps.clone(), from_value(json!({"metadata": {"name": name}})).unwrap());
-        tokio::spawn(async move { maps.create(&Default::default(), &map).await });
-        held.until_hits(1).await.unwrap();
-        held
-    };
+    rig.proxy.hold_events("configmaps");
+    let held = rig.proxy.inject(Match::create("configmaps"), Fault::HoldRequest);
+    let map = from_value(json!({"metadata": {"name": "early"}})).unwrap();
+    let write = tokio::spawn(async move { maps.create(&Default::default(), &map).await });
+    held.until_hits(1).await.unwrap();
 
-    let earlier = begin_write("earlier").await;
+    let manager = manager.controller(controller().reads(Source::<ConfigMap>::all()));
     tokio::spawn(manager.run_until(std::future::pending()));
-    eventually(|| endpoint.probe("/healthz"), Option::is_some).await.unwrap();
-    let _later = begin_write("later").await;
-    assert_eq!(rig.proxy.count(Match::any()), 2);
-    earlier.remove();
     endpoint.until_ready().await;
+    assert_eq!(endpoint.metric("trueup_store_objects").await, 0.0);
+    held.remove();
+    write.await.unwrap().unwrap();
+    assert_eq!(endpoint.metric("trueup_store_objects").await, 1.0);
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod local;
 #[cfg(feature = "local")]
 mod race;
 mod run;
+mod scope;
 mod trace;
 mod tunnel;
 
