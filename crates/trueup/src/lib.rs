@@ -7,8 +7,11 @@
 //! - A write whose reply is lost is settled, so a create makes one object and not two.
 //! - Reads are recorded, and a key is reconciled exactly when the answer to one has changed.
 //!
-//! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`Replicas`],
-//! [`Context::apply`] and [`Context::finalizer`] cover the usual shapes of reconciler.
+//! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`Context::child`],
+//! [`Replicas`] and [`Context::once`] cover the usual shapes of reconciler, and [`Installation`]
+//! writes the manifests.
+
+#![warn(missing_debug_implementations)]
 
 mod children;
 mod cluster;
@@ -26,29 +29,33 @@ mod sync;
 mod types;
 pub mod why;
 
+pub use http;
 pub use k8s_openapi;
 pub use kube;
+pub use prometheus_client;
 
 #[cfg(feature = "args")]
 pub use crate::manager::args;
 pub use crate::{
-    children::{Applied, Apply, Progress, Replicas},
+    children::{Applied, Apply, Child, Progress, Replicas},
     controller::{Controller, Running, Trigger},
-    manager::{Handle, Manager, rbac},
+    manager::{Change, Changes, Handle, Installation, Manager, Stop, Store, rbac},
     object::{
         Object,
         objects::{self, Objects},
+        root::Root,
         source::Source,
-        view::{Metadata, View},
+        view::{Lenient, Metadata, View},
     },
     pass::{
-        Context, Lifecycle, Reader,
+        Context, Effect, Lifecycle, Reader, Remote,
         filter::{Filter, Index},
     },
     types::{
         action::Action,
-        error::{Error, ManagerError},
+        error::Error,
         key::Key,
+        manager_error::ManagerError,
         names,
         selector::{Selector, SelectorError},
         settings::{ClusterSecrets, LeaderElection, Settings},

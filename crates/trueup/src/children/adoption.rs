@@ -25,11 +25,9 @@ where
         cx: &Context<K>,
     ) -> Result<bool, Error> {
         let Some(selector) = &self.selector else { return Ok(true) };
-        if cx.target().id != cx.pass.cluster.id {
-            return Err(Error::permanent(
-                "InvalidSpec",
-                "replicas in another cluster can't be adopted",
-            ));
+        if cx.is_far(self.home(cx)?.as_deref()) {
+            let message = "replicas in another cluster or namespace can't be adopted";
+            return Err(Error::permanent("InvalidSpec", message));
         }
         let is_stray = |child: &Object<V>| {
             !child.is_terminating() && !selector.matches_with(|key| child.label(key))
@@ -90,15 +88,22 @@ where
 
 /// Asks the server. The orphans may be this very root's, let go by a deletion that the watch has
 /// yet to show, and adopting them would have them collected.
-async fn root_is_live<K: View<Of = K> + Resource>(cx: &Context<K>) -> Result<bool, Error> {
+pub(super) async fn root_is_live<K: View<Of = K> + Resource>(
+    cx: &Context<K>,
+) -> Result<bool, Error> {
     let request = cx.pass.roots().get_metadata(cx.key().name(), &GetParams::default());
-    match cx.send::<PartialObjectMeta>(request).await {
+    match cx.pass.send::<PartialObjectMeta>(request).await {
         Ok(root) => {
             Ok(root.metadata.uid == cx.root().meta().uid
                 && root.metadata.deletion_timestamp.is_none())
         }
         Err(error) => unless_gone(error).map(|()| false),
     }
+}
+
+/// The field manager of adoption. It is stored in clusters.
+pub(super) fn manager<K: View<Of = K> + Resource>(cx: &Context<K>) -> String {
+    format!("trueup-adoption-{}", cx.owner_reference().uid)
 }
 
 async fn adopt<K, V>(cx: &Context<K>, orphan: &Object<V>) -> Result<(), Error>
@@ -108,7 +113,7 @@ where
 {
     // An apply adds to the owners of any kind, and the server refuses a second controller. Under a
     // shared field manager, one root's apply would replace another's reference instead.
-    let manager = format!("trueup-adoption-{}", cx.owner_reference().uid);
+    let manager = manager(cx);
     let patch = Patch::Apply(json!({
         "apiVersion": V::Of::api_version(&()),
         "kind": V::Of::kind(&()),

@@ -3,10 +3,14 @@
 mod adoption;
 mod apply;
 mod churn;
+mod ending;
+mod fill;
+mod once;
 mod replicas;
 mod slots;
 
+pub(crate) use self::apply::Marks;
 pub use self::{
-    apply::{Applied, Apply},
+    apply::{Applied, Apply, Child},
     replicas::{Progress, Replicas},
 };

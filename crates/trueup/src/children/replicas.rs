@@ -1,30 +1,17 @@
 //! Keeping N interchangeable children.
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{fmt, time::Duration};
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{Resource, ResourceExt, api::PostParams, core::Request};
+use kube::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    churn::{self, Allowance, KEPT_DEAD, Pardons},
-    slots::Slots,
-};
+use super::churn::KEPT_DEAD;
 use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View, pass::Kind};
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
-const BURST: usize = 500;
-/// How many creates are under way at once. Each holds a copy of the template.
-const CREATES: usize = 16;
-const UNCOUNTABLE: &str = "was created with labels by which it can't be counted";
+pub(super) const BURST: usize = 500;
 
 /// N children made from one template, and read through the view `V`.
 ///
@@ -33,10 +20,10 @@ const UNCOUNTABLE: &str = "was created with labels by which it can't be counted"
 /// refuses the duplicates of a crashed or deposed one.
 #[must_use]
 pub struct Replicas<V: View> {
-    count: usize,
+    pub(super) count: usize,
     pub(super) template: V::Of,
     pub(super) selector: Option<Selector>,
-    among: Selector,
+    pub(super) among: Selector,
     is_dead: Box<Predicate<V>>,
 }
 
@@ -88,7 +75,7 @@ where
     }
 
     /// Adopts orphans that match `selector` and releases children that stop matching, as
-    /// ReplicaSet does. It needs the right to `patch` them, and they must be in the root's cluster.
+    /// ReplicaSet does. It needs the right to `patch` them, and they must be in the root's cluster and namespace.
     pub fn adopting(self, selector: Selector) -> Self {
         Self { selector: Some(selector), ..self }
     }
@@ -171,134 +158,11 @@ where
         }
     }
 
-    async fn fill<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<Progress, Error> {
-        let (mut slots, mut out_of_sight) = (Slots::new(cx.owner_reference()), HashSet::new());
-        let (mut batch, mut budget) = (1, BURST);
-        if !cx.hold_root().await? {
-            return Ok(Progress::Settled);
-        }
-        loop {
-            // A deletion or an edit of the root wakes the key, and the next pass knows better.
-            let is_as_it_was = |root: Arc<K>| {
-                root.meta().deletion_timestamp.is_none()
-                    && root.meta().generation == cx.root().meta().generation
-            };
-            if !cx.current_root()?.is_some_and(is_as_it_was) {
-                return Ok(Progress::Unfinished);
-            }
-            let owned = cx.owned::<V>()?;
-            let (live, dead) = self.live_and_dead(&owned);
-            let missing = self.count.saturating_sub(live.len());
-            let [live, dead] = Pardons::births(cx, &self.template, &live, &dead);
-            let size = match churn::allowance(&live, &dead, cx.now()) {
-                _ if missing == 0 => return Ok(Progress::Settled),
-                _ if budget == 0 => return Ok(Progress::Unfinished),
-                Allowance::Wait(pause) => {
-                    cx.warning(
-                        "ReplicasFailing",
-                        "New replicas keep failing, and are replaced with backoff",
-                    )
-                    .await;
-                    return Ok(Progress::HeldBack(pause));
-                }
-                Allowance::Probe => 1,
-                Allowance::Any => missing.min(batch).min(budget),
-            };
-            let taken: HashSet<&str> = owned.iter().map(Object::name).collect();
-            let mut creates = Vec::new();
-            let mut chosen = HashSet::new();
-            for index in
-                slots.in_order(&cx.names_in_doubt(&self.collection(cx, "")?), owned.len() + BURST)
-            {
-                let name = slots.name(index);
-                let is_free = !taken.contains(name) && !out_of_sight.contains(name);
-                if is_free && self.reader(cx).get(name)?.is_none() && chosen.insert(index) {
-                    creates.push(name.to_owned());
-                }
-                if creates.len() == size {
-                    break;
-                }
-            }
-            let failed = &AtomicBool::new(false);
-            let create = |name| async move {
-                match failed.load(Ordering::Relaxed) {
-                    true => Ok(None),
-                    false => self
-                        .create(cx, name)
-                        .await
-                        .inspect_err(|_| failed.store(true, Ordering::Relaxed)),
-                }
-            };
-            let results: Vec<_> =
-                stream::iter(creates).map(create).buffer_unordered(CREATES).collect().await;
-            for skipped in results {
-                out_of_sight.extend(skipped?);
-            }
-            (batch, budget) = ((batch * 2).min(BURST), budget - size);
-        }
-    }
-
-    /// Returns the name if it is held by an object that the store will never show.
-    async fn create<K: View<Of = K> + Resource>(
+    pub(super) fn home<K: View<Of = K> + Resource>(
         &self,
         cx: &Context<K>,
-        name: String,
     ) -> Result<Option<String>, Error> {
-        let mut child = self.template.clone();
-        child.meta_mut().name = Some(name.clone());
-        let request = cx.creation(&Kind::of::<V::Of>(), child, &PostParams::default())?;
-        let created = cx.send::<V::Of>(request).await;
-        // Reading the name again keeps this create from waking the key.
-        let holder = self.reader(cx).get(&name)?;
-        match created {
-            Ok(child)
-                if self.among.matches(child.labels())
-                    && self.reader(cx).selects(child.labels())? =>
-            {
-                self.check_selected(&child).map(|()| None)
-            }
-            Ok(_) => Err(Error::child(&V::Of::kind(&()), &name, UNCOUNTABLE)),
-            // The store has the holder of the name now, so the next count is right.
-            Err(Error::Refused(status)) if status.is_already_exists() && holder.is_some() => {
-                Ok(None)
-            }
-            Err(Error::Refused(status))
-                if status.is_already_exists() && self.is_out_of_sight(cx, &name).await? =>
-            {
-                Ok(Some(name))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Whether a name's holder is one that the source doesn't select. If it isn't, the store has
-    /// failed to learn of it, and moving on to the next slot could make a surplus.
-    async fn is_out_of_sight<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-        name: &str,
-    ) -> Result<bool, Error> {
-        let request = Request::new(self.collection(cx, name)?).get(name, &Default::default());
-        let holder: V::Of = cx.send(request).await?;
-        let is_child = cx.is_marked_as_child(holder.meta());
-        match self.reader(cx).selects(holder.labels())? {
-            false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
-            selected => Ok(!selected),
-        }
-    }
-
-    /// The path at which a child is created. Its name is for the error.
-    fn collection<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-        name: &str,
-    ) -> Result<String, Error> {
-        let home = cx.namespace_for(
-            &Kind::of::<V::Of>(),
-            name,
-            self.template.meta().namespace.as_deref(),
-        )?;
-        Ok(V::Of::url_path(&(), home.as_deref()))
+        cx.namespace_of(&Kind::of::<V::Of>(), self.template.meta())
     }
 
     /// Reads where the children live, which under a cluster-scoped root only the template says.
@@ -313,10 +177,16 @@ where
             .map_or(cx.read(), |home| cx.read().namespace(home))
     }
 
-    fn live_and_dead(&self, owned: &Objects<V>) -> (Vec<Object<V>>, Vec<Object<V>>) {
+    pub(super) fn live_and_dead(&self, owned: &Objects<V>) -> (Vec<Object<V>>, Vec<Object<V>>) {
         let counts = |child: &&Object<V>| {
             !child.is_terminating() && self.among.matches_with(|key| child.label(key))
         };
         owned.iter().filter(counts).cloned().partition(|child| !(self.is_dead)(child))
+    }
+}
+
+impl<V: View> fmt::Debug for Replicas<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replicas").field("count", &self.count).finish_non_exhaustive()
     }
 }

@@ -121,7 +121,11 @@ impl Cluster {
         query: &[(&str, &str)],
         shape: &str,
     ) -> Result<Request<Bytes>, Failure> {
-        let query = query.iter().filter(|(_, value)| !value.is_empty());
+        let asked = query.iter().find(|(name, _)| *name == "fieldSelector");
+        let fields = collection.fields.and(asked.map_or("", |(_, value)| value));
+        let query = query.iter().copied().filter(|(name, _)| *name != "fieldSelector");
+        let query =
+            query.chain([("fieldSelector", &*fields)]).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let view = if collection.metadata_only() {
             format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1")

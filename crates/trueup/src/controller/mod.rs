@@ -1,32 +1,31 @@
 //! Declaring a controller, and running its passes.
 
 mod dispatch;
+mod limits;
 mod metrics;
 mod pass;
 mod rights;
 mod set;
+mod steps;
+mod trigger;
 
-use std::{
-    sync::{Arc, OnceLock, Weak},
-    time::Duration,
-};
+use std::{fmt, sync::Arc};
 
-use futures::{FutureExt, future::BoxFuture};
 use kube::{Resource, core::ApiResource};
-use tokio::time::Instant;
 
-pub use self::set::Running;
+use self::{limits::Limits, steps::Steps};
 pub(crate) use self::{
     metrics::{Counters, Labels, labels},
     rights::Right,
     set::Controllers,
 };
+pub use self::{set::Running, trigger::Trigger};
 use crate::{
-    Action, Applied, Context, Key, Source, View,
-    engine::ControllerId,
-    hub::Hub,
-    object::source::{AnySource, is_namespaced},
-    pass::{Failure, Pass, report},
+    Action, Applied, Context, Effect, Source, View,
+    children::Marks,
+    names,
+    object::source::{AnySource, Purpose, is_namespaced},
+    pass::AnyEffect,
     types::error::BoxError,
 };
 
@@ -39,24 +38,11 @@ pub struct Controller {
     pub(crate) roots: AnySource,
     pub(crate) reads: Vec<AnySource>,
     pub(crate) writes: Vec<Right>,
-    pub(crate) min_interval: Duration,
-    pub(crate) code: Code,
-    pub(crate) trigger: Trigger,
+    effects: Vec<Arc<dyn AnyEffect>>,
+    limits: Limits,
+    steps: Steps,
+    trigger: Trigger,
 }
-
-/// The two steps of a pass that know the root's type.
-#[derive(Clone)]
-pub(crate) struct Code {
-    pub reconcile: Arc<Reconcile>,
-    /// Runs after a pass that left the root's status alone.
-    pub report: fn(Arc<Pass>, Option<Failure>) -> BoxFuture<'static, ()>,
-}
-
-type Reconcile = dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
-
-/// Wakes a controller's keys from outside, for state that the runtime can't watch.
-#[derive(Clone, Debug)]
-pub struct Trigger(pub(crate) Arc<OnceLock<(Weak<Hub>, ControllerId)>>);
 
 impl Controller {
     /// Runs `reconcile` for every object of kind `K` in the manager's namespaces.
@@ -84,42 +70,37 @@ impl Controller {
         Fut: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let reconcile = move |pass: Arc<Pass>| match Context::<K>::new(pass) {
-            Ok(cx) if cx.pass.root.terminating => {
-                let reconciled = reconcile(cx.root().clone(), cx.clone());
-                Box::pin(async move {
-                    let result = reconciled.await.map_err(Into::into);
-                    let collected = cx.collect_children().await;
-                    result.and_then(|action| Ok(collected.map(|()| action)?))
-                }) as BoxFuture<_>
-            }
-            Ok(cx) => {
-                reconcile(cx.root().clone(), cx).map(|result| result.map_err(Into::into)).boxed()
-            }
-            Err(error) => std::future::ready(Err(error.into())).boxed(),
-        };
         Self {
             name: roots.any.resource.kind.to_lowercase(),
             roots: roots.any,
             reads: Vec::new(),
             writes: Vec::new(),
-            min_interval: Duration::ZERO,
-            code: Code {
-                reconcile: Arc::new(reconcile),
-                report: |pass, failure| report::<K>(pass, failure).boxed(),
-            },
+            effects: Vec::new(),
+            limits: Limits::default(),
+            steps: Steps::new(reconcile),
             trigger: Trigger(Arc::default()),
         }
     }
 
     /// Declares a source that passes may read. In the root's cluster, it is full before the first pass.
     /// The roots themselves can be read without this.
-    pub fn reads<V: View>(mut self, source: Source<V>) -> Self {
-        match self.reads.iter_mut().find(|declared| **declared == source.any) {
-            Some(declared) => declared.optional &= source.any.optional,
-            None => self.reads.push(source.any),
-        }
-        self
+    pub fn reads<V: View>(self, source: Source<V>) -> Self {
+        self.with_source(source.any)
+    }
+
+    /// Declares a kind of child for [`Context::child`] and [`Context::create_once`], with the rights
+    /// that they need. Passes may read the source too.
+    pub fn owns<V: View>(self, source: Source<V>) -> Self {
+        let marks = source.any.viewed_as::<Marks>(Purpose::Marks);
+        let owned = AnySource { purpose: Purpose::Owns, ..source.any };
+        self.with_source(owned).with_children(marks).with_marks_on_roots()
+    }
+
+    /// Declares an effect outside the cluster for [`Context::once`]. It is cleaned up when a root is
+    /// deleted, whichever path the reconciler takes by then.
+    pub fn effect(mut self, effect: impl Effect) -> Self {
+        self.effects.push(Arc::new(effect));
+        self.with_marks_on_roots()
     }
 
     /// Declares the RBAC verbs, such as `create`, with which passes write `K`. A verb on a
@@ -128,7 +109,17 @@ impl Controller {
     /// This only feeds [`rbac::rules`](crate::rbac::rules). The roots' status and Events need
     /// no declaration.
     pub fn writes<K: Resource<DynamicType = (), Scope: 'static>>(self, verbs: &[&str]) -> Self {
-        self.with_rights(&ApiResource::erase::<K>(&()), is_namespaced::<K>(), verbs)
+        self.writes_named::<K>(verbs, &[])
+    }
+
+    /// As [`writes`](Self::writes), for the objects with these names alone, as in `bind` on one
+    /// ClusterRole. RBAC can't confine `create` to a name.
+    pub fn writes_named<K: Resource<DynamicType = (), Scope: 'static>>(
+        self,
+        verbs: &[&str],
+        names: &[&str],
+    ) -> Self {
+        self.with_rights(&ApiResource::erase::<K>(&()), is_namespaced::<K>(), verbs, names)
     }
 
     /// Declares the source and the verbs that [`Context::apply`] needs for children of kind `K`.
@@ -140,24 +131,12 @@ impl Controller {
     /// As [`applies`](Self::applies), for children that are watched as `source` says: in member
     /// clusters, under a selector, optionally, or of a kind that is known only at run time.
     pub fn applies_to<V: View<Of: 'static>>(self, source: Source<V>) -> Self {
-        let AnySource { resource, namespaced, .. } = &source.any;
-        self.reads(source.viewed_as::<Applied<V::Of>>()).with_rights(
-            resource,
-            *namespaced,
-            &["create", "patch", "delete"],
-        )
+        self.with_children(source.any.viewed_as::<Applied<V::Of>>(Purpose::Applies))
     }
 
     /// Names the controller in logs and metrics. The default is the root's kind in lower case.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
-        self
-    }
-
-    /// Starts a key's passes at least this far apart, so that a storm of changes becomes a few
-    /// passes. A change after a quiet spell is still handled at once.
-    pub fn min_interval(mut self, interval: Duration) -> Self {
-        self.min_interval = interval;
         self
     }
 
@@ -171,25 +150,71 @@ impl Controller {
         std::iter::once(&self.roots).chain(&self.reads)
     }
 
-    fn with_rights(mut self, resource: &ApiResource, namespaced: bool, verbs: &[&str]) -> Self {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.sources().try_for_each(AnySource::check)?;
+        self.limits.check()?;
+        let kept_for = |purpose| self.reads.iter().filter(move |source| source.purpose == purpose);
+        let is_applied = |owned: &&AnySource| {
+            kept_for(Purpose::Applies).any(|applied| applied.is_of(&owned.resource))
+        };
+        if let Some(AnySource { resource, .. }) = kept_for(Purpose::Owns).find(is_applied) {
+            let kind = &resource.kind;
+            return Err(format!(
+                "{kind} is given to both `owns` and `applies`, and each would prune the other's children"
+            ));
+        }
+        for (position, name) in self.effects.iter().map(|effect| effect.name()).enumerate() {
+            if name.is_empty() || names::label_value(name) != name {
+                return Err(format!(
+                    "{name:?} is not a valid name for an effect: it must be a label value"
+                ));
+            }
+            if self.effects[..position].iter().any(|earlier| earlier.name() == name) {
+                return Err(format!("two effects are named {name:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn with_source(mut self, source: AnySource) -> Self {
+        match self.reads.iter_mut().find(|declared| **declared == source) {
+            Some(declared) => declared.merge(&source),
+            None => self.reads.push(source),
+        }
+        self
+    }
+
+    fn with_children(self, source: AnySource) -> Self {
+        let (verbs, name) = (["create", "patch", "delete"], source.fields.name());
+        self.with_rights(&source.resource, source.namespaced, &verbs, name.as_slice())
+            .with_source(source)
+    }
+
+    /// The runtime may put finalizers and annotations on the roots.
+    fn with_marks_on_roots(mut self) -> Self {
+        self.writes.push(Right::new(&self.roots.resource, self.roots.namespaced, "patch"));
+        self
+    }
+
+    fn with_rights(
+        mut self,
+        resource: &ApiResource,
+        namespaced: bool,
+        verbs: &[&str],
+        names: &[&str],
+    ) -> Self {
         // The write layer reads an object back to settle a doubt.
         let rights =
             verbs.iter().chain(&["get"]).map(|verb| Right::new(resource, namespaced, verb));
-        self.writes.extend(rights);
+        self.writes.extend(rights.map(|right| right.named(names)));
         self
     }
 }
 
-impl Trigger {
-    /// Asks for a pass that starts after this call, in each cluster where the key has a root.
-    ///
-    /// It does nothing for a key that has no root, or before the controller runs: every root gets
-    /// a pass when it is first seen.
-    pub fn wake(&self, key: &Key) {
-        if let Some((hub, controller)) = self.0.get()
-            && let Some(hub) = hub.upgrade()
-        {
-            hub.with(|engine| engine.trigger(*controller, key, Instant::now()));
-        }
+impl fmt::Debug for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut controller = f.debug_struct("Controller");
+        controller.field("name", &self.name).field("roots", &self.roots.resource.kind);
+        controller.field("limits", &self.limits).finish_non_exhaustive()
     }
 }

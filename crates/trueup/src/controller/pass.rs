@@ -10,9 +10,12 @@ use std::{
 use futures::FutureExt;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tracing::{Instrument, field::Empty};
 
-use super::{Code, metrics::PassMetrics};
+use super::{
+    metrics::PassMetrics,
+    steps::{Steps, ours},
+};
 use crate::{
     Action, Error,
     cluster::Writer,
@@ -29,7 +32,7 @@ const LONGEST_RESULT: usize = 1024;
 pub struct Runner {
     pub registry: Arc<Registry>,
     pub declaration: Arc<Declaration>,
-    pub code: Code,
+    pub steps: Steps,
     pub metrics: PassMetrics,
     pub timeout: Duration,
     /// The controller has stopped, and its passes have had their time to finish.
@@ -71,11 +74,14 @@ impl Runner {
             _ => None,
         }));
         let span = tracing::info_span!(
+            parent: None,
             "pass",
             controller = declaration.name,
             cluster = cluster.id.member(),
             %key,
-            causes = summarize(&causes, merged.omitted)
+            causes = summarize(&causes, merged.omitted),
+            outcome = Empty,
+            otel.status_code = Empty,
         );
         let writer = Writer::new(id, key.clone(), span.clone(), declaration.write_limit.clone());
         let pass = Arc::new(Pass {
@@ -130,6 +136,8 @@ impl Runner {
                 tracing::warn!(parent: &span, result, "the pass failed: retrying with backoff")
             }
         }
+        let has_failed = outcome.as_ref().map_or(is_news, |action| action.firm);
+        span.record("outcome", &result).record("otel.status_code", has_failed.then_some("error"));
         self.metrics.ended(id, waited, began.elapsed(), &outcome);
         let (writes, omitted_writes) = pass.writer.take_log();
         let record = why::Pass {
@@ -149,10 +157,10 @@ impl Runner {
 
     async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, Fault> {
         let reconcile = async {
-            let result = timeout(self.timeout, (self.code.reconcile)(pass.clone()));
+            let result = timeout(self.timeout, (self.steps.reconcile)(pass.clone()));
             let result = self.abandon.run_until_cancelled(result).await.ok_or(Fault::Abandoned)?;
             result.map_err(|_| Fault::Timeout(self.timeout))?.map_err(|error| Fault::Error {
-                reason: reason_of(&*error),
+                reason: ours(&*error).map_or("Failed", Error::reason),
                 message: describe(&*error),
             })
         };
@@ -165,26 +173,20 @@ impl Runner {
     /// Tells the cluster what the reconciler didn't: how the pass ended, and any fight that it is in.
     async fn wind_up(&self, pass: &Pass, fault: Option<&Fault>, theirs: Vec<Arc<Change>>) {
         let wind_up = async {
-            let ours = pass.hub().with(|engine| engine.own_changes(pass.id));
-            if let Some(fight) = Fights::after_pass(&pass.memory, &theirs, &ours, Instant::now()) {
+            let own = pass.hub().with(|engine| engine.own_changes(pass.id));
+            if let Some(fight) = Fights::after_pass(&pass.memory, &theirs, &own, Instant::now()) {
                 tracing::warn!(%fight, "the key is in a fight");
                 pass.hub().with(|engine| engine.rest(pass.id, fight.rest));
                 pass.epilogue().event("Warning", "Fighting", &fight.to_string()).await;
             }
             if !pass.has_set_status.load(Ordering::Relaxed) {
                 let failure = fault.map(|fault| (fault.reason(), fault.to_string()));
-                (self.code.report)(pass.epilogue(), failure).await;
+                (self.steps.report)(pass.epilogue(), failure).await;
             }
         };
         // Both run a view's `Serialize`.
         _ = AssertUnwindSafe(wind_up).catch_unwind().await;
     }
-}
-
-/// A reconciler's own error type may wrap ours.
-fn reason_of(error: &(dyn std::error::Error + 'static)) -> &'static str {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes.find_map(|error| error.downcast_ref()).map_or("Failed", Error::reason)
 }
 
 impl Fault {

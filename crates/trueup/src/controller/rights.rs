@@ -7,6 +7,8 @@ pub(crate) struct Right {
     pub resource: String,
     pub namespaced: bool,
     pub verb: String,
+    /// With none, it holds for every name.
+    pub names: Vec<String>,
 }
 
 impl Right {
@@ -19,6 +21,16 @@ impl Right {
             resource: resource.plural.clone(),
             namespaced,
             verb: verb.into(),
+            names: Vec::new(),
+        }
+    }
+
+    /// The server authorizes a create before it knows the name, unless that is in the path.
+    pub fn named(self, names: &[&str]) -> Self {
+        let is_nameless = self.verb == "create" && !self.resource.contains('/');
+        Self {
+            names: names.iter().filter(|_| !is_nameless).map(|&name| name.into()).collect(),
+            ..self
         }
     }
 

@@ -10,7 +10,7 @@ use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Controller, dispatch::dispatch, metrics::Metrics, pass::Runner};
-use crate::{ManagerError, engine::Pacing, pass::Declaration, sync::Registry};
+use crate::{ManagerError, pass::Declaration, sync::Registry};
 
 pub(crate) struct Controllers {
     pub registry: Arc<Registry>,
@@ -72,10 +72,9 @@ impl Controllers {
     }
 
     pub fn add(self: &Arc<Self>, controller: Controller) -> Result<Running, ManagerError> {
-        controller
-            .sources()
-            .try_for_each(|source| source.check())
-            .map_err(ManagerError::Settings)?;
+        let invalid =
+            |rule| ManagerError::Settings(format!("controller {}: {rule}", controller.name));
+        controller.check().map_err(invalid)?;
         let mut state = self.state.lock();
         if self.stopping.is_cancelled() {
             return Err(ManagerError::Stopped);
@@ -106,17 +105,13 @@ impl Controllers {
         let (settings, mut launched) = (hub.settings(), Vec::new());
         for Waiting { controller, stop, ended } in std::mem::take(&mut state.waiting) {
             let sources = Vec::from_iter(controller.sources().cloned());
-            let Controller { name, roots, min_interval, code, trigger, .. } = controller;
+            let Controller { name, roots, effects, limits, steps, trigger, .. } = controller;
             let resolved =
                 sources.iter().map(|source| source.resolved(&settings, &roots)).collect();
-            let pacing = Pacing {
-                concurrency: settings.concurrency,
-                max_backoff: settings.max_backoff,
-                min_interval,
-            };
+            let pacing = limits.pacing(&settings);
             let id = hub.with(|engine| engine.add_controller(resolved, pacing, Instant::now()));
             _ = trigger.0.set((Arc::downgrade(hub), id));
-            let declaration = Arc::new(Declaration::new(id, name, sources, pacing));
+            let declaration = Arc::new(Declaration::new(id, name, sources, effects, pacing));
             for other in &state.running {
                 other.meet(&declaration);
                 declaration.meet(other);
@@ -126,8 +121,8 @@ impl Controllers {
                 registry: self.registry.clone(),
                 metrics: self.metrics.add(&declaration),
                 declaration,
-                code,
-                timeout: settings.pass_timeout,
+                steps,
+                timeout: limits.timeout(&settings),
                 abandon: CancellationToken::new(),
             };
             launched.push(self.clone().run(runner, stop, ended));

@@ -25,6 +25,8 @@ pub struct Cache {
     /// Since when there has been no open watch.
     pub unwatched_since: Option<Instant>,
     /// How many of the columns a list has filled.
+    pub(super) filled_columns: usize,
+    /// How many a list has filled since the process began to lead. Passes read only these.
     pub(super) listed_columns: usize,
     /// The cache ends with the last of these.
     pub(super) users: Vec<User>,
@@ -80,6 +82,7 @@ impl Cache {
             lists: 0,
             absorbed: 0,
             unwatched_since: Some(now),
+            filled_columns: 0,
             listed_columns: 0,
             users: Vec::new(),
         }
@@ -89,11 +92,11 @@ impl Cache {
         self.availability == Availability::Current
     }
 
-    /// Why a column can't be read, if it can't.
-    pub(super) fn check(&self, column: usize) -> Result<(), Error> {
+    /// Why a column can't be read, if it can't. Only the first `usable` columns can.
+    pub(super) fn check(&self, column: usize, usable: usize) -> Result<(), Error> {
         let collection = &self.store.collection;
         let reason = match &self.availability {
-            Availability::Current if column < self.listed_columns => return Ok(()),
+            Availability::Current if column < usable => return Ok(()),
             Availability::Current | Availability::Listing => {
                 return Err(Error::Rebuilding { kind: collection.resource.kind.clone() });
             }
@@ -111,6 +114,7 @@ impl Engine {
         let cache = &mut self.caches[id];
         let columns = cache.store.collection.columns.len();
         let has_widened = std::mem::replace(&mut cache.listed_columns, columns) < columns;
+        cache.filled_columns = columns;
         cache.lists += 1;
         if cache.is_current() && has_widened {
             self.announce_state(id, now);
@@ -166,13 +170,13 @@ impl Engine {
 
     /// Why each store that should be readable isn't.
     pub fn obstacles(&self) -> impl Iterator<Item = (&Collection, &str)> {
-        self.caches.iter().filter_map(|(_, cache)| {
+        self.caches.iter().filter(|(id, _)| self.is_watched(*id)).filter_map(|(_, cache)| {
             let collection = &*cache.store.collection;
             let is_optional = |user: &User| {
                 self.keys.controllers[user.controller].sources[user.source].source.optional
             };
             let obstacle = match &cache.availability {
-                Availability::Current if cache.listed_columns == collection.columns.len() => None,
+                Availability::Current if cache.filled_columns == collection.columns.len() => None,
                 Availability::Current | Availability::Listing => Some("not listed yet"),
                 Availability::Absent => {
                     (!cache.users.iter().all(is_optional)).then_some(NOT_SERVED)

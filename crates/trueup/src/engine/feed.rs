@@ -43,7 +43,7 @@ impl Engine {
                     Role::Namespaces => {
                         self.choose_namespaces(id, user, delta, now);
                     }
-                    Role::Follows => self.keys.rouse(user.controller),
+                    Role::Follows => self.tell_follower(user.controller, delta),
                     Role::Reads | Role::AwaitsRoots => {}
                 }
             }
@@ -70,7 +70,7 @@ impl Engine {
     pub(super) fn forget(&mut self, id: KeyId) {
         let state = self.keys.remove(id);
         let store = self.roots_of(state.controller, state.root.cache);
-        let may_exist = store.is_none_or(|store| !store.collection.selector.selects_all());
+        let may_exist = store.is_none_or(|store| !store.collection.selects_all());
         if let Some(memory) = state.memory.filter(|_| may_exist) {
             let cluster = state.root.collection.cluster.clone();
             let departed = Departed { cluster, key: state.key, memory };

@@ -11,8 +11,8 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::{
-    CacheId, Cause, Causes, Change, ControllerId, Ids, Journal, KeyId, Lane, Memory, Queue, ReadId,
-    StoreView, cache::User, queue::Ending, sources::Wanted,
+    CacheId, Cause, Causes, Change, ControllerId, Follower, Ids, Journal, KeyId, Lane, Memory,
+    Queue, ReadId, StoreView, cache::User, queue::Ending, sources::Wanted,
 };
 use crate::{
     Key,
@@ -38,6 +38,7 @@ pub struct ControllerState {
     /// A source has changed in a way that may end such a wait.
     pub must_reconsider: bool,
     pub departed: Vec<Departed>,
+    pub follower: Option<Follower>,
 }
 
 /// A key whose root has gone out of sight, and so may still exist.
@@ -91,7 +92,7 @@ pub struct DoubtedName {
 impl ControllerState {
     pub fn new(sources: Vec<Wanted>, queue: Queue) -> Self {
         let (ids, held, departed) = Default::default();
-        Self { ids, queue, sources, held, must_reconsider: false, departed }
+        Self { ids, queue, sources, held, must_reconsider: false, departed, follower: None }
     }
 }
 

@@ -9,11 +9,13 @@ mod cause;
 mod doubt;
 mod election;
 mod feed;
+mod followers;
 mod ids;
 mod journal;
 mod keys;
 mod members;
 mod memory;
+mod pacing;
 mod passes;
 mod postings;
 mod queue;
@@ -43,12 +45,13 @@ pub use self::{
     cause::{Cause, Causes, Change},
     doubt::{Attempt, Doubt, Outcome, Sight, Step, Verdict},
     election::{Election, Move},
+    followers::Following,
     journal::Receipt,
     keys::{Departed, DoubtedName},
     members::Link,
     memory::Memory,
+    pacing::Pacing,
     passes::PassId,
-    queue::Pacing,
     readers::{Answer, Criterion, Function, Question},
     reads::Scope,
     recovery::{Next, Recovery, Setback, WATCH_MARGIN},
@@ -56,6 +59,7 @@ pub use self::{
     store::{Input, Store},
 };
 use self::{
+    followers::Follower,
     ids::Ids,
     journal::Journal,
     keys::{ControllerState, Keys},
@@ -93,6 +97,8 @@ pub struct Engine {
     /// How many members have ever been added.
     memberships: u64,
     members_are_awaited: bool,
+    /// The process waits for the Lease, so no root has a key, and only followers' stores are watched.
+    is_standby: bool,
     /// How many deltas have borne on a question.
     deltas: u64,
     keys: Keys,
@@ -119,6 +125,7 @@ impl Engine {
             members: BTreeMap::new(),
             memberships: 0,
             members_are_awaited: false,
+            is_standby: false,
             deltas: 0,
             keys: Keys::default(),
             topics: Topics::default(),
@@ -133,6 +140,15 @@ impl Engine {
         for id in Vec::from_iter(clusters.filter_map(|ids| ids.get(key).copied())) {
             self.keys.wake(id, Cause::Trigger, now);
         }
+    }
+
+    pub fn trigger_all(&mut self, controller: ControllerId, now: Instant) {
+        let clusters =
+            self.keys.controllers.get(controller).into_iter().flat_map(|state| state.ids.values());
+        let mut ids = Vec::from_iter(clusters.flat_map(|ids| ids.values().copied()));
+        // A map's order differs from run to run.
+        ids.sort_unstable();
+        ids.into_iter().for_each(|id| self.keys.wake(id, Cause::Trigger, now));
     }
 
     /// The controllers that may have a new pass to start, or a new deadline.

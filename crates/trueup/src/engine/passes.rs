@@ -107,12 +107,9 @@ impl Engine {
         doubted.filter(|name| name.origin == origin).map(|name| name.key.clone()).collect()
     }
 
-    /// Whether a create of the key's, in another cluster than its root's, may yet land.
-    pub fn has_doubts_abroad(&mut self, pass: PassId) -> bool {
-        self.state(pass).is_some_and(|KeyState { doubted, root, .. }| {
-            let mut places = doubted.iter().filter_map(|name| name.place.as_ref());
-            places.any(|place| place.cluster != root.collection.cluster.name)
-        })
+    /// Whether a create of the key's, of an object that some store would show, may yet land.
+    pub fn has_creates_in_doubt(&mut self, pass: PassId) -> bool {
+        self.state(pass).is_some_and(|state| state.doubted.iter().any(|name| name.place.is_some()))
     }
 
     pub fn take_name(&mut self, pass: PassId, origin: &str) -> Option<DoubtedName> {

@@ -9,9 +9,11 @@ use fastrand::Rng;
 use hashbrown::HashMap;
 use tokio::time::Instant;
 
-use super::{KeyId, backoff};
+use super::{
+    KeyId, backoff,
+    pacing::{Pacing, Window, after},
+};
 
-const FIRST_RETRY: Duration = Duration::from_millis(5);
 /// While both lanes have keys, one start in this many goes to the start-up lane.
 const STARTUP_SHARE: u64 = 4;
 /// How many passes in a row a key may cause by itself before it is slowed down.
@@ -22,19 +24,10 @@ const QUOTA_RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from
 const QUOTA_PACE: Duration = Duration::from_millis(100);
 /// A timer can shorten a failing key's backoff to this, and no further.
 const SOONEST_RETRY: Duration = Duration::from_millis(250);
-/// A longer wait is as good as never, and could overflow an `Instant`.
-const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-#[derive(Clone, Copy, Default)]
-pub struct Pacing {
-    pub concurrency: usize,
-    pub max_backoff: Duration,
-    /// The least time between the starts of a key's passes.
-    pub min_interval: Duration,
-}
 
 pub struct Queue {
     pacing: Pacing,
+    window: Window,
     slots: HashMap<KeyId, Slot>,
     /// By [`Lane`], the keys that may run, in the order in which they came.
     ready: [BTreeMap<u64, KeyId>; 2],
@@ -121,6 +114,7 @@ impl Queue {
             Default::default();
         Self {
             pacing,
+            window: Window::new(pacing.rate),
             slots,
             ready,
             held,
@@ -157,7 +151,7 @@ impl Queue {
         while let Some(&(at, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.schedule(key, Lane::Live, at, now);
         }
-        if self.running - self.stalled >= self.pacing.concurrency {
+        if !self.window.is_open(now) || self.running - self.stalled >= self.pacing.concurrency {
             return None;
         }
         let [live, startup] = &self.ready;
@@ -183,6 +177,7 @@ impl Queue {
     pub fn start(&mut self, now: Instant) -> Option<Start> {
         let key = self.next(now)?;
         self.unschedule(key);
+        self.window.admit(now);
         self.starts += 1;
         self.running += 1;
         let slot = self.slots.get_mut(&key)?;
@@ -217,7 +212,10 @@ impl Queue {
                     [first, longest.max(QUOTA_PACE * self.over_quota)]
                 }
                 // A burst of wake-ups, each of which fails, must not push the next retry far away.
-                _ => [FIRST_RETRY, FIRST_RETRY + (now - since)],
+                _ => [
+                    self.pacing.first_backoff,
+                    self.pacing.first_backoff.saturating_add(now - since),
+                ],
             };
             let longest = longest.min(self.pacing.max_backoff);
             let retry = backoff(failures.saturating_add(1), first, longest, &mut self.random);
@@ -246,7 +244,9 @@ impl Queue {
 
     /// When [`start`](Self::start) may next have something new to say without any other input.
     pub fn deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+        let opening =
+            self.window.opening().filter(|_| self.ready.iter().any(|lane| !lane.is_empty()));
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(opening).min()
     }
 
     pub fn depth(&self) -> usize {
@@ -285,10 +285,6 @@ impl Queue {
             _ => {}
         }
     }
-}
-
-fn after(now: Instant, wait: Duration) -> Instant {
-    now + wait.min(LONGEST_WAIT)
 }
 
 #[cfg(test)]

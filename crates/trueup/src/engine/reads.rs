@@ -6,7 +6,11 @@ use super::{
     Answer, Availability, CacheId, ControllerId, Engine, PassId, Question, ReadId, StoreView,
     Topic, sources::Stores,
 };
-use crate::{Error, Key, object::source::Namespaces, types::cluster::ClusterId};
+use crate::{
+    Error, Key,
+    object::source::{AnySource, Namespaces},
+    types::cluster::ClusterId,
+};
 
 /// Where a read looks.
 pub struct Scope<'a> {
@@ -24,6 +28,22 @@ pub struct Dependencies {
     pub absorbed: u64,
 }
 
+impl Stores {
+    /// Those that hold one namespace, or all.
+    pub(super) fn of(
+        &self,
+        namespace: Option<&str>,
+        source: &AnySource,
+    ) -> Result<SmallVec<[&(CacheId, usize); 1]>, Error> {
+        let Some(name) = namespace else { return Ok(self.by_namespace.values().collect()) };
+        let store = self.by_namespace.get("").or_else(|| self.by_namespace.get(name));
+        store.map(|store| [store].into()).ok_or_else(|| Error::UnwatchedNamespace {
+            kind: source.resource.kind.clone(),
+            namespace: name.into(),
+        })
+    }
+}
+
 impl Engine {
     /// The stores of a scope. The key is woken when they are no longer these.
     pub fn stores(
@@ -34,22 +54,11 @@ impl Engine {
         self.check_open(pass)?;
         let controller = self.keys.states[pass.key].controller;
         let wanted = &self.keys.controllers[controller].sources[scope.source];
-        let Stores { by_namespace, namespaces } = wanted
-            .clusters
-            .get(scope.cluster)
-            .ok_or_else(|| Error::no_member(&scope.cluster.name))?;
-        let view = |store: &(CacheId, usize)| self.view(*store);
-        let found = match scope.namespace {
-            None => Ok(by_namespace.values().map(view).collect()),
-            Some(name) => match by_namespace.get("").or_else(|| by_namespace.get(name)) {
-                Some(store) => Ok([view(store)].into()),
-                None => Err(Error::UnwatchedNamespace {
-                    kind: wanted.source.resource.kind.clone(),
-                    namespace: name.into(),
-                }),
-            },
-        };
-        if let Some((cache, column)) = *namespaces {
+        let stores = wanted.clusters.get(scope.cluster);
+        let stores = stores.ok_or_else(|| Error::no_member(&scope.cluster.name))?;
+        let found = stores.of(scope.namespace, &wanted.source);
+        let found = found.map(|found| found.into_iter().map(|store| self.view(*store)).collect());
+        if let Some((cache, column)) = stores.namespaces {
             self.depend_on(pass, Topic::Namespaces(cache, scope.namespace.unwrap_or("").into()));
             if scope.namespace.is_none() || found.is_err() {
                 self.check_readable(pass, cache, column)?;
@@ -92,19 +101,13 @@ impl Engine {
         readers.recount(store, question);
     }
 
-    /// All of a follower's stores, unless one can't be read.
-    pub fn followed(&self, follower: ControllerId) -> Option<Vec<StoreView>> {
-        let stores = self.keys.controllers[follower].sources[0].clusters.values().next()?;
-        let mut all = stores.by_namespace.values().chain(&stores.namespaces);
-        all.all(|&(cache, column)| self.caches[cache].check(column).is_ok())
-            .then(|| stores.by_namespace.values().map(|store| self.view(*store)).collect())
-    }
-
     /// Whether a label can take a root out of a controller's sight.
     pub fn can_lose_roots(&self, controller: ControllerId) -> bool {
         self.keys.controllers.get(controller).is_some_and(|controller| {
             let roots = &controller.sources[0].source;
-            !roots.selector.selects_all() || matches!(roots.namespaces, Namespaces::Matching(_))
+            !roots.selector.selects_all()
+                || !roots.fields.is_empty()
+                || matches!(roots.namespaces, Namespaces::Matching(_))
         })
     }
 
@@ -155,11 +158,11 @@ impl Engine {
 
     fn check_readable(&mut self, pass: PassId, cache: CacheId, column: usize) -> Result<(), Error> {
         self.caches[cache]
-            .check(column)
+            .check(column, self.caches[cache].listed_columns)
             .inspect_err(|_| self.depend_on(pass, Topic::Readable(cache)))
     }
 
-    fn view(&self, (cache, column): (CacheId, usize)) -> StoreView {
+    pub(super) fn view(&self, (cache, column): (CacheId, usize)) -> StoreView {
         StoreView { cache, column, collection: self.caches[cache].store.collection.clone() }
     }
 }

@@ -58,11 +58,6 @@ impl Engine {
         self.add_user(sources.into_iter().zip(roles), pacing, now)
     }
 
-    /// Adds a controller with no roots and no passes, which is roused by any change to its source.
-    pub fn add_follower(&mut self, source: AnySource, now: Instant) -> ControllerId {
-        self.add_user([(source, Role::Follows)], Pacing::default(), now)
-    }
-
     /// None of its passes may be running.
     pub fn remove_controller(&mut self, id: ControllerId) {
         for source in 0..self.keys.controllers[id].sources.len() {
@@ -108,6 +103,7 @@ impl Engine {
                 let (cache, column) = self.cache_for(&names, cluster, "", now);
                 let user = User { controller: id, source, column, role: Role::Namespaces };
                 self.caches[cache].users.push(user);
+                self.changed.stores.extend(self.is_standby.then_some(cache));
                 stores.namespaces = Some((cache, column));
                 self.caches[cache]
                     .store
@@ -142,6 +138,7 @@ impl Engine {
         let (name, reason) = match (&delta.old, &delta.new) {
             (None, Some(new)) => {
                 self.join(user.controller, user.source, &cluster, &new.name, now);
+                self.keys.rouse(user.controller);
                 (&*new.name, "joined")
             }
             (Some(old), None) => {
@@ -164,6 +161,9 @@ impl Engine {
 
     /// Gives every object a key, in each controller that has waited for this store's list.
     pub(super) fn attach_roots(&mut self, id: CacheId, now: Instant) {
+        if self.is_standby {
+            return;
+        }
         let Cache { store, users, listed_columns, .. } = &mut self.caches[id];
         let is_due =
             |user: &&mut User| user.role == Role::AwaitsRoots && user.column < *listed_columns;
@@ -176,7 +176,7 @@ impl Engine {
         }
     }
 
-    fn add_user(
+    pub(super) fn add_user(
         &mut self,
         sources: impl IntoIterator<Item = (AnySource, Role)>,
         pacing: Pacing,
@@ -211,6 +211,8 @@ impl Engine {
         let stores = self.wanted(id, source).clusters.entry(cluster.clone()).or_default();
         stores.by_namespace.insert(namespace.into(), (cache, column));
         self.attach_roots(cache, now);
+        // A standby may have had the store already, without watching it.
+        self.changed.stores.extend(self.is_standby.then_some(cache));
     }
 
     /// Finds or makes the store, and the source's column in it.
@@ -226,13 +228,16 @@ impl Engine {
             resource: source.resource.clone(),
             namespace: (!namespace.is_empty()).then(|| namespace.into()),
             selector: source.selector.clone(),
+            fields: source.fields.clone(),
             columns: Vec::new(),
         };
         let link = self.link(cluster).cloned();
         let neighbours = self.places.entry(collection.place()).or_default();
         let shared = neighbours.iter().copied().find(|&id| {
             let other = &self.caches[id].store.collection;
-            other.resource == source.resource && other.selector == source.selector
+            other.resource == source.resource
+                && other.selector == source.selector
+                && other.fields == source.fields
         });
         let id = shared.unwrap_or_else(|| {
             let id = self.caches.insert(Cache::new(collection, now));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::{Manager, Object, View, hub::Hub, sync::Access};
 
 /// A window on a manager's engine.
+#[expect(missing_debug_implementations, reason = "it is not part of the API")]
 pub struct Probe(Arc<Hub>);
 
 impl Manager {

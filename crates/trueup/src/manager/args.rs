@@ -29,7 +29,8 @@ use kube::{Client, Config};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    ClusterSecrets, LeaderElection, Manager, ManagerError, Selector, Settings, cluster::connect,
+    ClusterSecrets, Installation, LeaderElection, Manager, ManagerError, Selector, Settings,
+    cluster::connect,
 };
 
 /// Which cluster to use, chosen as kubectl does.
@@ -106,6 +107,24 @@ pub struct ManagerArgs {
     shutdown_timeout: Option<Duration>,
 }
 
+/// The choices of whoever prints an [`Installation`].
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct InstallArgs {
+    /// The image to run [default: the operator's name, with the tag `latest`]
+    #[arg(long)]
+    image: Option<String>,
+    /// Watch only this namespace, under a Role; repeat for several [default: all, under a ClusterRole]
+    #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',')]
+    namespaces: Vec<String>,
+    /// Watch only the namespaces with these labels, under a ClusterRole
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "namespaces")]
+    namespace_selector: Option<Selector>,
+    /// The namespace of the Deployment [default: the operator's name, with `-system`]
+    #[arg(long, value_name = "NAME")]
+    install_namespace: Option<String>,
+}
+
 /// How to log to standard error. `RUST_LOG` sets the levels.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -169,6 +188,18 @@ impl ManagerArgs {
             max_backoff: self.max_backoff.unwrap_or(default.max_backoff),
             shutdown_timeout: self.shutdown_timeout.unwrap_or(default.shutdown_timeout),
         }
+    }
+}
+
+impl InstallArgs {
+    /// An installation of the operator `name`, with these choices.
+    pub fn installation(self, name: &str) -> Installation {
+        let mut installation = Installation::new(name);
+        installation.image = self.image.unwrap_or(installation.image);
+        installation.namespace = self.install_namespace.unwrap_or(installation.namespace);
+        installation.namespaces = self.namespaces;
+        installation.namespace_selector = self.namespace_selector;
+        installation
     }
 }
 

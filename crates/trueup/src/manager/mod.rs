@@ -1,25 +1,36 @@
-//! Starting and stopping: the manager, its handle, its Lease, its flags and its rights.
+//! Starting and stopping: the manager, its handle, its Lease, its flags and its installation.
 
 #[cfg(feature = "args")]
 pub mod args;
 mod handle;
+mod install;
 mod lease;
 pub mod rbac;
 mod run;
+mod serving;
+mod store;
+mod task;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
 use kube::{Client, Config};
 use tokio::signal;
 
-pub use self::handle::Handle;
+pub use self::{
+    handle::Handle,
+    install::Installation,
+    store::{Change, Changes, Store},
+    task::Stop,
+};
+use self::{store::Stores, task::Task};
 use crate::{
     Controller, ManagerError, Settings,
     cluster::connect,
     controller::Controllers,
     hub::Hub,
+    observe::Additions,
     sync::{Access, Registry},
 };
 
@@ -29,6 +40,9 @@ pub struct Manager {
     pub(crate) controllers: Arc<Controllers>,
     declared: Vec<Controller>,
     config: Option<Config>,
+    tasks: Vec<Task>,
+    stores: Stores,
+    additions: Additions,
 }
 
 impl Manager {
@@ -89,7 +103,7 @@ impl Manager {
         self.run_until(signal).await
     }
 
-    /// Runs until `stop` completes. Then no pass starts, running ones get
+    /// Runs until `stop` completes. Then no pass starts, running passes and tasks get
     /// [`Settings::shutdown_timeout`] to finish, and the lease is handed over.
     ///
     /// Dropping the future cancels all passes at once, and leaves the lease to run out.
@@ -99,7 +113,16 @@ impl Manager {
 
     pub(crate) fn on(hub: Hub, home: Access) -> Self {
         let controllers = Arc::new(Controllers::new(Registry::new(hub, home)));
-        Self { controllers, declared: Vec::new(), config: None }
+        let (declared, config, tasks, stores, additions) = Default::default();
+        Self { controllers, declared, config, tasks, stores, additions }
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut manager = f.debug_struct("Manager");
+        manager.field("settings", &self.controllers.registry.hub.settings());
+        manager.field("controllers", &self.declared).finish_non_exhaustive()
     }
 }
 

@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::{core::v1::Secret, rbac::v1::PolicyRule};
+use k8s_openapi::api::{
+    core::v1::{Namespace, Secret},
+    events::v1::Event,
+    rbac::v1::PolicyRule,
+};
+use kube::core::ApiResource;
 
 use crate::{
     Controller, ManagerError, Settings, Source,
@@ -25,12 +30,20 @@ pub struct Rules {
 /// The rules that `controllers` need under `settings`. With leader election, the settings must
 /// name the Lease's namespace.
 pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, ManagerError> {
+    rules_with_stores(controllers, &[], settings)
+}
+
+pub(super) fn rules_with_stores(
+    controllers: &[Controller],
+    stores: &[AnySource],
+    settings: &Settings,
+) -> Result<Rules, ManagerError> {
     settings.check().map_err(ManagerError::Settings)?;
     let mut grants = Grants::default();
     controllers.iter().for_each(|controller| grants.add_controller(controller, settings));
-    if settings.cluster_secrets.is_some() {
-        let secrets = Source::<Secret>::all().any;
-        grants.add_reads(&secrets.resolved(settings, &secrets));
+    let secrets = settings.cluster_secrets.as_ref().map(|_| Source::<Secret>::all().any);
+    for store in stores.iter().chain(&secrets) {
+        grants.add_reads(&store.resolved(settings, store));
     }
     let mut rules = grants.into_rules();
     if let Some(election) = &settings.leader_election {
@@ -60,8 +73,8 @@ enum Role {
 
 #[derive(Default)]
 struct Grants {
-    /// By role, group and resource.
-    verbs: BTreeMap<(Role, String, String), BTreeSet<String>>,
+    /// By role, group, resource and names.
+    verbs: BTreeMap<(Role, String, String, Vec<String>), BTreeSet<String>>,
     /// The CRDs whose arrival is watched for.
     crds: BTreeMap<Role, BTreeSet<String>>,
 }
@@ -84,12 +97,7 @@ impl Grants {
             // Some clusters ask this of whoever sets `blockOwnerDeletion`.
             self.add(right("update").on("finalizers"), &homes);
         }
-        let events = Right {
-            group: "events.k8s.io".into(),
-            resource: "events".into(),
-            namespaced: true,
-            verb: "create".into(),
-        };
+        let events = Right::new(&ApiResource::erase::<Event>(&()), true, "create");
         let default =
             AnySource { namespaces: Namespaces::Named(["default".into()].into()), ..roots.clone() };
         self.add(events, if roots.namespaced { &homes } else { &default });
@@ -98,8 +106,13 @@ impl Grants {
             let (near, far): (Vec<_>, Vec<_>) =
                 watched.partition(|source| source.clusters == roots.clusters);
             far.iter().for_each(|source| self.add(write.clone(), source));
-            if !far.is_empty() || roots.clusters == Clusters::Members {
-                // Children in another cluster need a finalizer on the root.
+            let leaves_namespace =
+                !write.namespaced || near.iter().any(|source| source.across_namespaces);
+            if !far.is_empty()
+                || roots.clusters == Clusters::Members
+                || (roots.namespaced && leaves_namespace && write.verb == "create")
+            {
+                // Children that no owner reference can reach need a finalizer on the root.
                 self.add(right("patch"), &homes);
             }
             let is_beside_roots =
@@ -116,7 +129,7 @@ impl Grants {
                 self.add(write.clone(), &homes);
             }
             near.iter()
-                .filter(|_| !are_children)
+                .filter(|source| !are_children || source.across_namespaces)
                 .for_each(|source| self.add(write.clone(), source));
         }
     }
@@ -124,14 +137,14 @@ impl Grants {
     fn add_reads(&mut self, source: &AnySource) {
         let resource = &source.resource;
         for verb in ["get", "list", "watch"] {
-            self.add(Right::new(resource, source.namespaced, verb), source);
+            let right = Right::new(resource, source.namespaced, verb);
+            self.add(right.named(source.fields.name().as_slice()), source);
         }
         for verb in ["list", "watch"]
             .iter()
             .filter(|_| matches!(source.namespaces, Namespaces::Matching(_)))
         {
-            let (group, resource) = (String::new(), "namespaces".into());
-            self.add(Right { group, resource, namespaced: false, verb: (*verb).into() }, source);
+            self.add(Right::new(&ApiResource::erase::<Namespace>(&()), false, verb), source);
         }
         if source.optional {
             let role =
@@ -153,15 +166,15 @@ impl Grants {
             _ => vec![Role::Cluster],
         };
         for role in roles {
-            let verbs =
-                self.verbs.entry((role, right.group.clone(), right.resource.clone())).or_default();
-            verbs.insert(right.verb.clone());
+            let Right { group, resource, names, verb, .. } = right.clone();
+            self.verbs.entry((role, group, resource, names)).or_default().insert(verb);
         }
     }
 
     fn into_rules(self) -> Rules {
-        let granted = self.verbs.into_iter().map(|((role, group, resource), verbs)| {
-            (role, rule(&group, &resource, verbs.iter().map(String::as_str)))
+        let granted = self.verbs.into_iter().map(|((role, group, resource, names), verbs)| {
+            let rule = rule(&group, &resource, verbs.iter().map(String::as_str));
+            (role, PolicyRule { resource_names: (!names.is_empty()).then_some(names), ..rule })
         });
         let crds = self.crds.into_iter().map(|(role, names)| {
             let watch =

@@ -1,133 +1,192 @@
 //! A manager's life: check, listen, win the lease, watch and reconcile, stop.
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    ops::ControlFlow::{Break, Continue},
+    pin::pin,
+    sync::Arc,
+};
 
 use http::StatusCode;
+use kube::Config;
 use tokio::{
+    sync::Notify,
     task::{JoinError, JoinSet},
     time::timeout,
 };
 
-use super::{Manager, lease::Campaign};
+use super::{Manager, Task, lease::Campaign};
 use crate::{
     ManagerError,
     cluster::Cluster,
     controller::Controllers,
-    observe::{self, Port},
+    engine::Engine,
+    observe::{self, Endpoints, Port},
 };
 
-/// The manager's own tasks.
-#[derive(Default)]
+type Ending = Result<(), ManagerError>;
+
+/// All that a running manager has spawned, but its watches.
 struct Tasks {
+    set: Arc<Controllers>,
     ports: JoinSet<()>,
     controllers: JoinSet<()>,
+    users: JoinSet<Ending>,
 }
 
-pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Result<(), ManagerError> {
-    let Manager { controllers, declared, config } = manager;
-    let (_fence, registry) = (StopOnDrop(&controllers), &controllers.registry);
-    let settings = registry.hub.settings();
-    settings.check().map_err(ManagerError::Settings)?;
-    declared.into_iter().try_for_each(|controller| controllers.add(controller).map(drop))?;
-    let mut tasks = Tasks::default();
-    controllers.launch(&mut tasks.controllers);
+pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
+    let Manager { controllers: set, declared, config, tasks: users, stores, additions } = manager;
+    let (ports, controllers) = Default::default();
+    let mut tasks = Tasks { set: set.clone(), ports, controllers, users: JoinSet::new() };
+    let (registry, settings) = (&set.registry, set.registry.hub.settings());
+    settings.check().and_then(|()| additions.check()).map_err(ManagerError::Settings)?;
+    if settings.leader_election.is_some() {
+        registry.hub.with(Engine::stand_by);
+    }
+    declared.into_iter().try_for_each(|controller| set.add(controller).map(drop))?;
+    set.launch(&mut tasks.controllers);
+    stores.open().map_err(ManagerError::Settings)?;
+    let endpoints = Arc::new(Endpoints { controllers: set.clone(), additions });
     for (address, port) in
         [(settings.metrics_address, Port::Metrics), (settings.health_address, Port::Health)]
     {
         if let Some(address) = address {
             tasks.ports.spawn(observe::serve(
-                controllers.clone(),
+                endpoints.clone(),
                 observe::bind(address).await?,
                 port,
             ));
         }
     }
 
-    let mut stop = pin!(stop);
-    let start = async {
+    let greeted = Notify::new();
+    let watch = async {
         greet(&registry.home).await?;
-        match settings.leader_election.clone() {
-            Some(election) => Campaign::win(registry, election, config).await.map(Some),
-            None => Ok(None),
-        }
+        greeted.notify_one();
+        Err(crashed(registry.run().await))
     };
-    let mut campaign = tokio::select! {
-        biased;
-        () = &mut stop => return Ok(()),
-        error = tasks.supervise(&controllers) => return Err(crashed(error)),
-        started = start => started?,
-    };
-
-    let lost = async {
-        match &mut campaign {
-            Some(campaign) => campaign.lost().await,
-            None => std::future::pending().await,
-        }
-    };
-    let quiet = tokio::select! {
-        biased;
-        error = lost => return Err(error),
-        error = registry.run() => return Err(crashed(error)),
-        quiet = lead(&controllers, &mut tasks, stop) => quiet?,
-    };
-    if let Some((campaign, election)) = campaign.zip(settings.leader_election.as_ref()) {
-        // Keeping the lease gives a write in doubt that long to land before the successor lists.
-        let last_doubt = *registry.term.last_doubt.lock();
-        if quiet && last_doubt.is_none_or(|at| at.elapsed() > election.lease_duration) {
-            campaign.release().await;
-        } else {
-            tracing::warn!("a write may still land, so the lease is left to run out");
-        }
-    }
-    Ok(())
-}
-
-/// Reconciles until `stop`. Returns whether all passes and writes then ended in time.
-async fn lead(
-    controllers: &Arc<Controllers>,
-    tasks: &mut Tasks,
-    stop: impl Future<Output = ()>,
-) -> Result<bool, ManagerError> {
-    tracing::info!("starting");
     tokio::select! {
         biased;
-        error = tasks.supervise(controllers) => return Err(crashed(error)),
-        () = stop => {}
+        ending = tasks.work(users, config, greeted.notified(), stop) => ending,
+        ending = watch => ending,
     }
-
-    tracing::info!("stopping");
-    controllers.stopping.cancel();
-    let (hub, term) = (&controllers.registry.hub, &controllers.registry.term);
-    let drain = async {
-        while tasks.controllers.join_next().await.is_some() {}
-        // The manager's client may be writing without a pause.
-        term.fence.stop();
-        term.writes.close();
-        term.writes.wait().await;
-    };
-    let drained = timeout(hub.settings().shutdown_timeout, drain).await.is_ok();
-    if !drained {
-        tracing::warn!("passes were still running at the deadline, and are cancelled");
-    }
-    term.fence.stop();
-    Ok(drained || term.writes.is_empty())
 }
 
 impl Tasks {
-    /// Launches the controllers that are added, until a task panics.
-    async fn supervise(&mut self, controllers: &Arc<Controllers>) -> JoinError {
-        loop {
-            controllers.launch(&mut self.controllers);
-            let ended = tokio::select! {
-                biased;
-                Some(ended) = self.ports.join_next() => ended,
-                Some(ended) = self.controllers.join_next() => ended,
-                () = controllers.added.notified() => Ok(()),
-            };
-            if let Err(error) = ended {
-                return error;
+    /// Stands by, leads, and stops.
+    async fn work(
+        &mut self,
+        mut users: Vec<Task>,
+        config: Option<Config>,
+        greeted: impl Future<Output = ()>,
+        stop: impl Future<Output = ()>,
+    ) -> Ending {
+        let (registry, mut stop) = (self.set.registry.clone(), pin!(stop));
+        let election = registry.hub.settings().leader_election.clone();
+        self.spawn(users.extract_if(.., |task| !task.needs_lease));
+        let win = async {
+            greeted.await;
+            match election.clone() {
+                Some(election) => Campaign::win(&registry, election, config).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        let won = tokio::select! {
+            biased;
+            ending = self.supervise(&mut stop) => Break(ending?),
+            won = win => Continue(won?),
+        };
+        let mut campaign = match won {
+            Continue(campaign) => campaign,
+            Break(ending) => return self.stop(ending).await.0,
+        };
+
+        tracing::info!("starting");
+        registry.hub.with(Engine::lead);
+        self.spawn(users);
+        let lost = async {
+            match &mut campaign {
+                Some(campaign) => campaign.lost().await,
+                None => std::future::pending().await,
+            }
+        };
+        let lead = async {
+            let ending = self.supervise(stop).await?;
+            Ok::<_, ManagerError>(self.stop(ending).await)
+        };
+        let (ending, quiet) = tokio::select! {
+            biased;
+            error = lost => return Err(error),
+            stopped = lead => stopped?,
+        };
+        if let Some((campaign, election)) = campaign.zip(election) {
+            // Keeping the lease gives a write in doubt that long to land before the successor lists.
+            let last_doubt = *registry.term.last_doubt.lock();
+            if quiet && last_doubt.is_none_or(|at| at.elapsed() > election.lease_duration) {
+                campaign.release().await;
+            } else {
+                tracing::warn!("a write may still land, so the lease is left to run out");
             }
         }
+        ending
+    }
+
+    fn spawn(&mut self, tasks: impl IntoIterator<Item = Task>) {
+        for task in tasks {
+            self.users.spawn(task.run(self.set.stopping.clone()));
+        }
+    }
+
+    /// Launches the controllers that are added, until `stop` or the failure of a user's task, and
+    /// returns what the manager is to end with. It fails if one of the runtime's own tasks panics.
+    async fn supervise(&mut self, stop: impl Future<Output = ()>) -> Result<Ending, ManagerError> {
+        let mut stop = pin!(stop);
+        loop {
+            self.set.launch(&mut self.controllers);
+            tokio::select! {
+                biased;
+                Some(ended) = self.ports.join_next() => ended.map_err(crashed)?,
+                Some(ended) = self.controllers.join_next() => ended.map_err(crashed)?,
+                Some(ended) = self.users.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
+                    return Ok(failure);
+                },
+                () = &mut stop => return Ok(Ok(())),
+                () = self.set.added.notified() => {}
+            }
+        }
+    }
+
+    /// Returns the first failure, and whether all writes ended in time.
+    async fn stop(&mut self, mut ending: Ending) -> (Ending, bool) {
+        tracing::info!("stopping");
+        self.set.stopping.cancel();
+        let (hub, term) = (&self.set.registry.hub, &self.set.registry.term);
+        let drain = async {
+            while let Some(ended) = self.users.join_next().await {
+                if ending.is_ok() {
+                    ending = ended.map_err(crashed).flatten();
+                }
+            }
+            while self.controllers.join_next().await.is_some() {}
+            // The manager's client may be writing without a pause.
+            term.fence.stop();
+            term.writes.close();
+            term.writes.wait().await;
+        };
+        let drained = timeout(hub.settings().shutdown_timeout, drain).await.is_ok();
+        if !drained {
+            tracing::warn!("passes or tasks were still running at the deadline, and are cancelled");
+            self.users.abort_all();
+        }
+        term.fence.stop();
+        (ending, drained || term.writes.is_empty())
+    }
+}
+
+/// Writes run in tasks that outlive the manager, so however it ends, they must start nothing more.
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        self.set.registry.term.fence.stop();
+        self.set.stopping.cancel();
     }
 }
 
@@ -150,15 +209,5 @@ async fn greet(home: &Cluster) -> Result<(), ManagerError> {
             Err(unreachable("it doesn't accept the credentials (401)".into()))
         }
         _ => Ok(()),
-    }
-}
-
-/// Writes run in tasks that outlive the manager, so however it ends, they must start nothing more.
-struct StopOnDrop<'a>(&'a Controllers);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.registry.term.fence.stop();
-        self.0.stopping.cancel();
     }
 }

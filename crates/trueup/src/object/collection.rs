@@ -11,7 +11,10 @@ use serde::{
 use smol_str::SmolStr;
 
 use super::{Cell, Column, Owner, Profile, Raw, Record, Uid, Version};
-use crate::{Error, Key, Selector, types::cluster::ClusterId};
+use crate::{
+    Error, Key, Selector,
+    types::{cluster::ClusterId, fields::Fields},
+};
 
 /// The scope of one watch, and the views that are kept of it.
 #[derive(Clone)]
@@ -20,6 +23,7 @@ pub struct Collection {
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub selector: Selector,
+    pub fields: Fields,
     pub columns: Vec<Arc<dyn Column>>,
 }
 
@@ -92,6 +96,25 @@ impl Collection {
             || !self.columns[column].same(&old.cells[column], &new.cells[column])
     }
 
+    /// Whether no change can take an object out of it.
+    pub fn selects_all(&self) -> bool {
+        self.selector.selects_all() && self.fields.is_empty()
+    }
+
+    /// Its label and field selectors, for a message.
+    pub fn selectors(&self) -> String {
+        self.fields.and(&self.selector.to_string())
+    }
+
+    /// Whether an object in JSON has the selected fields, unless only the server can say.
+    pub fn selects_fields(&self, object: &[u8]) -> Option<bool> {
+        match self.fields.is_empty() {
+            true => Some(true),
+            false => self.fields.matches(&serde_json::from_slice(object).ok()?),
+        }
+    }
+
+    /// By its labels. Its fields are checked before it becomes a record.
     pub fn selects(&self, record: &Record) -> bool {
         self.selector.matches_with(|key| record.profile.label(key))
     }
@@ -112,8 +135,8 @@ impl fmt::Display for Collection {
         if let Some(namespace) = &self.namespace {
             write!(f, " in {namespace}")?;
         }
-        if !self.selector.selects_all() {
-            write!(f, " matching {}", self.selector)?;
+        if !self.selects_all() {
+            write!(f, " matching {}", self.selectors())?;
         }
         f.write_str(&self.cluster.suffix())
     }

@@ -8,6 +8,7 @@ pub mod objects;
 mod packed;
 mod read;
 mod record;
+pub mod root;
 pub mod source;
 mod version;
 pub mod view;

@@ -3,7 +3,8 @@ use std::{fmt, ops::Deref, sync::Arc};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Collection, Record};
+use super::{Collection, Record, view::View};
+use crate::names;
 
 /// An object as a read returns it. It derefs to the view.
 ///
@@ -61,6 +62,25 @@ impl<V> Object<V> {
     }
 }
 
+impl<V: View> Object<V> {
+    /// Ten characters that change when anything in the view does, other than metadata and status.
+    /// Put that of a ConfigMap or a Secret in a pod template's annotations, and the pods follow it.
+    ///
+    /// A Secret's is salted with its uid, so that it can't be used to test a guess.
+    pub fn content_hash(&self) -> String {
+        const { assert!(!V::METADATA_ONLY, "a view of metadata alone has no content") };
+        let mut content = serde_json::to_value(&*self.view).unwrap_or_default();
+        if let Some(fields) = content.as_object_mut() {
+            fields.retain(|field, _| {
+                !["apiVersion", "kind", "metadata", "status"].contains(&&**field)
+            });
+        }
+        content.sort_all_objects();
+        let salt = if self.collection.holds_secrets() { self.uid() } else { String::new() };
+        names::hash(format!("{salt}{content}"))
+    }
+}
+
 impl<V> Deref for Object<V> {
     type Target = V;
 
@@ -88,6 +108,8 @@ impl<V: Serialize> Serialize for Object<V> {
 
 impl<V: fmt::Debug> fmt::Debug for Object<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Object").field("key", &self.record.key()).field("view", &self.view).finish()
+        let view: &dyn fmt::Debug =
+            if self.collection.holds_secrets() { &format_args!("(hidden)") } else { &self.view };
+        f.debug_struct("Object").field("key", &self.record.key()).field("view", view).finish()
     }
 }

@@ -6,7 +6,10 @@ use kube::{
 };
 
 use super::{Column, Plain};
-use crate::{Selector, Settings, View, types::settings::check_namespace};
+use crate::{
+    Selector, Settings, View,
+    types::{fields::Fields, settings::check_namespace},
+};
 
 /// Which objects to keep in the store, and through which view.
 ///
@@ -26,8 +29,24 @@ pub(crate) struct AnySource {
     pub clusters: Clusters,
     pub optional: bool,
     pub selector: Selector,
+    pub fields: Fields,
+    /// The root's children may be in any of its namespaces.
+    pub across_namespaces: bool,
+    pub purpose: Purpose,
     pub view: TypeId,
     pub column: Arc<dyn Column>,
+}
+
+/// What a controller declared a source for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    Reads,
+    /// The marks of the children that `apply` keeps.
+    Applies,
+    /// The children that `child` keeps, in the user's view.
+    Owns,
+    /// The marks of those children.
+    Marks,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +134,34 @@ impl<V: View> Source<V> {
         self
     }
 
+    /// Keeps only the objects whose field at `path`, such as `spec.nodeName`, has this value. The
+    /// server must support that field selector for the kind.
+    ///
+    /// With the path `metadata.name`, the generated RBAC covers that name alone.
+    #[must_use]
+    pub fn with_field(mut self, path: &str, value: &str) -> Self {
+        self.any.fields.add(path, true, value);
+        self
+    }
+
+    /// As [`with_field`](Self::with_field), for the objects that have any other value.
+    #[must_use]
+    pub fn without_field(mut self, path: &str, value: &str) -> Self {
+        self.any.fields.add(path, false, value);
+        self
+    }
+
+    /// Lets a namespaced root have children of this kind in any namespace that the source watches.
+    /// Without it such a child is refused, since a root's author could otherwise aim it anywhere.
+    ///
+    /// No owner reference can reach there. The child carries the root's uid in the label
+    /// `trueup.dev/owner`, and the root gets a finalizer that deletes it first.
+    #[must_use]
+    pub fn across_namespaces(mut self) -> Self {
+        self.any.across_namespaces = true;
+        self
+    }
+
     /// Keeps objects compressed, and decodes them on each read.
     ///
     /// This is for readers that need every field of many objects. Any change to an object then
@@ -126,12 +173,6 @@ impl<V: View> Source<V> {
         self
     }
 
-    /// The same objects through another view.
-    pub(crate) fn viewed_as<W: View>(&self) -> Source<W> {
-        let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
-        Source { any: AnySource { view, column, ..self.any.clone() }, view: PhantomData }
-    }
-
     fn new(resource: ApiResource, namespaced: bool) -> Self {
         let any = AnySource {
             resource,
@@ -140,6 +181,9 @@ impl<V: View> Source<V> {
             clusters: Clusters::Roots,
             optional: false,
             selector: Selector::default(),
+            fields: Fields::default(),
+            across_namespaces: false,
+            purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
             column: Arc::new(Plain::<V>::default()),
         };
@@ -155,17 +199,26 @@ impl<V> Clone for Source<V> {
 
 impl<V> fmt::Debug for Source<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source")
-            .field("kind", &self.any.resource.kind)
-            .field("namespaces", &self.any.namespaces)
-            .field("clusters", &self.any.clusters)
-            .field("optional", &self.any.optional)
-            .field("selector", &self.any.selector.to_string())
-            .finish()
+        self.any.fmt(f)
     }
 }
 
 impl AnySource {
+    /// The same objects through another view.
+    pub fn viewed_as<W: View>(&self, purpose: Purpose) -> Self {
+        let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
+        Self { view, column, purpose, ..self.clone() }
+    }
+
+    /// Takes in a second declaration of an equal source.
+    pub fn merge(&mut self, other: &Self) {
+        self.optional &= other.optional;
+        self.across_namespaces |= other.across_namespaces;
+        if self.purpose == Purpose::Reads {
+            self.purpose = other.purpose;
+        }
+    }
+
     /// The source with nothing left to the manager's settings or to the place of the `roots`.
     pub fn resolved(&self, settings: &Settings, roots: &Self) -> Self {
         let namespaces = match (&self.namespaces, &settings.namespace_selector) {
@@ -194,12 +247,26 @@ impl AnySource {
     }
 
     pub fn check(&self) -> Result<(), String> {
+        self.fields.check()?;
         match &self.namespaces {
             Namespaces::Named(names) if self.namespaced => {
                 names.iter().try_for_each(|name| check_namespace(name))
             }
             _ => Ok(()),
         }
+    }
+}
+
+impl fmt::Debug for AnySource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source")
+            .field("kind", &self.resource.kind)
+            .field("namespaces", &self.namespaces)
+            .field("clusters", &self.clusters)
+            .field("optional", &self.optional)
+            .field("selector", &self.selector.to_string())
+            .field("fields", &self.fields.to_string())
+            .finish_non_exhaustive()
     }
 }
 
@@ -210,6 +277,7 @@ impl PartialEq for AnySource {
             && self.namespaces == other.namespaces
             && self.clusters == other.clusters
             && self.selector == other.selector
+            && self.fields == other.fields
     }
 }
 

@@ -1,7 +1,9 @@
-use std::{fmt, marker::PhantomData};
+use std::{any::TypeId, fmt, marker::PhantomData};
+
+use k8s_openapi::api::core::v1::Secret;
 
 use kube::{Resource, api::ObjectMeta};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
 /// The fields of a resource that a reader cares about.
 ///
@@ -69,6 +71,40 @@ impl<K> PartialEq for Metadata<K> {
 impl<K> fmt::Debug for Metadata<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.metadata.fmt(f)
+    }
+}
+
+/// The view `V`, or why an object doesn't fit it. A read through this never fails on such an object,
+/// and as a [`Root`](crate::Root) it gets passes, so its finalizers can still run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lenient<V>(pub Result<V, String>);
+
+impl<V: View> View for Lenient<V> {
+    type Of = V::Of;
+    const METADATA_ONLY: bool = V::METADATA_ONLY;
+}
+
+impl<'de, V: View> Deserialize<'de> for Lenient<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let object = serde_json::Value::deserialize(deserializer)?;
+        // A decoder's message can quote the value that it stumbled on.
+        let is_secret =
+            object["kind"] == "Secret" || TypeId::of::<V::Of>() == TypeId::of::<Secret>();
+        let explain = |error: serde_path_to_error::Error<_>| match is_secret {
+            true => format!("{} doesn't fit the view", error.path()),
+            false => error.to_string(),
+        };
+        Ok(Self(serde_path_to_error::deserialize(object).map_err(explain)))
+    }
+}
+
+/// As the view, or as an empty map.
+impl<V: Serialize> Serialize for Lenient<V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Ok(view) => view.serialize(serializer),
+            Err(_) => serde_json::Map::new().serialize(serializer),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use prometheus_client::{
+    encoding::text,
     metrics::{
         family::Family,
         gauge::{ConstGauge, Gauge},
@@ -19,7 +20,7 @@ use crate::{
 
 type Gauges = Family<Labels, Gauge>;
 
-pub fn scrape(controllers: &Controllers) -> String {
+pub fn scrape(controllers: &Controllers, added: &[Registry]) -> String {
     let (mut registry, hub) = (Registry::default(), &controllers.registry.hub);
     of_requests(&mut registry, &controllers.registry.clusters());
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
@@ -35,9 +36,20 @@ pub fn scrape(controllers: &Controllers) -> String {
         leading.get_or_create(&labels([("name", &election.name)])).set(is_open.into());
         registry.register("leader_election_master_status", "Whether this process leads", leading);
     }
-    let mut text = String::new();
-    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    text
+    #[cfg(target_os = "linux")]
+    if let Err(error) = super::process::register(&mut registry) {
+        tracing::debug!(%error, "cannot measure the process");
+    }
+    let mut scraped = String::new();
+    for registry in [&registry].into_iter().chain(added) {
+        let whole = scraped.len();
+        if text::encode_registry(&mut scraped, registry).is_err() {
+            tracing::warn!("a registry's metrics can't be encoded, and are left out");
+            scraped.truncate(whole);
+        }
+    }
+    _ = text::encode_eof(&mut scraped);
+    scraped
 }
 
 fn of_requests(registry: &mut Registry, clusters: &[std::sync::Arc<Cluster>]) {
@@ -103,7 +115,7 @@ fn store_labels(cache: &Cache) -> Labels {
         ("version", &collection.resource.version),
         ("resource", &collection.resource.plural),
         ("watched_namespace", collection.namespace.as_deref().unwrap_or_default()),
-        ("selector", &collection.selector.to_string()),
+        ("selector", &collection.selectors()),
     ]);
     in_cluster(&collection.cluster, series)
 }

@@ -4,14 +4,13 @@ use crate::{engine::Link, sync::Registry};
 
 /// One line for each thing that is wrong. It is an error only if something is wrong at home: taking
 /// the process out of service would do a member no good.
-pub fn readiness(registry: &Registry) -> Result<String, String> {
+pub fn readiness(registry: &Registry, failed_checks: String) -> Result<String, String> {
+    let (mut home, mut members) = (failed_checks, String::new());
     if registry.term.fence.is_standby() {
-        let obstacle = registry.term.obstacle.lock().clone();
-        return obstacle.map_or(Ok("ok\n".into()), |obstacle| Err(obstacle + "\n"));
+        home.extend(registry.term.obstacle.lock().iter().flat_map(|obstacle| [obstacle, "\n"]));
     }
-    let (mut home, mut members) = (String::new(), String::new());
     registry.hub.with(|engine| {
-        for member in engine.members() {
+        for member in engine.members().filter(|_| !engine.is_standby()) {
             let trouble = match &member.link {
                 Link::Up => continue,
                 Link::Connecting => "not reached yet",

@@ -9,17 +9,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, Uri, header::CONTENT_TYPE};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
-use hyper::{server::conn::http1, service::service_fn};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{metrics::scrape, readiness::readiness, why::reports};
+use super::{Additions, metrics::scrape, readiness::readiness, why::reports};
 use crate::{ManagerError, controller::Controllers};
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// One more closes the oldest, so that idle connections can't keep a probe out.
 const MOST_CONNECTIONS: usize = 64;
 const LONGEST_HEAD: usize = 16 << 10;
@@ -28,6 +29,11 @@ const LONGEST_HEAD: usize = 16 << 10;
 pub enum Port {
     Metrics,
     Health,
+}
+
+pub struct Endpoints {
+    pub controllers: Arc<Controllers>,
+    pub additions: Additions,
 }
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener, ManagerError> {
@@ -41,7 +47,7 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener, ManagerError> {
     listener.map_err(|source| ManagerError::Listen { address, source })
 }
 
-pub async fn serve(controllers: Arc<Controllers>, listener: TcpListener, port: Port) {
+pub async fn serve(endpoints: Arc<Endpoints>, listener: TcpListener, port: Port) {
     tracing::info!(
         address = listener.local_addr().ok().map(tracing::field::display),
         "serving {port:?}"
@@ -61,9 +67,10 @@ pub async fn serve(controllers: Arc<Controllers>, listener: TcpListener, port: P
         if connections.len() == MOST_CONNECTIONS {
             connections.pop_front();
         }
-        let controllers = controllers.clone();
+        let endpoints = endpoints.clone();
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(route(&controllers, port, peer, request.uri())))
+            let endpoints = endpoints.clone();
+            async move { Ok::<_, Infallible>(endpoints.answer(port, peer, request).await) }
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -75,39 +82,45 @@ pub async fn serve(controllers: Arc<Controllers>, listener: TcpListener, port: P
     }
 }
 
-fn route(
-    controllers: &Controllers,
-    port: Port,
-    peer: SocketAddr,
-    uri: &Uri,
-) -> Response<Full<Bytes>> {
-    match (port, uri.path()) {
-        (Port::Health, "/healthz") => respond(StatusCode::OK, TEXT, "ok\n"),
-        (Port::Health, "/readyz") => match readiness(&controllers.registry) {
-            Ok(text) => respond(StatusCode::OK, TEXT, text),
-            Err(text) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, text),
-        },
-        (Port::Metrics, "/metrics") => respond(
-            StatusCode::OK,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            scrape(controllers),
-        ),
-        (Port::Metrics, "/why") if peer.ip().to_canonical().is_loopback() => {
-            match reports(controllers, uri.query().unwrap_or_default()) {
-                Ok(reports) => respond(
-                    StatusCode::OK,
-                    "application/json",
-                    serde_json::json!(reports).to_string(),
-                ),
-                Err((status, message)) => respond(status, TEXT, message + "\n"),
+impl Endpoints {
+    async fn answer(
+        &self,
+        port: Port,
+        peer: SocketAddr,
+        request: Request<Incoming>,
+    ) -> Response<Full<Bytes>> {
+        let Self { controllers, additions } = self;
+        match (port, request.uri().path()) {
+            (Port::Health, "/healthz") => respond(StatusCode::OK, TEXT, "ok\n"),
+            (Port::Health, "/readyz") => {
+                match readiness(&controllers.registry, additions.failed_checks().await) {
+                    Ok(text) => respond(StatusCode::OK, TEXT, text),
+                    Err(text) => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, text),
+                }
             }
+            (Port::Health, _) => respond(StatusCode::NOT_FOUND, TEXT, "no such path\n"),
+            (Port::Metrics, "/metrics") => {
+                respond(StatusCode::OK, OPEN_METRICS, scrape(controllers, &additions.metrics))
+            }
+            (Port::Metrics, "/why") => why(controllers, peer, request.uri()),
+            (Port::Metrics, _) => match additions.answer(request).await {
+                Ok(response) => response.map(Full::from),
+                Err((status, text)) => respond(status, TEXT, text),
+            },
         }
-        (Port::Metrics, "/why") => respond(
-            StatusCode::FORBIDDEN,
-            TEXT,
-            "only loopback peers may ask: use kubectl port-forward\n",
-        ),
-        _ => respond(StatusCode::NOT_FOUND, TEXT, "no such path\n"),
+    }
+}
+
+fn why(controllers: &Controllers, peer: SocketAddr, uri: &Uri) -> Response<Full<Bytes>> {
+    if !peer.ip().to_canonical().is_loopback() {
+        let advice = "only loopback peers may ask: use kubectl port-forward\n";
+        return respond(StatusCode::FORBIDDEN, TEXT, advice);
+    }
+    match reports(controllers, uri.query().unwrap_or_default()) {
+        Ok(reports) => {
+            respond(StatusCode::OK, "application/json", serde_json::json!(reports).to_string())
+        }
+        Err((status, message)) => respond(status, TEXT, message + "\n"),
     }
 }
 
@@ -138,8 +151,7 @@ mod tests {
         let controllers =
             Controllers::new(Registry::new(hub, Access { client, server: Uri::default() }));
         let ask = |peer: &str| {
-            route(&controllers, Port::Metrics, peer.parse().unwrap(), &Uri::from_static("/why"))
-                .status()
+            why(&controllers, peer.parse().unwrap(), &Uri::from_static("/why")).status()
         };
         assert_eq!(ask("192.0.2.1:1"), StatusCode::FORBIDDEN);
         assert_eq!(ask("[::ffff:127.0.0.1]:1"), StatusCode::BAD_REQUEST);

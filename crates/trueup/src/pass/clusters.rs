@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kube::Resource;
 
 use super::Context;
-use crate::{Error, View, cluster::Cluster, types::cluster::ClusterId};
+use crate::{Error, View, cluster::Cluster, object::source::AnySource, types::cluster::ClusterId};
 
 impl<K: View<Of = K> + Resource> Context<K> {
     /// This pass, with its reads, its client and its children in a member cluster. The root's
@@ -61,6 +61,24 @@ impl<K: View<Of = K> + Resource> Context<K> {
             }
         }
         Error::most_retryable(errors).map_or(Ok(done), Err)
+    }
+
+    /// Runs `work` in each cluster where a source that `matters` is watched.
+    /// Returns whether it returned `true` in all.
+    pub(crate) async fn everywhere<Fut: Future<Output = Result<bool, Error>>>(
+        &self,
+        matters: impl Fn(&AnySource) -> bool,
+        work: impl Fn(Self) -> Fut,
+    ) -> Result<bool, Error> {
+        let declaration = &self.pass.declaration;
+        let is_in = |members: bool| {
+            let mut sources = declaration.sources[1..].iter().filter(|source| matters(source));
+            sources.any(|source| source.is_in_members(declaration.roots()) == members)
+        };
+        let at_home = if is_in(false) { work(self.home()).await } else { Ok(true) };
+        let in_members =
+            if is_in(true) { self.in_each_cluster(&work).await? } else { BTreeMap::new() };
+        Ok(at_home? && in_members.into_values().all(|is_done| is_done))
     }
 
     pub(super) fn aimed_at(&self, cluster: &ClusterId) -> Result<Self, Error> {

@@ -1,13 +1,14 @@
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    fmt,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
 use jiff::Timestamp;
 use kube::{
     Api, Client, Resource,
-    api::{DeleteParams, PostParams, Preconditions},
+    api::{DeleteParams, PostParams, Preconditions, PropagationPolicy},
     core::{ApiResource, NamespaceResourceScope},
 };
 use parking_lot::Mutex;
@@ -26,20 +27,36 @@ use crate::{
 pub struct Context<K> {
     pub(crate) pass: Arc<Pass>,
     pub(super) root: Arc<K>,
-    pub(super) scratch: Arc<Scratch>,
+    pub(crate) scratch: Arc<Scratch>,
     /// Set if reads and children are in another cluster than the root.
     pub(super) remote: Option<Arc<(Arc<Cluster>, OnceLock<Client>)>>,
 }
 
 /// What a pass makes only if it needs it.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     /// The root as JSON, which each condition and each status write needs.
-    pub snapshot: OnceLock<Arc<Snapshot>>,
-    /// Held while the root gets its finalizer for children in other clusters.
-    pub finalizer: tokio::sync::Mutex<()>,
+    pub(super) snapshot: OnceLock<Arc<Snapshot>>,
+    /// The pass has merged something into the status, so that is out of date.
+    pub has_merged_status: AtomicBool,
+    /// Held while the root's metadata is written, so that a pass doesn't conflict with itself.
+    pub editing: tokio::sync::Mutex<()>,
+    /// Held while an effect is settled.
+    pub acting: tokio::sync::Mutex<()>,
+    pub named: Mutex<Named>,
     /// The kinds that have been applied in each cluster, and whether the first call pruned.
     applied: Mutex<BTreeMap<String, bool>>,
+}
+
+/// The children that a pass has named one at a time.
+#[derive(Default)]
+pub(crate) struct Named {
+    /// Each with whether the pass has seen it terminating.
+    pub children: BTreeMap<String, bool>,
+    /// A manifest was unusable, so it isn't known which child it meant.
+    pub is_incomplete: bool,
+    /// The children that weren't named have been pruned.
+    pub is_closed: bool,
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
@@ -128,7 +145,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Deletes this very object, in the cluster that it was read from, and never a successor under its name.
     /// One that is already gone counts as deleted.
     pub async fn delete<V: View>(&self, object: &Object<V>) -> Result<(), Error> {
-        self.delete_record(&object.collection, &object.record).await
+        self.delete_with(object, PropagationPolicy::Background).await
+    }
+
+    /// As [`delete`](Self::delete), and says what becomes of the object's own dependents.
+    pub async fn delete_with<V: View>(
+        &self,
+        object: &Object<V>,
+        propagation: PropagationPolicy,
+    ) -> Result<(), Error> {
+        self.delete_record(&object.collection, &object.record, propagation).await
     }
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
@@ -174,9 +200,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
         &self,
         from: &Collection,
         record: &Record,
+        propagation: PropagationPolicy,
     ) -> Result<(), Error> {
         let only_this = Preconditions { uid: Some(record.uid.to_string()), resource_version: None };
-        let params = DeleteParams::background().preconditions(only_this);
+        let params = DeleteParams { propagation_policy: Some(propagation), ..Default::default() };
+        let params = params.preconditions(only_this);
         let request =
             collection(&from.resource, record.key().namespace()).delete(&record.name, &params);
         self.aimed_at(&from.cluster)?
@@ -190,13 +218,20 @@ impl<K: View<Of = K> + Resource> Context<K> {
     where
         T: Resource + Serialize + DeserializeOwned,
     {
+        let namespace = self.namespace_of(kind, child.meta())?;
         let request = self.creation(kind, child, &PostParams::default())?;
-        match self.hold_root().await? {
+        match self.hold_root_for(namespace.as_deref()).await? {
             true => self.send(request).await,
-            false => {
-                Err(Error::child(&kind.resource.kind, "", "can't be made for a root that is going"))
-            }
+            false => Err(Error::Terminating),
         }
+    }
+}
+
+impl<K> fmt::Debug for Context<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Pass { declaration, key, .. } = &*self.pass;
+        let mut context = f.debug_struct("Context");
+        context.field("controller", &declaration.name).field("key", key).finish_non_exhaustive()
     }
 }
 

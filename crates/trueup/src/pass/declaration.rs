@@ -1,7 +1,6 @@
 //! What all of one controller's passes share.
 
 use std::{
-    any::TypeId,
     collections::BTreeSet,
     sync::{
         Arc,
@@ -12,11 +11,11 @@ use std::{
 use kube::core::ApiResource;
 use parking_lot::Mutex;
 
-use super::share::StatusWords;
+use super::{effect::AnyEffect, share::StatusWords};
 use crate::{
     cluster::{CONNECTIONS, WriteLimit},
     engine::{ControllerId, Pacing},
-    object::source::AnySource,
+    object::source::{AnySource, Purpose},
     types::cluster::ClusterId,
     why::history::History,
 };
@@ -26,6 +25,7 @@ pub struct Declaration {
     pub name: String,
     /// The roots and then the rest, as they were declared and in the engine's order.
     pub sources: Vec<AnySource>,
+    pub effects: Vec<Arc<dyn AnyEffect>>,
     pub pacing: Pacing,
     pub write_limit: Arc<WriteLimit>,
     pub history: Mutex<History>,
@@ -33,22 +33,29 @@ pub struct Declaration {
     /// Whether this process has run another controller of the same roots beside it. What that one
     /// wrote stays when it stops, and so does this.
     has_rival: AtomicBool,
-    /// The views of those controllers' sources, each with its resource's group and kind.
-    rivals_read: Mutex<BTreeSet<(TypeId, String, String)>>,
+    /// The groups and kinds of the children that those controllers apply.
+    rivals_apply: Mutex<BTreeSet<(String, String)>>,
 }
 
 impl Declaration {
-    pub fn new(id: ControllerId, name: String, sources: Vec<AnySource>, pacing: Pacing) -> Self {
+    pub fn new(
+        id: ControllerId,
+        name: String,
+        sources: Vec<AnySource>,
+        effects: Vec<Arc<dyn AnyEffect>>,
+        pacing: Pacing,
+    ) -> Self {
         Self {
             id,
             name,
             sources,
+            effects,
             pacing,
             write_limit: Arc::new(WriteLimit::new(pacing.concurrency.max(CONNECTIONS))),
             history: Mutex::default(),
             status_words: StatusWords::default(),
             has_rival: AtomicBool::new(false),
-            rivals_read: Mutex::default(),
+            rivals_apply: Mutex::default(),
         }
     }
 
@@ -71,10 +78,8 @@ impl Declaration {
         let (ours, theirs) = (self.roots(), other.roots());
         if ours.is_of(&theirs.resource) && ours.is_in_members(ours) == theirs.is_in_members(theirs)
         {
-            let sources = other.sources.iter();
-            self.rivals_read
-                .lock()
-                .extend(sources.map(|source| read(source.view, &source.resource)));
+            let applied = other.sources.iter().filter(|source| source.purpose != Purpose::Reads);
+            self.rivals_apply.lock().extend(applied.map(|source| group_and_kind(&source.resource)));
             self.has_rival.store(true, Ordering::Relaxed);
         }
     }
@@ -83,11 +88,16 @@ impl Declaration {
         self.has_rival.load(Ordering::Relaxed)
     }
 
-    pub fn has_rival_reading(&self, view: TypeId, resource: &ApiResource) -> bool {
-        self.has_rival() && self.rivals_read.lock().contains(&read(view, resource))
+    pub fn has_rival_applying(&self, resource: &ApiResource) -> bool {
+        self.has_rival() && self.rivals_apply.lock().contains(&group_and_kind(resource))
+    }
+
+    /// Whether a namespaced root may have children of this resource in other namespaces.
+    pub fn crosses_namespaces(&self, resource: &ApiResource) -> bool {
+        self.sources.iter().any(|source| source.across_namespaces && source.is_of(resource))
     }
 }
 
-fn read(view: TypeId, resource: &ApiResource) -> (TypeId, String, String) {
-    (view, resource.group.clone(), resource.kind.clone())
+fn group_and_kind(resource: &ApiResource) -> (String, String) {
+    (resource.group.clone(), resource.kind.clone())
 }

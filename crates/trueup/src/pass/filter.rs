@@ -8,10 +8,39 @@ use crate::{
     engine::{Criterion, Function},
 };
 
-/// Which objects a read is about: those under a [`Selector`], or under one key of an [`Index`].
+/// Which objects a read is about: those under a [`Selector`], under one key of an [`Index`], or
+/// under a combination of these.
 pub struct Filter<V> {
     pub(crate) criterion: Criterion,
     view: PhantomData<fn() -> V>,
+}
+
+impl<V> Filter<V> {
+    /// The objects under both. A tally over a combination is kept by deltas like any other.
+    #[must_use]
+    pub fn and(self, other: impl Into<Self>) -> Self {
+        let parts = Arc::new([self.criterion, other.into().criterion]);
+        Self { criterion: Criterion::Both(parts), view: PhantomData }
+    }
+
+    /// The objects under either, each once.
+    #[must_use]
+    pub fn or(self, other: impl Into<Self>) -> Self {
+        let parts = Arc::new([self.criterion, other.into().criterion]);
+        Self { criterion: Criterion::Either(parts), view: PhantomData }
+    }
+}
+
+impl<V> Clone for Filter<V> {
+    fn clone(&self) -> Self {
+        Self { criterion: self.criterion.clone(), view: PhantomData }
+    }
+}
+
+impl<V> fmt::Debug for Filter<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Filter({})", self.criterion)
+    }
 }
 
 impl<V> From<Selector> for Filter<V> {

@@ -4,17 +4,22 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::{
     Resource, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams},
-    core::Request,
+    api::{ListParams, ObjectMeta},
 };
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Built, Context, Declaration, collection, events::Regarding, fetch_root, send};
-use crate::{Error, Key, View, engine::Departed, object::Uid, sync::Registry};
-
-/// How many conflicts in a row one call rides out. After each, the store has the newer root.
-const CONFLICTS: u32 = 5;
+use super::{
+    Context, Declaration, collection, events::Regarding, fetch_root, metadata::guarded, send,
+    with_finalizer,
+};
+use crate::{
+    Error, View,
+    engine::Departed,
+    names,
+    object::{Uid, source::AnySource},
+    sync::Registry,
+};
 
 /// How many times the finalizers of a root that has left are tried for, over about ten minutes.
 const RELEASES: u32 = 20;
@@ -61,7 +66,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     /// Notes a finalizer for [`release`], if the root can leave its source.
-    pub(super) fn remember_finalizer(&self, name: &str) {
+    pub(crate) fn remember_finalizer(&self, name: &str) {
         if self.pass.hub().with(|engine| engine.can_lose_roots(self.pass.declaration.id)) {
             self.pass.memory.with(|held: &mut Held| {
                 held.root = self.pass.root.uid.clone();
@@ -70,33 +75,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
     }
 
-    pub(super) async fn set_finalizer(&self, name: &str, wanted: bool) -> Result<Lifecycle, Error> {
-        let done = if wanted { Lifecycle::Live } else { Lifecycle::Terminating };
-        let mut conflicts = 0;
-        loop {
-            let root = self.current_root()?;
-            let Some(root) =
-                root.filter(|root| !wanted || root.meta().deletion_timestamp.is_none())
-            else {
-                return Ok(Lifecycle::Terminating);
-            };
-            let (ours, mut finalizers): (Vec<&str>, Vec<&str>) = root
-                .finalizers()
-                .iter()
-                .map(String::as_str)
-                .partition(|finalizer| *finalizer == name);
-            if ours.is_empty() != wanted {
-                return Ok(done);
-            }
-            finalizers.extend(wanted.then_some(name));
-            let request = set_finalizers(&self.pass.roots(), self.key(), root.meta(), &finalizers);
-            match self.pass.send::<IgnoredAny>(request).await {
-                Err(error) if matches!(error.code(), Some(404 | 409)) && conflicts < CONFLICTS => {
-                    conflicts += 1
-                }
-                result => return result.map(|_| done),
-            }
-        }
+    pub(crate) async fn set_finalizer(&self, name: &str, wanted: bool) -> Result<Lifecycle, Error> {
+        let mut is_live = wanted;
+        let edit = |root: &ObjectMeta| {
+            is_live &= root.deletion_timestamp.is_none();
+            let finalizers = with_finalizer(root, name, wanted).filter(|_| is_live || !wanted);
+            Ok(finalizers.map(|finalizers| json!({"finalizers": finalizers})))
+        };
+        let is_there = self.edit_metadata(edit).await?;
+        Ok(if is_there && is_live { Lifecycle::Live } else { Lifecycle::Terminating })
     }
 }
 
@@ -107,7 +94,7 @@ pub(crate) async fn release(
     declaration: Arc<Declaration>,
     Departed { cluster, key, memory }: Departed,
 ) {
-    let Some(Held { root: uid, names }) = memory.peek(std::mem::take::<Held>) else { return };
+    let Some(Held { root: uid, names: held }) = memory.peek(std::mem::take::<Held>) else { return };
     let Some(cluster) = registry.cluster(&cluster) else { return };
     let (hub, client) = (&registry.hub, registry.client(&cluster, None));
     let roots = collection(&declaration.roots().resource, key.namespace());
@@ -121,17 +108,24 @@ pub(crate) async fn release(
             .iter()
             .flatten()
             .map(String::as_str)
-            .partition(|name| names.contains(*name));
-        let selector = &declaration.roots().selector;
+            .partition(|name| held.contains(*name));
+        let AnySource { selector, fields, .. } = declaration.roots();
+        let mut matches = selector.matches(&root.labels.clone().unwrap_or_default());
+        if matches && !fields.is_empty() {
+            let params =
+                ListParams::default().fields(&fields.and(&names::field_selector(key.name())));
+            matches = send::<Value>(&client, roots.list(&params)).await?["items"][0].is_object();
+        }
         let why = match hub
             .with(|engine| engine.has_roots_in(declaration.id, &cluster.id, &key.namespace))
         {
             _ if ours.is_empty() => return Ok(()),
-            true if selector.matches(&root.labels.clone().unwrap_or_default()) => return Ok(()),
-            true => format!("It no longer matches {selector}"),
+            true if matches => return Ok(()),
+            true => format!("It no longer matches {}", fields.and(&selector.to_string())),
             false => "Its namespace is no longer watched".into(),
         };
-        send::<IgnoredAny>(&client, set_finalizers(&roots, &key, &root, &others)).await?;
+        send::<IgnoredAny>(&client, guarded(&roots, &key, &root, json!({"finalizers": others})))
+            .await?;
         let message = format!("{why}, so {} was removed, with no clean-up", ours.join(", "));
         let regarding = Regarding { hub, declaration: &declaration, key: &key, uid: &uid };
         regarding.record(|| client.clone(), "Warning", "Released", &message).await;
@@ -147,10 +141,4 @@ pub(crate) async fn release(
         ))
         .await;
     }
-}
-
-fn set_finalizers(roots: &Request, key: &Key, root: &ObjectMeta, finalizers: &[&str]) -> Built {
-    let patch =
-        json!({"metadata": {"resourceVersion": root.resource_version, "finalizers": finalizers}});
-    roots.patch(key.name(), &PatchParams::default(), &Patch::Merge(patch))
 }

@@ -3,13 +3,16 @@
 mod clusters;
 mod context;
 mod declaration;
+mod effect;
 mod events;
+mod far;
 mod fights;
 pub mod filter;
 mod finalizer;
+mod metadata;
 mod ownership;
+mod part;
 mod reader;
-mod remote;
 mod report;
 mod share;
 mod snapshot;
@@ -24,10 +27,15 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::{context::Context, finalizer::Lifecycle, reader::Reader};
+pub use self::{
+    context::Context,
+    effect::{Effect, Remote},
+    finalizer::Lifecycle,
+    reader::Reader,
+};
 pub(crate) use self::{
-    declaration::Declaration, fights::Fights, finalizer::release, ownership::Kind, report::report,
-    share::Failure,
+    declaration::Declaration, effect::AnyEffect, far::CHILDREN_FINALIZER, fights::Fights,
+    finalizer::release, metadata::with_finalizer, ownership::Kind, report::report, share::Failure,
 };
 use crate::{
     Error, Key, Object, View,
@@ -111,7 +119,7 @@ pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
 }
 
 /// Pairs a record with its view. A packed view is decoded here, outside the engine's lock.
-fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Object<V>, Error> {
+pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Object<V>, Error> {
     let view = store.collection.view(store.column, &record)?.downcast();
     let view =
         view.map_err(|_| Error::UndeclaredSource { view: short_name::<V>(), cluster: None })?;

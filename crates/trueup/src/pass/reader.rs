@@ -1,10 +1,10 @@
-use std::{any::TypeId, collections::BTreeMap, marker::PhantomData};
+use std::{any::TypeId, collections::BTreeMap, fmt, marker::PhantomData, sync::Arc};
 
 use super::{
     Pass,
+    far::owned_by,
     filter::{Filter, function},
     open,
-    remote::owned_by,
 };
 use crate::{
     Error, Key, Object, Objects, View,
@@ -55,14 +55,25 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
     }
 
-    /// The objects that the root controls, by uid. Terminating ones are included. In another
-    /// cluster than the root's, they are looked for in every namespace unless one is chosen.
+    /// The objects that the root controls, by uid. Terminating ones are included. Children that may
+    /// be in other namespaces than the root's are looked for in all, unless one is chosen.
     pub fn owned(&self) -> Result<Objects<V>, Error> {
-        if self.cluster.id.name == self.pass.cluster.id.name {
-            return self.objects(Criterion::Controller(self.pass.root.uid.clone()));
-        }
+        let root = &self.pass.root.uid;
+        let criterion = match self.cluster.id.name == self.pass.cluster.id.name {
+            true if !self.pass.may_be_far(self.declared()?.1) => {
+                return self.objects(Criterion::Controller(root.clone()));
+            }
+            true => {
+                let parts = [Criterion::Controller(root.clone()), owned_by(root.to_string())?];
+                Criterion::Either(Arc::new(parts))
+            }
+            false => owned_by(root.to_string())?,
+        };
         let reader = Self { namespace: self.namespace.filter(|_| !self.is_default), ..*self };
-        reader.objects(owned_by(self.pass.root.uid.to_string())?)
+        let mut owned = reader.objects(criterion)?;
+        // Some controllers copy a child's labels to objects of their own.
+        owned.0.retain(|object| object.record.profile.controller().is_none_or(|uid| uid == root));
+        Ok(owned)
     }
 
     /// The objects under a selector or an index key.
@@ -196,5 +207,12 @@ impl<'a, V: View> Reader<'a, V> {
                 cluster: (cluster.name != pass.cluster.id.name).then(|| cluster.name.to_string()),
             }),
         }
+    }
+}
+
+impl<V> fmt::Debug for Reader<'_, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut reader = f.debug_struct("Reader");
+        reader.field("view", &short_name::<V>()).field("namespace", &self.namespace).finish()
     }
 }

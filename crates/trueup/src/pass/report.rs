@@ -11,7 +11,7 @@ use super::{
     snapshot::Snapshot,
     status::Guard,
 };
-use crate::{Error, View};
+use crate::{Error, View, types::error::UNSETTLED};
 
 pub(crate) async fn report<K: View<Of = K> + Resource>(pass: Arc<Pass>, failure: Option<Failure>) {
     let result = match (Context::<K>::new(pass.clone()), failure) {
@@ -37,12 +37,13 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let Some(root) = self.current_snapshot()? else { return Ok(()) };
         let share = Share { pass, generation, failure, parts: None };
         match &share.failure {
-            None if share.has_failed(&root) => self.amend_status(&share).await,
+            None if share.has_failed(&root) => self.amend_status(|root| share.onto(root)).await,
             Some((reason, message))
                 if pass.declaration.status_words.any()
+                    || *reason == UNSETTLED
                     || (*reason != "InDoubt" && is_meant_for_it::<K>(&share, &root)) =>
             {
-                let written = self.amend_status(&share).await;
+                let written = self.amend_status(|root| share.onto(root)).await;
                 self.warning(reason, message).await;
                 written
             }

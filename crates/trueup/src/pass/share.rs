@@ -20,6 +20,8 @@ const LONGEST_MANAGER: usize = 128;
 /// Ends the manager's name when the conditions that it writes include others'. A list that isn't
 /// keyed belongs whole to its last writer, so only the name can say that to the next process.
 const AMONG_OTHERS: &str = "+others";
+/// Ends the name under which parts are merged in, so that a conclusion takes them for another's.
+pub const MERGED: &str = "+merged";
 const MOST_WORDS: usize = 256;
 
 /// A reason and a message.
@@ -119,7 +121,8 @@ impl Share<'_> {
     /// Whether the status is this controller's to report in: it has written there, or nobody has.
     pub fn is_at_home(&self, root: &Snapshot) -> bool {
         let Owners([ours, others]) = self.owners(root);
-        !ours.is_empty() || others.is_empty()
+        let merged = self.pass.identity() + MERGED;
+        !ours.is_empty() || others.is_empty() || root.owners.iter().any(|(name, _)| *name == merged)
     }
 
     /// Whether the root carries a failure that this controller reported.
@@ -127,7 +130,8 @@ impl Share<'_> {
         let identity = self.pass.identity();
         root.condition(RECONCILED).is_some_and(|condition| condition["status"] == "False")
             && root.owners.iter().any(|(manager, owned)| {
-                is_named(manager, &identity) && managed::field(owned, "conditions").is_some()
+                is_named(manager.trim_end_matches(MERGED), &identity)
+                    && managed::field(owned, "conditions").is_some()
             })
     }
 
@@ -145,8 +149,9 @@ impl Share<'_> {
         {
             return stored.clone();
         }
-        let is_rival =
-            |(manager, _): &(String, Value)| manager.contains('/') && !is_named(manager, identity);
+        let is_rival = |(manager, _): &(String, Value)| {
+            manager.contains('/') && !is_named(manager.trim_end_matches(MERGED), identity)
+        };
         let is_shared = self.pass.declaration.has_rival() || root.owners.iter().any(is_rival);
         let (reason, message) =
             self.failure.as_ref().map_or(("Succeeded", ""), |(reason, text)| (*reason, text));

@@ -16,7 +16,8 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
     Built, Context, Pass,
-    share::Share,
+    part::Part,
+    share::{Amended, Share},
     snapshot::{self, Snapshot, remove_nulls},
 };
 use crate::{Action, Error, View, cluster::Repeatable, engine::Receipt, object::Version};
@@ -41,7 +42,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Replaces the root's whole status, unless it is equal already or the root is gone.
     ///
     /// It never fails with a conflict, so it erases fields that others have written to the status.
-    /// To share one, use [`conclude`](Self::conclude). These two don't wake the key.
+    /// To share one, use [`conclude`](Self::conclude) or [`merge_status`](Self::merge_status). None
+    /// of these wakes the key.
     pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
         let mut status = serde_json::to_value(status)?;
         remove_nulls(&mut status);
@@ -53,28 +55,31 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.write_status(self.pass.status_patch(Guard::None, &status, None), Some(&before)).await
     }
 
-    /// Ends a pass in the standard way. Sets the fields of `status`, with `observedGeneration`,
-    /// `conditions` and a `Reconciled` condition that carries the error of `outcome`, which is also
-    /// a Warning. `status` must serialize as a map. For a failure of your own, see
-    /// [`Error::transient`] and [`Error::permanent`].
+    /// Merges `fields` and `conditions` into the root's status at once, and leaves the rest as it is.
+    /// `fields` must serialize as a map, in which a null removes a field. Conditions go by type.
     ///
-    /// Fields and conditions that this controller set before and doesn't now are removed, and those
-    /// of other writers stay. A root's controllers share `Reconciled`, which is False while any fails.
-    ///
-    /// A pass that fails before it gets here has its error put in `Reconciled` all the same, so `?`
-    /// is safe anywhere. The rest of the status then stays as it was.
-    ///
-    /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
-    /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
-    pub async fn conclude(
+    /// Call it as often as you like, also in mid-pass. It doesn't wake the key, loses nothing that
+    /// others write, and can't land on a successor of the root. What it sets stays until it is set
+    /// again: [`conclude`](Self::conclude) doesn't remove it.
+    pub async fn merge_status(
+        &self,
+        fields: impl Serialize,
+        conditions: impl IntoIterator<Item = Condition>,
+    ) -> Result<(), Error> {
+        let fields = Option::<Map<_, _>>::deserialize(serde_json::to_value(fields)?)?;
+        let conditions = conditions.into_iter().map(|condition| json!(condition)).collect();
+        let part = Part::new(fields.unwrap_or_default(), conditions);
+        self.scratch.has_merged_status.store(true, Ordering::Relaxed);
+        self.amend_status(|root| part.onto(&self.pass, root)).await
+    }
+
+    /// The half of [`conclude`](Self::conclude) that is about the status.
+    pub(crate) async fn conclude_status(
         &self,
         outcome: Result<Action, Error>,
         status: impl Serialize,
-        conditions: impl IntoIterator<Item = Condition>,
+        conditions: Vec<Condition>,
     ) -> Result<Action, Error> {
-        if let Err(Error::Rebuilding { .. }) = outcome {
-            return outcome;
-        }
         let mut status = serde_json::to_value(status)?;
         remove_nulls(&mut status);
         let mut fields = match status {
@@ -93,15 +98,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let failure = outcome.as_ref().err().map(|error| (error.reason(), error.to_string()));
         let share =
             Share { pass: &self.pass, generation, failure, parts: Some((fields, conditions)) };
-        let written = self.amend_status(&share).await;
+        let written = self.amend_status(|root| share.onto(root)).await;
         if let Some((reason, message)) = &share.failure {
             self.warning(reason, message).await;
         }
         match outcome {
             Err(error) if error.is_transient() => Err(error),
-            outcome => {
-                written.map(|()| outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true }))
-            }
+            outcome => written.map(|()| {
+                outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true, prunes: false })
+            }),
         }
     }
 
@@ -117,7 +122,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
         reason: &str,
         message: &str,
     ) -> Condition {
-        let (root, generation) = (self.snapshot().ok(), self.root.meta().generation);
+        let root = match self.scratch.has_merged_status.load(Ordering::Relaxed) {
+            true => self.current_snapshot().ok().flatten(),
+            false => self.snapshot().ok(),
+        };
+        let generation = self.root.meta().generation;
         snapshot::condition(
             root.as_deref(),
             self.now(),
@@ -129,14 +138,17 @@ impl<K: View<Of = K> + Resource> Context<K> {
         )
     }
 
-    /// Merges `share` into the status: as the store shows it, or if that is wrong, as the server does.
-    pub(super) async fn amend_status(&self, share: &Share<'_>) -> Result<(), Error> {
+    /// Amends the status: as the store shows it, or if that is wrong, as the server does.
+    pub(super) async fn amend_status(
+        &self,
+        amend: impl Fn(&Snapshot) -> Amended,
+    ) -> Result<(), Error> {
         let memory = &self.pass.memory;
         let (mut asks, mut result) = (memory.peek(|Inexact| ()).is_some(), Ok(()));
         let mut refuted = None;
         for _ in 0..MERGES {
             let Some(stored) = self.current_snapshot()? else { return Ok(()) };
-            let mut amended = share.onto(&stored);
+            let mut amended = amend(&stored);
             if amended.status == stored.status && result.is_ok() {
                 return Ok(());
             }
@@ -149,7 +161,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 if refuted.as_ref() == Some(&live.version) {
                     memory.with(|Inexact| ());
                 }
-                amended = share.onto(live);
+                amended = amend(live);
                 if amended.status == live.status {
                     return Ok(());
                 }

@@ -137,7 +137,8 @@ impl Registry {
     }
 
     fn follow_member(&self, tasks: &mut Tasks, id: ClusterId) {
-        match (self.cluster(&id), tasks.monitors.entry(id)) {
+        let cluster = self.cluster(&id).filter(|_| !self.hub.with(|engine| engine.is_standby()));
+        match (cluster, tasks.monitors.entry(id)) {
             (Some(cluster), Entry::Vacant(slot)) => {
                 _ = slot.insert(tasks.all.spawn(monitor::run(cluster)))
             }
@@ -147,7 +148,9 @@ impl Registry {
     }
 
     fn follow_store(&self, tasks: &mut Tasks, cache: CacheId) {
-        let store = self.hub.with(|engine| StoreHandle::new(engine, cache));
+        let store = self
+            .hub
+            .with(|engine| StoreHandle::new(engine, cache).filter(|_| engine.is_watched(cache)));
         match (
             store.and_then(|store| self.cluster(&store.collection.cluster)),
             tasks.watches.entry(cache),

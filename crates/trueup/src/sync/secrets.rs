@@ -10,7 +10,7 @@ use super::{Access, Registry};
 use crate::{
     ClusterSecrets, Source, View,
     cluster::connect::kubeconfig,
-    engine::{ControllerId, StoreView},
+    engine::{ControllerId, Following, StoreView},
     object::Record,
     types::error::describe,
 };
@@ -51,7 +51,7 @@ impl Follower {
         let source = source.resolved(&registry.hub.settings(), &source);
         let id = registry.hub.with(|engine| {
             engine.await_members(true, Instant::now());
-            engine.add_follower(source, Instant::now())
+            engine.add_follower(source, Following::AsLeader, Instant::now())
         });
         Self { changed: registry.hub.work_of(id), registry, id, trusted }
     }
@@ -80,7 +80,9 @@ impl Follower {
     fn read(&self) -> Option<Kubeconfigs> {
         self.registry.hub.with(|engine| {
             let mut found = Kubeconfigs::new();
-            for StoreView { cache, column, collection } in engine.followed(self.id)? {
+            let stores =
+                engine.followed(self.id, None, false).ok().filter(|_| !engine.is_standby());
+            for StoreView { cache, column, collection } in stores? {
                 found.extend(engine.caches[cache].store.records().filter_map(|(_, record)| {
                     let view = collection.view(column, record).ok();
                     Some((member_name(record)?, view.and_then(|view| view.downcast().ok())))

@@ -1,4 +1,4 @@
-use std::{any::Any, error::Error as StdError, fmt, net::SocketAddr};
+use std::{any::Any, error::Error as StdError};
 
 use kube::core::Status;
 
@@ -8,6 +8,10 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The reason of [`Error::Rebuilding`], which is a wait and no failure to report.
 pub(crate) const LISTING: &str = "Listing";
+/// The reason of [`Error::Terminating`], which ends a pass and is no failure either.
+pub(crate) const TERMINATING: &str = "Terminating";
+/// The reason of an effect whose outcome only a person can find out.
+pub(crate) const UNSETTLED: &str = "EffectUnsettled";
 
 /// Why a read or a write in a pass failed.
 ///
@@ -82,6 +86,10 @@ pub enum Error {
     /// The context was used after its pass ended.
     #[error("the pass has ended, so its context can no longer be used")]
     PassEnded,
+    /// The root is being deleted, so what was asked for isn't made. Returned from a pass, this ends
+    /// it quietly, with no retry.
+    #[error("the root is being deleted")]
+    Terminating,
     /// The write was not sent, because this process doesn't lead or is stopping.
     #[error("this process may not write: it doesn't hold the lease, or is stopping")]
     NotLeading,
@@ -135,47 +143,6 @@ pub enum Error {
     /// The request could not be made.
     #[error("the request failed: {}", describe(.0))]
     Request(#[source] Box<kube::Error>),
-}
-
-/// Why a manager could not start, or had to stop.
-///
-/// Its `Debug` form is the message with its causes, so `main` can return it.
-#[derive(thiserror::Error)]
-#[non_exhaustive]
-pub enum ManagerError {
-    /// No usable kubeconfig or in-cluster configuration was found.
-    #[error("cannot configure access to the cluster")]
-    Config(#[source] BoxError),
-    /// The settings or the controllers contradict themselves.
-    #[error("invalid settings: {0}")]
-    Settings(String),
-    /// The API server didn't answer the first request, or didn't accept the credentials.
-    #[error("cannot reach the API server at {server}: {reason}")]
-    #[non_exhaustive]
-    Unreachable {
-        /// The server's address.
-        server: String,
-        /// What happened instead.
-        reason: String,
-    },
-    /// A port for metrics or health could not be opened.
-    #[error("cannot listen on {address}")]
-    #[non_exhaustive]
-    Listen {
-        /// The address that was asked for.
-        address: SocketAddr,
-        /// The system's error.
-        source: std::io::Error,
-    },
-    /// The lease was not renewed in time, or another process holds it. Exit, and start afresh.
-    #[error("lost the lease: {0}")]
-    LeaseLost(String),
-    /// A watch or a queue died, which takes a bug here or a view whose `PartialEq` panics.
-    #[error("the runtime failed: {0}")]
-    Crashed(String),
-    /// The manager has stopped, so its [`Handle`](crate::Handle) can add nothing to it.
-    #[error("the manager has stopped")]
-    Stopped,
 }
 
 impl Error {
@@ -232,6 +199,7 @@ impl Error {
             Self::Unreadable { .. } => "Unreadable",
             Self::Unavailable { .. } => "Unavailable",
             Self::Rebuilding { .. } => LISTING,
+            Self::Terminating => TERMINATING,
             Self::Selector(_) | Self::Json(_) => "InvalidSpec",
             _ => "Failed",
         }
@@ -247,12 +215,6 @@ impl Error {
 
     pub(crate) fn no_member(name: &str) -> Self {
         Self::cluster_unavailable(name, "it is not a member")
-    }
-}
-
-impl fmt::Debug for ManagerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(self))
     }
 }
 
@@ -277,6 +239,9 @@ fn declaration(view: &str, cluster: Option<&str>) -> String {
         Some(_) => (" in member clusters", ".in_members()"),
     };
     let call = match view.strip_prefix("Applied<") {
+        _ if let Some(view) = view.strip_prefix("owned ") => {
+            format!(".owns(Source::<{view}>::all(){method})")
+        }
         Some(kind) if cluster.is_none() => format!(".applies::<{kind}()"),
         Some(kind) => format!(".applies_to(Source::<{kind}::all(){method})"),
         None => format!(".reads(Source::<{view}>::all(){method})"),

@@ -3,7 +3,9 @@
 pub mod action;
 pub mod cluster;
 pub mod error;
+pub mod fields;
 pub mod key;
+pub mod manager_error;
 pub mod names;
 pub mod selector;
 pub mod settings;

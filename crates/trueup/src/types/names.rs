@@ -5,7 +5,9 @@
 use kube::Resource;
 use sha2::{Digest, Sha256};
 
-/// Holds the root's uid on a child in another cluster, where an owner reference can't reach.
+use super::fields::Fields;
+
+/// Holds the root's uid on a child that an owner reference can't reach.
 pub(crate) const OWNER_LABEL: &str = "trueup.dev/owner";
 
 /// The longest DNS label, which bounds Service names, host names and label values.
@@ -116,8 +118,9 @@ fn is_word(text: &str, inner: impl Fn(char) -> bool) -> bool {
 
 /// The field selector that picks the object of this name, whatever characters it has.
 pub fn field_selector(name: &str) -> String {
-    let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-    format!("metadata.name={name}")
+    let mut fields = Fields::default();
+    fields.add("metadata.name", true, name);
+    fields.to_string()
 }
 
 #[cfg(test)]

@@ -44,9 +44,10 @@ impl Manifest {
             ObjectMeta::deserialize(fields.remove("metadata").unwrap_or_else(|| json!({})))?;
         let name = given
             .name
+            .clone()
             .filter(|name| !name.is_empty())
             .ok_or_else(|| Error::child(&resource.kind, "", "needs a name"))?;
-        let namespace = cx.namespace_for(of, &name, given.namespace.as_deref())?;
+        let namespace = cx.namespace_of(of, &given)?;
         // An empty collection would make every apply to a custom resource a new version.
         let mut metadata = ObjectMeta {
             labels: given.labels.filter(|labels| !labels.is_empty()),
@@ -54,7 +55,7 @@ impl Manifest {
             finalizers: given.finalizers.filter(|finalizers| !finalizers.is_empty()),
             ..ObjectMeta::default()
         };
-        cx.mark_as_child(&mut metadata);
+        cx.mark_as_child(&mut metadata, namespace.as_deref());
         fields.insert("metadata".into(), serde_json::to_value(metadata)?);
         let mut fields = Value::Object(fields);
         let hash = hash(&mut fields);

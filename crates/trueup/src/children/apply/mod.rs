@@ -1,7 +1,10 @@
 //! Keeping a set of named children by server-side apply.
 
+mod adopt;
 mod child;
+mod created;
 mod guess;
+mod keeper;
 mod kinds;
 mod manifest;
 mod merge;
@@ -9,17 +12,25 @@ mod past;
 mod prune;
 mod refusal;
 mod replace;
+mod sweep;
 mod update;
 mod view;
 
-use std::{collections::BTreeSet, marker::PhantomData, pin::Pin};
+use std::{collections::BTreeSet, fmt, marker::PhantomData, pin::Pin};
 
-use kube::Resource;
+use kube::{Resource, api::PropagationPolicy};
 use serde::Serialize;
 
-pub use self::view::Applied;
-use self::{child::Child, manifest::Manifest, prune::Applier};
-use crate::{Context, Error, Reader, Source, View, object::source::AnySource, pass::Kind};
+pub use self::{
+    child::Child,
+    view::{Applied, Marks},
+};
+use self::{keeper::Keeper, manifest::Manifest, prune::Applier};
+use crate::{
+    Context, Error, Reader, Source, View,
+    object::source::{AnySource, Purpose},
+    pass::Kind,
+};
 
 /// A call of [`Context::apply`], which takes effect when it is awaited.
 #[must_use = "nothing is applied until this is awaited"]
@@ -33,10 +44,20 @@ pub struct Apply<'a, K, T> {
     of: PhantomData<fn() -> T>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug)]
 struct Options {
     prune: bool,
     recreate: bool,
+    adopt: bool,
+    if_absent: bool,
+    propagation: PropagationPolicy,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let propagation = PropagationPolicy::Background;
+        Self { prune: true, recreate: false, adopt: false, if_absent: false, propagation }
+    }
 }
 
 impl<K, T> Apply<'_, K, T> {
@@ -50,10 +71,38 @@ impl<K, T> Apply<'_, K, T> {
         self
     }
 
+    /// Says what becomes of the dependents of a child that this call replaces or prunes. With
+    /// `Orphan`, a StatefulSet that is replaced keeps its pods.
+    pub fn propagation(mut self, propagation: PropagationPolicy) -> Self {
+        self.options.propagation = propagation;
+        self
+    }
+
+    /// Takes over an object that has a manifest's name and no controller, as after an orphaning
+    /// delete, a restore from a backup or a Helm install. It then goes with the root.
+    pub fn adopting(mut self) -> Self {
+        self.options.adopt = true;
+        self
+    }
+
+    /// Creates a child that is missing, and never changes or prunes it. That suits a generated password.
+    pub fn if_absent(mut self) -> Self {
+        self.options.if_absent = true;
+        self
+    }
+
     /// Leaves alone the children that this call doesn't name, so a pass may make several such calls.
     pub fn without_pruning(mut self) -> Self {
         self.options.prune = false;
         self
+    }
+}
+
+impl<K, T> fmt::Debug for Apply<'_, K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut apply = f.debug_struct("Apply");
+        apply.field("kind", &self.kind.resource.kind).field("options", &self.options);
+        apply.finish_non_exhaustive()
     }
 }
 
@@ -76,8 +125,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// A child is written only if it is missing, if its manifest has changed, or if someone has
     /// changed a field that the manifest sets. Defaults and admission's edits are not changes, and
     /// they outlast an edit to another field. The write is a forced server-side apply where that
-    /// will do, by the field manager `trueup-apply`. A child goes to the root's namespace, or under
-    /// a cluster-scoped root to the one that its manifest names.
+    /// will do, by the field manager `trueup-apply`. A child goes to the root's namespace, or to the
+    /// one that its manifest names: see [`Source::across_namespaces`].
     ///
     /// **Children that this controller applied before and doesn't name now are deleted**, in every
     /// namespace: `None::<T>` deletes them all. So name all of a kind in one call. A second is an
@@ -102,7 +151,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         source: &Source<V>,
         manifests: impl IntoIterator<Item = impl Serialize>,
     ) -> Apply<'_, K, V::Of> {
-        let source = source.viewed_as::<Applied<V::Of>>().any;
+        let source = source.any.viewed_as::<Applied<V::Of>>(Purpose::Applies);
         Apply::new(self, Kind::of_source(&source), Some(source), manifests)
     }
 }
@@ -116,8 +165,7 @@ impl<'a, K: View<Of = K> + Resource, T: Resource + 'static> Apply<'a, K, T> {
     ) -> Self {
         let wanted =
             manifests.into_iter().map(|manifest| Manifest::new(cx, &kind, manifest)).collect();
-        let options = Options { prune: true, recreate: false };
-        Self { cx, kind, source, wanted, options, of: PhantomData }
+        Self { cx, kind, source, wanted, options: Options::default(), of: PhantomData }
     }
 
     async fn run(self) -> Result<(), Error> {
@@ -141,15 +189,15 @@ impl<'a, K: View<Of = K> + Resource, T: Resource + 'static> Apply<'a, K, T> {
             if named.contains(&child.record.key()) {
                 applier.claim(&child);
             } else if options.prune && !child.is_terminating() && applier.has_applied(&child) {
-                errors.extend(cx.delete(&child).await.err());
+                errors.extend(cx.delete_with(&child, options.propagation.clone()).await.err());
             }
         }
-        if !wanted.is_empty() && !cx.hold_root().await? {
-            return Ok(());
-        }
         for manifest in &wanted {
-            let child = Child { cx, source, manifest, applier: &applier };
-            errors.extend(child.keep(options.recreate).await.err());
+            if !cx.hold_root_for(manifest.key.namespace()).await? {
+                return Ok(());
+            }
+            let keeper = Keeper { cx, source, manifest, applier: &applier, options: &options };
+            errors.extend(keeper.keep().await.err());
         }
         // Reading again keeps these creates and deletes from waking the key.
         reader.owned()?;

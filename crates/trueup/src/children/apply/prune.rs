@@ -4,7 +4,7 @@
 //! without a name may be anyone's. If two programs both take it for theirs, the one whose child is
 //! deleted makes it again with its full name, and there it ends.
 
-use std::{any::TypeId, collections::HashSet, marker::PhantomData};
+use std::{collections::HashSet, marker::PhantomData};
 
 use kube::core::ApiResource;
 
@@ -34,7 +34,7 @@ impl<'a, T: 'static> Applier<'a, T> {
         Self {
             pass,
             is_named: declaration.name != declaration.roots().resource.kind.to_lowercase(),
-            has_rival: declaration.has_rival_reading(TypeId::of::<Applied<T>>(), resource),
+            has_rival: declaration.has_rival_applying(resource),
             of: PhantomData,
         }
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Applied, Child,
+    Applied, Keeper,
     kinds::{self, Kind},
     manifest, refusal, update,
 };
@@ -21,7 +21,7 @@ use crate::{Error, Object, View, names, pass::unless_gone};
 /// How long a quota is given to notice that the predecessor is gone.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(30);
 
-/// A key's replacements that haven't succeeded, by [`Child::describe`].
+/// A key's replacements that haven't succeeded, by [`Keeper::describe`].
 #[derive(Default)]
 struct Replacements(HashMap<String, Replacement>);
 
@@ -32,7 +32,7 @@ enum Replacement {
     Undone { hash: String, refusal: Box<Status> },
 }
 
-impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
+impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
     /// Deletes `child`, unless its successor would be refused.
     pub async fn replace(
         &self,
@@ -55,7 +55,7 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
         let mut predecessor = self.manifest.identified(manifest::settable(live));
         self.manifest.kind.renew(&mut predecessor, update::our_fields(live).as_ref());
         self.remember(Replacement::Begun { predecessor, first_refusal: None });
-        self.cx.delete(child).await
+        self.cx.delete_with(child, self.options.propagation.clone()).await
     }
 
     /// Makes the predecessor again, if there was one and `error` is its successor's final refusal.
@@ -122,7 +122,7 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
     async fn try_address(&self, mut trial: Value) -> Result<(), Error> {
         let name = names::with_hash(self.name(), "trial");
         let mut metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
-        self.cx.mark_as_child(&mut metadata);
+        self.cx.mark_as_child(&mut metadata, self.manifest.key.namespace());
         let annotations = trial["metadata"]["annotations"].take();
         trial["metadata"] = json!(metadata);
         trial["metadata"]["annotations"] = annotations;

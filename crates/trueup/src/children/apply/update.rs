@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Applied, Child, guess,
+    Applied, Keeper, guess,
     manifest::{self, APPLIER, HASH, Manifest, PAST},
     merge::{self, Drift, Merge, Place},
     past::Past,
@@ -49,7 +49,7 @@ struct Change {
     patch: Value,
 }
 
-impl<K: View<Of = K> + Resource, T: Resource + 'static> Child<'_, K, T> {
+impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
     pub async fn update(&self, child: &Object<Applied<T>>) -> Result<Updated, Error> {
         for _ in 0..ATTEMPTS {
             let request = self.manifest.collection.get(self.name(), &Default::default());

@@ -2,7 +2,10 @@
 
 use std::{fmt, marker::PhantomData};
 
-use kube::Resource;
+use kube::{
+    Resource,
+    core::{DynamicObject, PartialObjectMeta},
+};
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -15,6 +18,13 @@ use crate::{
     object::managed::{self, APPLY_MANAGER},
 };
 
+/// The finalizer of a child that is made once. It is stored in clusters.
+pub const HOLD: &str = "trueup.dev/created-once";
+
+/// The kind of the children that are applied one at a time, which only their source knows.
+pub type AnyKind = PartialObjectMeta<DynamicObject>;
+pub type Marks = Applied<AnyKind>;
+
 /// What [`Context::apply`](crate::Context::apply) needs to know of a `K`: what was last applied to
 /// it, and which of those fields nobody has changed since.
 #[derive(Deserialize, Serialize)]
@@ -22,6 +32,9 @@ use crate::{
 pub struct Applied<K> {
     #[serde(rename = "applied")]
     pub(super) last: Option<Box<LastApply>>,
+    /// It was made once, and has the finalizer that keeps it until that is recorded.
+    #[serde(skip)]
+    pub(super) is_held: bool,
     #[serde(skip)]
     of: PhantomData<fn() -> K>,
 }
@@ -45,7 +58,7 @@ impl<K: Resource + 'static> View for Applied<K> {
 
 impl<K> PartialEq for Applied<K> {
     fn eq(&self, other: &Self) -> bool {
-        self.last == other.last
+        self.last == other.last && self.is_held == other.is_held
     }
 }
 
@@ -65,7 +78,8 @@ impl<K> From<Wire> for Applied<K> {
         let version = metadata.resource_version.filter(|_| !is_tracked);
         let last = (hash.is_some() || fields.is_some())
             .then(|| Box::new(LastApply { hash, fields, applier, version }));
-        Self { last, of: PhantomData }
+        let is_held = metadata.finalizers.iter().flatten().any(|finalizer| finalizer == HOLD);
+        Self { last, is_held, of: PhantomData }
     }
 }
 
@@ -79,6 +93,7 @@ struct Wire {
 struct Metadata {
     resource_version: Option<SmolStr>,
     annotations: Option<Annotations>,
+    finalizers: Option<Vec<SmolStr>>,
     managed_fields: Option<Vec<Entry>>,
 }
 

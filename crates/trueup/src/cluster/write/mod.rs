@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use kube::{Client, client::Body};
-use tracing::Instrument;
+use tracing::{Instrument, Span, field::Empty};
 
 use self::{intent::Intent, record::Recorder};
 pub use self::{
@@ -75,7 +75,9 @@ async fn handle(
     drop(request);
 
     let token = writer.as_ref().map(|writer| writer.admit(&cluster.hub)).transpose()?;
-    let span = writer.as_ref().map_or_else(tracing::Span::none, |writer| writer.span.clone());
+    let span = span(&intent, writer.as_deref());
+    // If that span is filtered out, what is logged still belongs to the pass.
+    let context = span.clone().or_current();
     let mut write =
         Write { cluster: cluster.clone(), term: term.clone(), writer: writer.clone(), intent };
     // A task of its own, so that the reply is recorded even if the caller stops waiting.
@@ -86,11 +88,25 @@ async fn handle(
             writer.limit.take(write.perform()).await
         };
         let result = cluster.wait_for(pass, Box::pin(perform)).await;
-        write.log(&result);
+        write.log(&span, &result);
         drop(token);
         result
     };
-    Ok(term.writes.spawn(task.instrument(span)).await??.map(Body::from))
+    Ok(term.writes.spawn(task.instrument(context)).await??.map(Body::from))
+}
+
+/// Under the caller's span, or else under its pass's.
+fn span(intent: &Intent, writer: Option<&Writer>) -> Span {
+    let parent = Span::current().id().or_else(|| writer?.span.id());
+    tracing::info_span!(
+        parent: parent,
+        "write",
+        request = %intent,
+        namespace = intent.target.namespace,
+        outcome = Empty,
+        otel.kind = "client",
+        otel.status_code = Empty,
+    )
 }
 
 /// Sends a request that stores nothing.
@@ -104,12 +120,14 @@ async fn pass_on(cluster: &Cluster, request: &Request<Bytes>) -> Result<Response
 }
 
 impl Write {
-    fn log(&self, result: &Result<Reply, Error>) {
+    fn log(&self, span: &Span, result: &Result<Reply, Error>) {
         let outcome = match result {
             Ok(reply) => reply.status().to_string(),
             Err(Error::InDoubt { .. }) => "in doubt".into(),
             Err(_) => "not sent".into(),
         };
+        let has_failed = !result.as_ref().is_ok_and(|reply| reply.status().is_success());
+        span.record("outcome", &outcome).record("otel.status_code", has_failed.then_some("error"));
         tracing::debug!(write = %self.intent, cluster = self.cluster.id.member(), outcome, "wrote");
         if let Some(writer) = &self.writer {
             writer.log(|| {

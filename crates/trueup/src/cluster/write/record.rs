@@ -55,9 +55,11 @@ impl<'a> Recorder<'a> {
         Self { cluster, pass, place, stores }
     }
 
-    /// The write's place, if a store there would hold an object with these labels.
-    pub fn selecting(self, labels: &BTreeMap<String, String>) -> Option<Place> {
-        let selects = |store: &Before| store.handle.collection.selector.matches(labels);
+    /// The write's place, if a store there would hold this object, which has these labels.
+    pub fn selecting(self, object: &[u8], labels: &BTreeMap<String, String>) -> Option<Place> {
+        let selects = |Before { handle: StoreHandle { collection, .. }, .. }: &Before| {
+            collection.selector.matches(labels) && collection.selects_fields(object) == Some(true)
+        };
         self.stores.iter().any(selects).then_some(self.place)
     }
 
@@ -149,12 +151,18 @@ impl<'a> Recorder<'a> {
                 }
                 _ if is_object
                     && !removed
+                    && let Some(is_selected) =
+                        store.handle.collection.selects_fields(reply.body())
                     && let Ok((version, record)) = store.handle.collection.decode(&raw) =>
                 {
                     recorded = true;
                     self.cluster.feed(&store.handle, None, |stored| {
-                        undone = stored.was_undone(version, &record);
-                        stored.reply(version, Input::Present(record));
+                        undone = is_selected && stored.was_undone(version, &record);
+                        let input = match is_selected {
+                            true => Input::Present(record),
+                            false => Input::Absent(record.key()),
+                        };
+                        stored.reply(version, input);
                     })
                 }
                 _ => Ok(()),

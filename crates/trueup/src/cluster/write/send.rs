@@ -64,7 +64,8 @@ impl Write {
     /// Where a store would show the object that a create makes, if any would.
     fn witness(&self) -> Option<Place> {
         let labels = self.intent.body()["metadata"]["labels"].take();
-        self.recorder().selecting(&Deserialize::deserialize(labels).unwrap_or_default())
+        let labels = Deserialize::deserialize(labels).unwrap_or_default();
+        self.recorder().selecting(self.intent.request.body(), &labels)
     }
 
     /// Returns the result, and whether a copy of the write may still take effect.

@@ -11,8 +11,7 @@ const DONE: Ending = Ending {
 const FAILED: Ending = Ending { failed: true, ..DONE };
 
 fn queue(concurrency: usize) -> (Queue, Instant) {
-    let pacing =
-        Pacing { concurrency, max_backoff: Duration::from_secs(60), min_interval: Duration::ZERO };
+    let pacing = Pacing { concurrency, max_backoff: Duration::from_secs(60), ..Pacing::default() };
     (Queue::new(pacing, Rng::with_seed(0)), Instant::now())
 }
 

@@ -2,6 +2,7 @@
 
 mod effects;
 mod index;
+mod lookup;
 mod question;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -142,15 +143,11 @@ impl Readers {
     }
 
     fn add(&mut self, store: &Store, question: Question) -> u32 {
-        if let Criterion::Index { keys, .. } = &question.criterion
-            && self.index(question.column, keys).is_none()
-        {
-            self.indexes.push(Index::build(store, question.column, keys.clone()));
-        }
+        self.build_indexes(store, &question);
         let (tally, members) = self.count(store, &question);
         // An anchor that few objects and few other questions have is looked at least often in vain.
-        let anchors =
-            question.anchors(|term| store.profiles().count_under(term) + self.by_term.count(term));
+        let cost = |term: &Scoped| store.profiles().count_under(term) + self.by_term.count(term);
+        let anchors = question.criterion.anchors(question.namespace.as_deref(), &cost);
         let id = self.standing.vacant_key() as u32;
         anchors.iter().for_each(|&anchor| self.by_term.insert(anchor, id));
         self.ids.insert(question.clone(), id);
@@ -171,30 +168,6 @@ impl Readers {
             tally.add(question.weigh(&store.collection, record), 1);
         }
         (tally, records.map_or(0, |records| records.len()))
-    }
-
-    fn covered(&self, store: &Store, question: &Question) -> Vec<Arc<Record>> {
-        match &question.criterion {
-            Criterion::Name(name) => {
-                let namespace = question.namespace.as_deref().unwrap_or_default();
-                store.get(namespace, name).into_iter().cloned().collect()
-            }
-            Criterion::Index { keys, key, .. } => {
-                let entries = self
-                    .index(question.column, keys)
-                    .into_iter()
-                    .flat_map(|index| index.under(key));
-                let records = entries.filter_map(|entry| store.record(entry));
-                records.filter(|record| question.covers_profile(&record.profile)).cloned().collect()
-            }
-            Criterion::Controller(_) | Criterion::Labels(_) => {
-                let profiles = store.profiles();
-                let families = profiles.under(&question.anchors(|term| profiles.count_under(term)));
-                let families = families.filter(|family| question.covers_profile(&family.profile));
-                let entries = families.flat_map(|family| &family.members);
-                entries.filter_map(|&entry| store.record(entry)).cloned().collect()
-            }
-        }
     }
 
     /// Updates the indexes, and returns every question that may cover either side of the delta.
@@ -219,10 +192,6 @@ impl Readers {
         ids.sort_unstable();
         ids.dedup();
         ids
-    }
-
-    fn index(&self, column: usize, keys: &Function<Vec<smol_str::SmolStr>>) -> Option<&Index> {
-        self.indexes.iter().find(|index| index.column == column && index.keys == *keys)
     }
 }
 

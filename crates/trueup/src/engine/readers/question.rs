@@ -33,6 +33,8 @@ pub enum Criterion {
     Controller(Uid),
     Labels(Selector),
     Index { name: &'static str, keys: Function<Vec<SmolStr>>, key: SmolStr },
+    Both(Arc<[Criterion; 2]>),
+    Either(Arc<[Criterion; 2]>),
 }
 
 /// A user's function of one object.
@@ -46,67 +48,112 @@ type Call<T> = dyn Fn(&Arc<Collection>, &Arc<Record>, Cell) -> Option<T> + Send 
 impl Question {
     /// Whether `record` bears on the answer. One whose index keys are unknown may, so it does.
     pub fn covers(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> bool {
-        self.covers_profile(&record.profile)
-            && match &self.criterion {
-                Criterion::Name(name) => *record.name == **name,
-                Criterion::Index { keys, key, .. } => keys
-                    .apply(collection, self.column, record)
-                    .map_or(true, |keys| keys.contains(key)),
-                Criterion::Controller(_) | Criterion::Labels(_) => true,
-            }
+        self.is_in_scope(&record.profile)
+            && self.criterion.admits(collection, self.column, record).unwrap_or(true)
     }
 
-    pub fn covers_profile(&self, profile: &Profile) -> bool {
+    pub fn is_in_scope(&self, profile: &Profile) -> bool {
         self.namespace.as_ref().is_none_or(|namespace| *namespace == profile.namespace)
-            && match &self.criterion {
-                Criterion::Controller(uid) => profile.controller() == Some(uid),
-                Criterion::Labels(selector) => selector.matches_with(|key| profile.label(key)),
-                Criterion::Name(_) | Criterion::Index { .. } => true,
-            }
     }
 
     /// What a covered record adds to a tally, or why the question has no answer while it stands.
     pub fn weigh(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> Result<i64, Error> {
-        if let Criterion::Index { keys, .. } = &self.criterion {
-            keys.apply(collection, self.column, record)?;
+        if !matches!(self.criterion, Criterion::Controller(_) | Criterion::Labels(_)) {
+            self.criterion.admits(collection, self.column, record)?;
         }
         self.tally.as_ref().map_or(Ok(0), |weight| weight.apply(collection, self.column, record))
     }
+}
 
-    /// Terms of which every covered object has at least one. Of a selector's requirements, the
-    /// one with the lowest `cost` is taken.
-    pub fn anchors(&self, cost: impl Fn(&Scoped) -> usize) -> Vec<Scoped> {
-        let scope = |term: Term<'_>| term.within(self.namespace.as_deref());
-        match &self.criterion {
-            Criterion::Name(name) => vec![scope(Term::Name(name))],
-            Criterion::Controller(uid) => vec![scope(Term::Controller(uid))],
-            Criterion::Index { keys, key, .. } => {
+impl Criterion {
+    /// Fails if that depends on index keys which are unknown.
+    fn admits(
+        &self,
+        collection: &Arc<Collection>,
+        column: usize,
+        record: &Arc<Record>,
+    ) -> Result<bool, Error> {
+        match self {
+            Self::Name(name) => Ok(*record.name == **name),
+            Self::Controller(_) | Self::Labels(_) => Ok(self.admits_profile(&record.profile)),
+            Self::Index { keys, key, .. } => {
+                Ok(keys.apply(collection, column, record)?.contains(key))
+            }
+            Self::Both(parts) | Self::Either(parts) => {
+                let decisive = matches!(self, Self::Either(_));
+                match parts.each_ref().map(|part| part.admits(collection, column, record)) {
+                    [Ok(verdict), _] | [_, Ok(verdict)] if verdict == decisive => Ok(decisive),
+                    [first, second] => first.and(second),
+                }
+            }
+        }
+    }
+
+    /// `false` only if no object with this profile is admitted.
+    pub fn admits_profile(&self, profile: &Profile) -> bool {
+        match self {
+            Self::Controller(uid) => profile.controller() == Some(uid),
+            Self::Labels(selector) => selector.matches_with(|key| profile.label(key)),
+            _ => true,
+        }
+    }
+
+    /// The functions of the indexes that it needs.
+    pub fn indexes(&self) -> Vec<&Function<Vec<SmolStr>>> {
+        match self {
+            Self::Index { keys, .. } => vec![keys],
+            Self::Both(parts) | Self::Either(parts) => {
+                parts.iter().flat_map(Self::indexes).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Terms of which every admitted object has at least one. Of several requirements, the one
+    /// with the lowest `cost` is taken.
+    pub fn anchors(&self, namespace: Option<&str>, cost: &dyn Fn(&Scoped) -> usize) -> Vec<Scoped> {
+        let scope = |term: Term<'_>| term.within(namespace);
+        let cheapest = |choices: &mut dyn Iterator<Item = Vec<Scoped>>| {
+            let cheapest = choices.min_by_key(|terms| terms.iter().map(cost).sum::<usize>());
+            cheapest.unwrap_or_else(|| vec![scope(Term::Anything)])
+        };
+        let of_part = |part: &Self| part.anchors(namespace, cost);
+        match self {
+            Self::Name(name) => vec![scope(Term::Name(name))],
+            Self::Controller(uid) => vec![scope(Term::Controller(uid))],
+            Self::Index { keys, key, .. } => {
                 vec![scope(Term::Indexed(keys.id, Some(key))), scope(Term::Indexed(keys.id, None))]
             }
-            Criterion::Labels(selector) => {
+            Self::Labels(selector) => {
                 let terms = |Requirement { key, values, .. }: &Requirement| match &values[..] {
                     [] => vec![scope(Term::HasLabel(key))],
                     values => values.iter().map(|value| scope(Term::Label(key, value))).collect(),
                 };
-                let positive =
-                    selector.requirements().iter().filter(|requirement| !requirement.negated);
-                let cheapest =
-                    positive.map(terms).min_by_key(|terms| terms.iter().map(&cost).sum::<usize>());
-                cheapest.unwrap_or_else(|| vec![scope(Term::Anything)])
+                let requirements = selector.requirements().iter();
+                cheapest(&mut requirements.filter(|requirement| !requirement.negated).map(terms))
             }
+            Self::Both(parts) => cheapest(&mut parts.iter().map(of_part)),
+            Self::Either(parts) => parts.iter().flat_map(of_part).collect(),
         }
     }
 }
 
 impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.tally.is_some() { "tally of " } else { "" })?;
-        match &self.criterion {
-            Criterion::Name(name) => write!(f, "the one named {name}"),
-            Criterion::Controller(_) => write!(f, "those it owns"),
-            Criterion::Labels(selector) if selector.selects_all() => write!(f, "all"),
-            Criterion::Labels(selector) => write!(f, "those matching {selector}"),
-            Criterion::Index { name, key, .. } => write!(f, "those with {name} {key}"),
+        write!(f, "{}{}", if self.tally.is_some() { "tally of " } else { "" }, self.criterion)
+    }
+}
+
+impl fmt::Display for Criterion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "the one named {name}"),
+            Self::Controller(_) => write!(f, "those it owns"),
+            Self::Labels(selector) if selector.selects_all() => write!(f, "all"),
+            Self::Labels(selector) => write!(f, "those matching {selector}"),
+            Self::Index { name, key, .. } => write!(f, "those with {name} {key}"),
+            Self::Both(parts) => write!(f, "({} among {})", parts[0], parts[1]),
+            Self::Either(parts) => write!(f, "({} or {})", parts[0], parts[1]),
         }
     }
 }

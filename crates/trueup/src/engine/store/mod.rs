@@ -95,7 +95,7 @@ impl Store {
         held: Option<&Uid>,
     ) -> bool {
         // Hiding comes first, since a reply that lost a race to another deleter has an early version.
-        if held == Some(uid) && self.collection.selector.selects_all() {
+        if held == Some(uid) && self.collection.selects_all() {
             self.hide(&key, uid);
             return true;
         }

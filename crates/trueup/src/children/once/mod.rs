@@ -1,0 +1,60 @@
+//! Effects outside the cluster: record the intent, act, record the result.
+
+mod record;
+mod settle;
+
+use std::any::TypeId;
+
+use kube::Resource;
+
+pub(super) use self::record::EFFECT_FINALIZER;
+use self::{record::State, settle::Settlement};
+use crate::{Context, Effect, Error, View, object::view::short_name};
+
+/// A root's annotations may have 256 KiB in all.
+const LONGEST_INPUT: usize = 16 << 10;
+
+impl<K: View<Of = K> + Resource> Context<K> {
+    /// Makes the [`Effect`] `E` for this root unless that has been done, and returns its output.
+    ///
+    /// That takes two writes to the root: the intent with a finalizer, and the result. From then on
+    /// the output comes from the record, whatever `input` is. The input may have up to 16 KiB of JSON.
+    ///
+    /// When the root is deleted, the effect is cleaned up, also if its result was never recorded.
+    pub async fn once<E: Effect>(&self, input: E::Input) -> Result<E::Output, Error> {
+        let mistake = |message: String| Error::permanent("Failed", message);
+        let mut effects = self.pass.declaration.effects.iter();
+        let effect = effects.find(|effect| effect.id() == TypeId::of::<E>()).ok_or_else(|| {
+            mistake(format!(
+                "{} is not declared: add `.effect(..)` to the controller",
+                short_name::<E>()
+            ))
+        })?;
+        let input = serde_json::to_value(input)?;
+        if input.to_string().len() > LONGEST_INPUT {
+            return Err(mistake(format!("the input of the effect {} is over 16 KiB", E::NAME)));
+        }
+        let _alone = self.scratch.acting.lock().await;
+        self.remember_finalizer(&record::key(E::NAME));
+        let mut settlement = Settlement::new(self, &**effect)?;
+        let record = Box::pin(settlement.resolve(Some(input))).await?;
+        match record.map(|record| record.state) {
+            Some(State::Made(output)) => Ok(serde_json::from_value(output)?),
+            Some(State::Refused(why)) => Err(Error::permanent("EffectRefused", why)),
+            _ => Err(Error::Terminating),
+        }
+    }
+
+    /// One effect's failure doesn't stop the others. The last that was declared goes first.
+    pub(super) async fn clean_up_effects(&self) -> Result<(), Error> {
+        let mut errors = Vec::new();
+        for effect in self.pass.declaration.effects.iter().rev() {
+            match Settlement::new(self, &**effect) {
+                Ok(settlement) => errors.extend(settlement.clean_up().await.err()),
+                Err(Error::Terminating) => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        Error::most_retryable(errors).map_or(Ok(()), Err)
+    }
+}

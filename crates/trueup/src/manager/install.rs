@@ -1,0 +1,196 @@
+//! An operator's manifests, worked out from its declarations.
+
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::{Value, json};
+
+use super::rbac::rules_with_stores;
+use crate::{
+    ClusterSecrets, Controller, LeaderElection, ManagerError, Selector, Settings, Source,
+    object::source::AnySource, types::settings::check_namespace,
+};
+
+const METRICS_PORT: u16 = 8080;
+const HEALTH_PORT: u16 = 8081;
+
+/// All that installs an operator: its CRDs, a namespace, a ServiceAccount, the least RBAC that its
+/// controllers need, and a Deployment of two replicas that elect a leader.
+///
+/// The Deployment passes the flags of `args::ManagerArgs` and `args::LogArgs`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Installation {
+    /// The name of the Deployment, its ServiceAccount, its roles and its Lease.
+    pub name: String,
+    /// The image to run. `NAME:latest` by default.
+    pub image: String,
+    /// The namespace of the Deployment. `NAME-system` by default.
+    pub namespace: String,
+    /// The operator's CRDs.
+    pub crds: Vec<CustomResourceDefinition>,
+    /// The program's own arguments, which come first.
+    pub args: Vec<String>,
+    /// See [`Settings::namespaces`]. With these, Roles take the place of the ClusterRole.
+    pub namespaces: Vec<String>,
+    /// See [`Settings::namespace_selector`].
+    pub namespace_selector: Option<Selector>,
+    /// See [`Settings::cluster_secrets`].
+    pub cluster_secrets: Option<ClusterSecrets>,
+    /// More rules for the ClusterRole, for what no controller declares.
+    pub rules: Vec<PolicyRule>,
+    stores: Vec<AnySource>,
+}
+
+impl Installation {
+    /// An installation with no CRDs, which watches all namespaces.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            image: format!("{name}:latest"),
+            namespace: format!("{name}-system"),
+            crds: Vec::new(),
+            args: Vec::new(),
+            namespaces: Vec::new(),
+            namespace_selector: None,
+            cluster_secrets: None,
+            rules: Vec::new(),
+            stores: Vec::new(),
+        }
+    }
+
+    /// Grants what [`Manager::store`](crate::Manager::store) needs for this source.
+    pub fn add_store<V>(&mut self, source: Source<V>) {
+        self.stores.push(source.any);
+    }
+
+    /// The objects, in an order in which they can be applied.
+    pub fn objects(&self, controllers: &[Controller]) -> Result<Vec<Value>, ManagerError> {
+        if check_namespace(&self.name).is_err() {
+            let rule = "it takes up to 63 lower-case letters, digits and inner hyphens";
+            return Err(ManagerError::Settings(format!(
+                "{:?} can't name an installation: {rule}",
+                self.name
+            )));
+        }
+        controllers.iter().try_for_each(Controller::check).map_err(ManagerError::Settings)?;
+        let mut rules = rules_with_stores(controllers, &self.stores, &self.settings())?;
+        rules.cluster.extend_from_slice(&self.rules);
+
+        let mut objects = Vec::from_iter(self.crds.iter().map(|crd| json!(crd)));
+        objects.push(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
+        );
+        let account = self.metadata(Some(&self.namespace));
+        objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}));
+        if !rules.cluster.is_empty() {
+            objects.extend(self.grant(None, &rules.cluster));
+        }
+        for (namespace, rules) in &rules.namespaces {
+            objects.extend(self.grant(Some(namespace), rules));
+        }
+        objects.push(self.deployment());
+        Ok(objects)
+    }
+
+    /// The [`objects`](Self::objects) as YAML, for `kubectl apply`.
+    pub fn yaml(&self, controllers: &[Controller]) -> Result<String, ManagerError> {
+        let document = |object| serde_saphyr::to_string(&object).map(|yaml| format!("---\n{yaml}"));
+        let yaml: Result<_, _> = self.objects(controllers)?.into_iter().map(document).collect();
+        yaml.map_err(|error| ManagerError::Settings(error.to_string()))
+    }
+
+    fn settings(&self) -> Settings {
+        let namespace = Some(self.namespace.clone());
+        Settings {
+            namespaces: self.namespaces.clone(),
+            namespace_selector: self.namespace_selector.clone(),
+            cluster_secrets: self.cluster_secrets.clone(),
+            leader_election: Some(LeaderElection { namespace, ..LeaderElection::new(&self.name) }),
+            ..Settings::default()
+        }
+    }
+
+    /// A role and its binding: in a namespace, or with none, cluster-wide.
+    fn grant(&self, namespace: Option<&str>, rules: &[PolicyRule]) -> [Value; 2] {
+        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+        let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", self.metadata(namespace));
+        [
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
+            json!({
+                "apiVersion": api_version,
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": self.name},
+                "subjects": [{"kind": "ServiceAccount", "name": self.name, "namespace": self.namespace}],
+            }),
+        ]
+    }
+
+    fn flags(&self) -> Vec<String> {
+        let mut flags = self.args.clone();
+        flags.extend([
+            "--leader-elect".into(),
+            format!("--leader-election-id={}", self.name),
+            format!("--metrics-bind-address=:{METRICS_PORT}"),
+            format!("--health-probe-bind-address=:{HEALTH_PORT}"),
+            "--log-format=json".into(),
+        ]);
+        flags.extend(
+            (!self.namespaces.is_empty())
+                .then(|| format!("--namespace={}", self.namespaces.join(","))),
+        );
+        flags.extend(
+            self.namespace_selector
+                .iter()
+                .map(|selector| format!("--namespace-selector={selector}")),
+        );
+        if let Some(ClusterSecrets { selector, trusted }) = &self.cluster_secrets {
+            flags.push(format!("--cluster-secrets={selector}"));
+            flags.extend(trusted.then(|| "--trust-cluster-secrets".into()));
+        }
+        flags
+    }
+
+    fn deployment(&self) -> Value {
+        let probe = |path: &str| json!({"httpGet": {"path": path, "port": "health"}});
+        let container = json!({
+            "name": self.name,
+            "image": self.image,
+            "args": self.flags(),
+            "ports": [{"name": "metrics", "containerPort": METRICS_PORT}, {"name": "health", "containerPort": HEALTH_PORT}],
+            "livenessProbe": probe("/healthz"),
+            "readinessProbe": probe("/readyz"),
+            "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        });
+        let selector = json!({"matchLabels": self.labels()});
+        let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector});
+        let pod = json!({
+            "serviceAccountName": self.name,
+            // The user is the image's, so that OpenShift can put in one from the namespace's range.
+            "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+            "topologySpreadConstraints": [spread],
+            "containers": [container],
+        });
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": self.metadata(Some(&self.namespace)),
+            "spec": {"replicas": 2, "selector": selector, "template": {"metadata": {"labels": self.labels()}, "spec": pod}},
+        })
+    }
+
+    fn metadata(&self, namespace: Option<&str>) -> Value {
+        let mut metadata = json!({"name": self.name, "labels": self.labels()});
+        if let Some(namespace) = namespace {
+            metadata["namespace"] = namespace.into();
+        }
+        metadata
+    }
+
+    fn labels(&self) -> Value {
+        json!({"app.kubernetes.io/name": self.name})
+    }
+}
