@@ -22,7 +22,7 @@ fn race() {
     let check = |folder, order| check(&format!("crates/trueup-testkit/src/race/{folder}"), order);
     check(
         "",
-        "error manifest operator fault schedule stored secrets recording judge run report search builder",
+        "error manifest operator fault schedule stored secrets apply recording judge run report search builder",
     );
     check("judge", "group state census difference story");
     check("run", "cluster observer state inject");

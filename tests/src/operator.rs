@@ -31,11 +31,15 @@ impl Operator {
         settings: Settings,
         controllers: impl IntoIterator<Item = Controller>,
     ) -> Self {
+        Self::build(config, settings, |manager| {
+            controllers.into_iter().fold(manager, Manager::controller)
+        })
+    }
+
+    pub fn build(config: Config, settings: Settings, add: impl FnOnce(Manager) -> Manager) -> Self {
         let (endpoint, (stop, stopped)) =
             (Endpoint(settings.metrics_address.unwrap()), oneshot::channel());
-        let manager = controllers
-            .into_iter()
-            .fold(Manager::new(config).unwrap().settings(settings), Manager::controller);
+        let manager = add(Manager::new(config).unwrap().settings(settings));
         Self {
             handle: manager.handle(),
             endpoint,

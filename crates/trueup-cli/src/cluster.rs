@@ -14,6 +14,9 @@ pub struct Args {
     /// Run Kubernetes' Deployment and ReplicaSet controllers
     #[arg(long)]
     workload_controllers: bool,
+    /// Run these controllers of kube-controller-manager, such as statefulset, job, ttl or daemonset
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    kube_controllers: Vec<String>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -30,7 +33,8 @@ async fn serve(args: Args) -> Result<()> {
     let builder = ControlPlane::builder()
         .crds(trueup_controllers::crds())
         .garbage_collector()
-        .quota_controller();
+        .quota_controller()
+        .controllers(&args.kube_controllers);
     let builder = if args.workload_controllers { builder.workload_controllers() } else { builder };
     let plane = if args.no_nodes { builder } else { builder.scheduler() }.start().await?;
     let _nodes = if args.no_nodes { None } else { Some(plane.nodes(None, PodState::Ready).await?) };

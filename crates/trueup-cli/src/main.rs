@@ -6,6 +6,8 @@ mod cluster;
 mod demo;
 mod manifests;
 #[cfg(feature = "local")]
+mod new;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod terminal;
@@ -22,6 +24,8 @@ const EXAMPLES: &[&str] = &[
     "Examples:",
     #[cfg(feature = "local")]
     "trueup demo                                  see what a lagging cache does to a controller",
+    #[cfg(feature = "local")]
+    "trueup new shop --kind Website               start an operator of your own",
     "trueup crds | kubectl apply -f -             install the CRDs",
     "trueup run --controllers podset              run a controller against the current cluster",
     "trueup why podset/web                        ask it why it reconciled",
@@ -54,6 +58,9 @@ enum Command {
     /// Run one reconciler with and without trueup under faults, on a local control plane
     #[cfg(feature = "local")]
     Demo,
+    /// Write a project for a new operator, with tests and manifests
+    #[cfg(feature = "local")]
+    New(new::Args),
     /// Keep a local control plane up, with the CRDs installed, until Ctrl-C
     #[cfg(feature = "local")]
     Cluster(cluster::Args),
@@ -116,6 +123,8 @@ async fn dispatch_listed(command: Command) -> Result<ExitCode> {
         Command::Demo => demo::run().await?,
         #[cfg(feature = "local")]
         Command::Cluster(args) => cluster::run(args).await?,
+        #[cfg(feature = "local")]
+        Command::New(args) => new::run(args)?,
         Command::Crds => terminal::print(&manifests::yaml(trueup_controllers::crds())?)?,
         Command::Manifests(args) => manifests::run(args)?,
         Command::Run(args) => run::run(*args).await?,

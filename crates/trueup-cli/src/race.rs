@@ -51,6 +51,9 @@ pub struct Args {
     /// Run Kubernetes' Deployment and ReplicaSet controllers
     #[arg(long)]
     workload_controllers: bool,
+    /// Run these controllers of kube-controller-manager, such as statefulset, job, ttl or daemonset
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    kube_controllers: Vec<String>,
     /// Neither fault nor compare these resources, by plural name. Events and leases never are
     #[arg(long, value_name = "RESOURCE,...", value_delimiter = ',')]
     ignore: Vec<String>,
@@ -145,6 +148,7 @@ impl Args {
         if self.workload_controllers {
             race = race.workload_controllers();
         }
+        race = race.controllers(&self.kube_controllers);
         Ok(self.ignore.iter().fold(race, Race::ignore).budget(self.budget).progress_bar())
     }
 }

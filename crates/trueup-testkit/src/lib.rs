@@ -3,6 +3,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | [`ControlPlane`] | etcd and kube-apiserver on loopback, and their companions on request |
+//! | [`Manifests`] | objects from YAML or JSON files, for [`ControlPlane::apply`] |
 //! | [`FakeNodes`] | moves pods through their life without running containers |
 //! | [`Proxy`] | stands between a controller and the server, and injects faults |
 //! | [`Ledger`] | what the server really did, seen past the proxy |
@@ -57,6 +58,7 @@ pub use nodes::{FakeNodes, PodState};
 pub use plane::{Builder, ControlPlane, Revision, Snapshot};
 pub use process::Process;
 pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};
+pub use race::Manifests;
 pub use wait::{eventually, eventually_within};
 
 #[cfg(doctest)]

@@ -149,6 +149,14 @@ impl Process {
         Err(Error::Timeout { what, waited: PATIENCE, last: format!("\n{}", self.tail()) })
     }
 
+    pub(crate) async fn until_printed(&mut self, text: &str) -> Result<()> {
+        let log = self.log.clone();
+        let has_printed = || async {
+            std::fs::read(&log).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+        };
+        self.until("to start", has_printed).await
+    }
+
     pub(crate) fn tail(&self) -> String {
         let output = self.last_bytes(8192);
         let lines: Vec<_> = output.lines().map(text::plain_line).collect();

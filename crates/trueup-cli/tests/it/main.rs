@@ -6,6 +6,8 @@ mod install;
 #[cfg(feature = "local")]
 mod local;
 #[cfg(feature = "local")]
+mod new;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod scope;

@@ -24,7 +24,7 @@ const GARBAGE_COLLECTOR: &str = "garbage-collector-controller";
 #[must_use]
 pub struct Builder {
     crds: Vec<CustomResourceDefinition>,
-    controllers: BTreeSet<&'static str>,
+    controllers: BTreeSet<String>,
     scheduler: bool,
     flags: Vec<String>,
 }
@@ -39,20 +39,27 @@ impl Builder {
 
     /// Runs the garbage collector and the namespace controller. Without them, deleting an owner or a
     /// namespace deletes nothing else.
-    pub fn garbage_collector(mut self) -> Self {
-        self.controllers.extend([GARBAGE_COLLECTOR, "namespace-controller"]);
-        self
+    pub fn garbage_collector(self) -> Self {
+        self.controllers([GARBAGE_COLLECTOR, "namespace-controller"])
     }
 
     /// Runs the ReplicaSet and Deployment controllers.
-    pub fn workload_controllers(mut self) -> Self {
-        self.controllers.extend(["replicaset-controller", "deployment-controller"]);
-        self
+    pub fn workload_controllers(self) -> Self {
+        self.controllers(["replicaset-controller", "deployment-controller"])
     }
 
     /// Runs the controller that fills in a ResourceQuota's status, without which it isn't enforced.
-    pub fn quota_controller(mut self) -> Self {
-        self.controllers.insert("resourcequota-controller");
+    pub fn quota_controller(self) -> Self {
+        self.controllers(["resourcequota-controller"])
+    }
+
+    /// Runs these controllers of kube-controller-manager, named as its `--controllers` flag takes
+    /// them: `statefulset`, `job`, `daemonset` and so on. Besides, `quota` is the ResourceQuota
+    /// controller, and `ttl` is the one that collects finished Jobs.
+    ///
+    /// A name that it doesn't know makes [`start`](Self::start) fail.
+    pub fn controllers(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.controllers.extend(names.into_iter().map(|name| full_name(name.as_ref())));
         self
     }
 
@@ -96,9 +103,11 @@ impl Builder {
                 .push(plane.spawn(&plane.companion("kube-scheduler", plane.kubeconfig())?)?);
         }
         if !self.controllers.is_empty() {
-            let controllers = Vec::from_iter(self.controllers.iter().copied());
+            let controllers = Vec::from_iter(self.controllers.iter().map(String::as_str));
             let mut manager =
                 plane.spawn(&plane.controller_manager(plane.kubeconfig(), &controllers)?)?;
+            // It checks its flags before it says this.
+            manager.until_printed("Golang settings").await?;
             if self.controllers.contains(GARBAGE_COLLECTOR) {
                 await_collection(plane.client(), &mut manager).await?;
             }
@@ -114,8 +123,16 @@ impl ControlPlane {
     }
 }
 
-/// Returns once every served version is in discovery, and its watch cache has started: until then the
-/// server answers watches with 429.
+fn full_name(controller: &str) -> String {
+    match &*controller.trim().to_lowercase() {
+        "garbagecollector" => GARBAGE_COLLECTOR,
+        "quota" => "resourcequota-controller",
+        "ttl" => "ttl-after-finished-controller",
+        other => other,
+    }
+    .to_owned()
+}
+
 async fn install_crds(client: &Client, crds: &[CustomResourceDefinition]) -> Result<()> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
     for crd in crds {
@@ -123,21 +140,26 @@ async fn install_crds(client: &Client, crds: &[CustomResourceDefinition]) -> Res
             .await
             .during(format_args!("install the CRD {}", crd.name_any()))?;
     }
-    for spec in crds.iter().map(|crd| &crd.spec) {
-        for version in spec.versions.iter().filter(|version| version.served) {
-            let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
-            let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
-            let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
-            let served = || async {
-                objects.list(&ListParams::default().match_any()).await?;
-                let listed =
-                    client.list_api_group_resources(&resource.api_version).await?.resources;
-                kube::Result::<_>::Ok(listed.iter().any(|listed| listed.name == resource.plural))
-            };
-            eventually(served, |served| matches!(served, Ok(true)))
-                .await?
-                .during("discover a CRD")?;
-        }
+    for crd in crds {
+        await_crd(client, crd).await?;
+    }
+    Ok(())
+}
+
+/// Returns once every served version is in discovery, and its watch cache has started: until then the
+/// server answers watches with 429.
+pub(crate) async fn await_crd(client: &Client, crd: &CustomResourceDefinition) -> Result<()> {
+    let spec = &crd.spec;
+    for version in spec.versions.iter().filter(|version| version.served) {
+        let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
+        let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
+        let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
+        let served = || async {
+            objects.list(&ListParams::default().match_any()).await?;
+            let listed = client.list_api_group_resources(&resource.api_version).await?.resources;
+            kube::Result::<_>::Ok(listed.iter().any(|listed| listed.name == resource.plural))
+        };
+        eventually(served, |served| matches!(served, Ok(true))).await?.during("discover a CRD")?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 pub use self::builder::Builder;
+pub(crate) use self::builder::await_crd;
 use self::servers::Servers;
 use crate::{
     Access, FakeNodes, PodState, Process, Proxy, Result, assets::Assets, error::During,

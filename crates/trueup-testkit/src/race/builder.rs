@@ -92,6 +92,12 @@ impl Race {
         self
     }
 
+    /// Runs more of Kubernetes' own controllers: see [`Builder::controllers`](crate::Builder::controllers).
+    pub fn controllers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.scenario.controllers.extend(names.into_iter().map(Into::into));
+        self
+    }
+
     /// Neither faults nor compares `resource`, such as `secrets` or `deployments.apps`. Events and
     /// Leases are always ignored.
     pub fn ignore(mut self, resource: impl Into<String>) -> Self {

@@ -18,8 +18,8 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_DEPTH: usize = 100;
 const MAX_OBJECTS: usize = 10_000;
 
-/// Kubernetes objects that are applied together. Those without a namespace go to `default`, and a
-/// namespace that doesn't exist is created.
+/// Kubernetes objects that are applied together. In a race, those without a namespace go to
+/// `default`. A namespace that doesn't exist is created.
 #[derive(Clone, Debug)]
 pub struct Manifests(pub(super) Batch);
 

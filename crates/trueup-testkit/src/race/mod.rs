@@ -21,6 +21,7 @@
 //! # }
 //! ```
 
+mod apply;
 mod builder;
 mod error;
 mod fault;

@@ -74,6 +74,8 @@ pub(super) struct Scenario {
     pub timeout: Duration,
     pub nodes: bool,
     pub workload_controllers: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub controllers: Vec<String>,
     pub ignored: Vec<String>,
     pub setup: Vec<Batch>,
     pub steps: Vec<Batch>,
@@ -86,6 +88,7 @@ impl Default for Scenario {
             timeout: Duration::from_secs(30),
             nodes: true,
             workload_controllers: false,
+            controllers: Vec::new(),
             ignored: Vec::new(),
             setup: Vec::new(),
             steps: Vec::new(),

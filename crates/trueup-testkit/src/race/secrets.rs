@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{schedule::Scenario, stored::StoredChange};
+use super::{manifest::Manifest, schedule::Scenario, stored::StoredChange};
 use crate::text::plain_line;
 
 pub(super) const HIDDEN: &str = "(hidden)";
@@ -19,11 +19,16 @@ pub(super) struct Secrets(BTreeSet<String>);
 impl Secrets {
     /// Those in the manifests, and those that the server stored in `changes`.
     pub fn new(scenario: &Scenario, changes: &[StoredChange]) -> Self {
-        let mut secrets = Self::default();
-        scenario.manifests().for_each(|manifest| secrets.search(&manifest.object));
+        let mut secrets = Self::in_manifests(scenario.manifests());
         for stored in changes.iter().filter(|stored| stored.is_secret()) {
             secrets.add_secret(&stored.object.data);
         }
+        secrets
+    }
+
+    pub fn in_manifests<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> Self {
+        let mut secrets = Self::default();
+        manifests.into_iter().for_each(|manifest| secrets.search(&manifest.object));
         secrets
     }
 

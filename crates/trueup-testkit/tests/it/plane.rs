@@ -1,10 +1,11 @@
 use k8s_openapi::api::{
+    batch::v1::Job,
     core::v1::{ConfigMap, Pod},
     rbac::v1::RoleBinding,
 };
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, CustomResourceExt, Resource, ResourceExt};
 use serde_json::json;
-use trueup_testkit::{ControlPlane, Ledger, PodState, eventually};
+use trueup_testkit::{ControlPlane, Ledger, Manifests, PodState, eventually};
 
 use crate::{
     nodes::states,
@@ -94,4 +95,65 @@ async fn the_real_scheduler_binds_pods_to_a_fake_node() {
     let pods = Ledger::start(api.clone()).await.unwrap();
     api.create(&Default::default(), &pod("a")).await.unwrap();
     pods.until_objects(|pods| states(pods) == ["Ready"]).await.unwrap();
+}
+
+#[tokio::test]
+async fn any_of_kubernetes_own_controllers_runs_on_request() {
+    let builder =
+        ControlPlane::builder().controllers(["StatefulSet", "job", "ttl", "daemonset", "quota"]);
+    let plane = builder.start().await.unwrap();
+    let nodes = plane.nodes(None, PodState::Ready).await.unwrap();
+    let pods = Ledger::start(Api::<Pod>::default_namespaced(plane.client())).await.unwrap();
+    let workload = |api_version, kind: &str, mut spec: serde_json::Value, restart| {
+        let labels = json!({"app": kind});
+        spec["template"] = json!({"metadata": {"labels": labels}, "spec": pod("").spec});
+        spec["template"]["spec"]["restartPolicy"] = json!(restart);
+        if kind != "Job" {
+            spec["selector"] = json!({"matchLabels": labels});
+        }
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": kind.to_lowercase()}, "spec": spec})
+    };
+    let workloads = [
+        workload("apps/v1", "StatefulSet", json!({"replicas": 2, "serviceName": "a"}), "Always"),
+        workload("apps/v1", "DaemonSet", json!({}), "Always"),
+        workload("batch/v1", "Job", json!({"ttlSecondsAfterFinished": 0}), "Never"),
+    ];
+    plane.apply(&Manifests::of("workloads", workloads).unwrap(), "default").await.unwrap();
+    let ready = pods.until_objects(|pods| states(pods) == ["Ready"; 4]).await.unwrap();
+
+    nodes.set(&ready[1], PodState::Succeeded).await.unwrap();
+    let jobs = Api::<Job>::default_namespaced(plane.client());
+    let is_collected = |job: &Option<Job>| {
+        job.as_ref().is_none_or(|job| job.metadata.deletion_timestamp.is_some())
+    };
+    eventually(|| async { jobs.get_opt("job").await.unwrap() }, is_collected).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_controller_that_does_not_exist_is_named() {
+    let error = ControlPlane::builder()
+        .controllers(["statefullset"])
+        .start()
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(error.contains(r#""statefullset" is not in the list of known controllers"#), "{error}");
+}
+
+#[tokio::test]
+async fn files_are_applied_in_order_and_a_refusal_names_its_line() {
+    let (test, folder) = (Test::new().await, tempfile::tempdir().unwrap());
+    let crd = json!(Herd::crd()).to_string().replace("example.com", "files.example.com");
+    let objects = "apiVersion: files.example.com/v1\nkind: Herd\nmetadata: {name: a}\nspec: {size: 1}\n---\n\
+                   apiVersion: v1\nkind: ConfigMap\nmetadata: {name: here}\n---\n\
+                   apiVersion: v1\nkind: Secret\nmetadata: {name: bad}\nstringData: {a: [hunter2]}\n";
+    std::fs::write(folder.path().join("1.json"), crd).unwrap();
+    std::fs::write(folder.path().join("2.yaml"), objects).unwrap();
+    let manifests = Manifests::read(&folder).unwrap();
+    let error = test.plane.apply(&manifests, &test.namespace).await.unwrap_err().to_string();
+    assert!(
+        error.contains("2.yaml:10: the server refused it") && !error.contains("hunter2"),
+        "{error}"
+    );
+    assert!(test.has_map("here").await);
 }

@@ -1,0 +1,135 @@
+//! Applying manifests to a control plane.
+
+use std::collections::{HashMap, HashSet};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+    core::{ApiResource, DynamicObject, GroupVersion},
+    discovery::{self, Scope},
+};
+use serde_json::json;
+
+use super::{
+    error::{Error, Result},
+    manifest::{Manifest, Manifests},
+    secrets::Secrets,
+};
+use crate::{ControlPlane, feed::uid, plane::await_crd};
+
+impl ControlPlane {
+    /// Applies `manifests` in order, by server-side apply. An object that names no namespace goes to
+    /// `namespace`, a namespace that doesn't exist is created, and a CRD is served before the next
+    /// object is sent. A refusal names the file and the line.
+    pub async fn apply(&self, manifests: &Manifests, namespace: &str) -> Result<(), Error> {
+        let objects = &manifests.0.objects;
+        let mut applier =
+            Applier::new(self.client(), "trueup-testkit", Secrets::in_manifests(objects));
+        for manifest in objects {
+            applier.apply(manifest, namespace).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Applier {
+    client: Client,
+    manager: &'static str,
+    kinds: HashMap<(String, String), (ApiResource, Scope)>,
+    namespaces: HashSet<String>,
+    secrets: Secrets,
+}
+
+pub(super) struct Applied {
+    pub resource: ApiResource,
+    pub api: Api<DynamicObject>,
+    pub name: String,
+    pub uid: String,
+}
+
+impl Applier {
+    /// `secrets` are kept out of errors.
+    pub fn new(client: Client, manager: &'static str, secrets: Secrets) -> Self {
+        Self { client, manager, kinds: HashMap::new(), namespaces: HashSet::new(), secrets }
+    }
+
+    pub async fn apply(&mut self, manifest: &Manifest, namespace: &str) -> Result<Applied> {
+        let applied = self.send(manifest, namespace).await;
+        let applied = applied.map_err(|error| refused(manifest, &error, &self.secrets))?;
+        if let Some(crd) = manifest.crd()? {
+            await_crd(&self.client, &crd).await?;
+        }
+        Ok(applied)
+    }
+
+    /// The resources that have been discovered.
+    pub fn resources(&self) -> impl Iterator<Item = &ApiResource> {
+        self.kinds.values().map(|(resource, _)| resource)
+    }
+
+    async fn send(&mut self, manifest: &Manifest, fallback: &str) -> kube::Result<Applied> {
+        let (resource, scope) =
+            self.discover(manifest.text("/apiVersion"), manifest.text("/kind")).await?;
+        let api = match (scope, manifest.text("/metadata/namespace")) {
+            (Scope::Cluster, _) => Api::all_with(self.client.clone(), &resource),
+            (Scope::Namespaced, named) => {
+                let namespace = if named.is_empty() { fallback } else { named };
+                self.ensure_namespace(namespace).await?;
+                Api::namespaced_with(self.client.clone(), namespace, &resource)
+            }
+        };
+        let (name, params) =
+            (manifest.text("/metadata/name"), PatchParams::apply(self.manager).force());
+        let object: DynamicObject =
+            api.patch(name, &params, &Patch::Apply(&manifest.object)).await?;
+        Ok(Applied { resource, api, name: name.into(), uid: uid(&object) })
+    }
+
+    pub async fn discover(
+        &mut self,
+        api_version: &str,
+        kind: &str,
+    ) -> kube::Result<(ApiResource, Scope)> {
+        let key = (api_version.to_owned(), kind.to_owned());
+        if !self.kinds.contains_key(&key) {
+            let unknown =
+                || kube::Error::Discovery(kube::error::DiscoveryError::MissingKind(kind.into()));
+            let kind = api_version.parse::<GroupVersion>().map_err(|_| unknown())?.with_kind(kind);
+            let (resource, capabilities) = match discovery::pinned_kind(&self.client, &kind).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => return Err(unknown()),
+                found => found?,
+            };
+            self.kinds.insert(key.clone(), (resource, capabilities.scope));
+        }
+        Ok(self.kinds[&key].clone())
+    }
+
+    async fn ensure_namespace(&mut self, name: &str) -> kube::Result<()> {
+        if name != "default" && self.namespaces.insert(name.into()) {
+            let namespace = Patch::Apply(
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            );
+            let params = PatchParams::apply(&format!("{}-namespaces", self.manager));
+            Api::<Namespace>::all(self.client.clone()).patch(name, &params, &namespace).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn refused(manifest: &Manifest, error: &kube::Error, secrets: &Secrets) -> Error {
+    let (api_version, kind) = (manifest.text("/apiVersion"), manifest.text("/kind"));
+    let reason = match error {
+        kube::Error::Api(status) => {
+            // The server quotes a value of the wrong type, however short, and whatever is in it.
+            let quote = status.message.find(", got ").filter(|_| kind == "Secret");
+            let message = &status.message[..quote.unwrap_or(status.message.len())];
+            format!("the server refused it: {}", secrets.hide(message))
+        }
+        kube::Error::Discovery(_) => {
+            format!("the server has no {kind} in {api_version}; is its CRD in the set-up?")
+        }
+        other => format!("couldn't apply it: {other}"),
+    };
+    Error::input(&manifest.place, reason)
+}
