@@ -114,6 +114,11 @@ impl Endpoint {
             .unwrap();
     }
 
+    /// The status and the body of the answer to a POST to the metrics port.
+    pub async fn post(&self, path: &str, body: String) -> Option<(u16, String)> {
+        send(http::Request::post(format!("http://{}{path}", self.0)).body(body).unwrap()).await
+    }
+
     pub async fn scrape(&self) -> String {
         get(self.0, "/metrics").await.map(|(_, body)| body).unwrap_or_default()
     }
@@ -196,8 +201,12 @@ fn sum(metrics: &str, prefix: &str) -> f64 {
 }
 
 async fn get(address: SocketAddr, path: &str) -> Option<(u16, String)> {
+    send(http::Request::get(format!("http://{address}{path}")).body(String::new()).unwrap()).await
+}
+
+async fn send(request: http::Request<String>) -> Option<(u16, String)> {
     let client = Client::builder(TokioExecutor::new()).build_http::<String>();
-    let response = client.get(format!("http://{address}{path}").parse().unwrap()).await.ok()?;
+    let response = client.request(request).await.ok()?;
     Some((
         response.status().as_u16(),
         String::from_utf8(response.into_body().collect().await.ok()?.to_bytes().into()).ok()?,

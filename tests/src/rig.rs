@@ -1,6 +1,7 @@
 //! One test's corner of a control plane.
 
 use std::{
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering},
@@ -14,8 +15,10 @@ use kube::{
 };
 use serde_json::{Value, from_value, json};
 use tokio::sync::OnceCell;
-use trueup::{Controller, Settings};
-use trueup_testkit::{ControlPlane, FakeNodes, Ledger, Match, PodState, Proxy, eventually};
+use trueup::{Controller, LeaderElection, Settings};
+use trueup_testkit::{
+    ControlPlane, FakeNodes, Ledger, Match, PodState, Process, Proxy, eventually,
+};
 
 use crate::{Endpoint, Operator, objects::resource, webhook};
 
@@ -131,6 +134,25 @@ impl Rig {
         settings
     }
 
+    /// As [`settings`](Self::settings), for one of several replicas. No test outlasts their Lease.
+    pub fn candidate_settings(&self) -> Settings {
+        let (mut settings, mut election) = (self.settings(), LeaderElection::new("leader"));
+        election.namespace = Some(self.namespace.clone());
+        election.lease_duration = Duration::from_secs(3600);
+        election.renew_deadline = Duration::from_secs(2400);
+        election.retry_period = Duration::from_millis(300);
+        settings.leader_election = Some(election);
+        settings
+    }
+
+    /// The administrator's kubectl: its exit code, and all that it printed.
+    pub async fn kubectl(&self, args: &[&str]) -> (Option<i32>, String) {
+        let mut command = Command::new(self.plane.kubectl());
+        command.env("KUBECONFIG", self.plane.kubeconfig()).arg("--cache-dir=");
+        let mut process = Process::spawn(command.args(args)).unwrap();
+        (process.wait().await.unwrap().code(), process.output())
+    }
+
     pub fn api(&self, kind: &str) -> Api<DynamicObject> {
         match resource(kind) {
             (resource, true) => {
@@ -233,6 +255,10 @@ impl Rig {
 
     pub async fn delete(&self, kind: &str, name: &str) {
         self.api(kind).delete(name, &DeleteParams::background()).await.unwrap();
+    }
+
+    pub async fn delete_with(&self, kind: &str, name: &str, params: DeleteParams) {
+        self.api(kind).delete(name, &params).await.unwrap();
     }
 
     /// Waits until the object, or null, satisfies `holds`.

@@ -3,8 +3,10 @@
 //! Counts come from the server's own history or from the proxy's log, since an end state hides
 //! most races.
 
+mod cache_operator;
 mod controllers;
 mod examples;
+mod replica_set;
 mod runtime;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trueup::{LeaderElection, ManagerError};
+use trueup::ManagerError;
 use trueup_controllers::pod_set::controller;
 use trueup_testkit::{Fault, Match, Proxy};
 use trueup_tests::{Operator, Rig};
@@ -14,12 +14,10 @@ use crate::pod_set;
 const LONG: u64 = 3600;
 
 fn candidate(rig: &Rig, proxy: &Proxy, lease_seconds: u64) -> Operator {
-    let (mut settings, mut election) = (rig.settings(), LeaderElection::new("leader"));
-    election.namespace = Some(rig.namespace.clone());
+    let mut settings = rig.candidate_settings();
+    let election = settings.leader_election.as_mut().unwrap();
     election.lease_duration = Duration::from_secs(lease_seconds);
     election.renew_deadline = election.lease_duration * 2 / 3;
-    election.retry_period = Duration::from_millis(300);
-    settings.leader_election = Some(election);
     settings.shutdown_timeout = Duration::from_secs(1);
     Operator::start(proxy.config(), settings, [controller()])
 }

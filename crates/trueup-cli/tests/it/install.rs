@@ -1,24 +1,15 @@
 //! `trueup manifests`, applied with kubectl.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 use trueup_testkit::{ControlPlane, Match, PodState};
 use trueup_tests::{Rig, condition, root};
 
-use crate::{finish, operate, trueup};
+use crate::{operate, trueup};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/manifests");
 
-async fn kubectl(rig: &Rig, args: &[&str]) -> (Option<i32>, String) {
-    let cache = tempfile::tempdir().unwrap();
-    let mut command = Command::new(rig.plane.kubectl());
-    command.env("KUBECONFIG", rig.plane.kubeconfig()).arg("--cache-dir").arg(cache.path());
-    finish(command.args(args)).await
-}
-
 async fn succeed(rig: &Rig, args: &[&str]) -> String {
-    let (code, output) = kubectl(rig, args).await;
+    let (code, output) = rig.kubectl(args).await;
     assert!(code == Some(0) && !output.contains("Warning"), "{args:?}: {output}");
     output
 }

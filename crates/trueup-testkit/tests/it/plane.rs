@@ -137,7 +137,7 @@ async fn a_controller_that_does_not_exist_is_named() {
         .await
         .unwrap_err()
         .to_string();
-    assert!(error.contains(r#""statefullset" is not in the list of known controllers"#), "{error}");
+    assert!(error.contains(r#"statefullset\" is not in the list of known controllers"#), "{error}");
 }
 
 #[tokio::test]

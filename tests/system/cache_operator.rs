@@ -1,0 +1,202 @@
+//! The whole operator under `examples/`, with only its generated rights, beside Kubernetes' controllers.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+use serde_json::{Value, from_value, json};
+use tokio::sync::OnceCell;
+use trueup::Installation;
+use trueup_testkit::{ControlPlane, Fault, Manifests, Match, PodState};
+use trueup_tests::{Operator, Rig, condition, root};
+
+#[expect(dead_code, reason = "the test is the program's main")]
+#[path = "../../examples/cache_operator/main.rs"]
+mod example;
+
+const CHILDREN: [&str; 6] =
+    ["Secret", "ConfigMap", "Service", "ServiceAccount", "StatefulSet", "PodDisruptionBudget"];
+
+async fn rig() -> Rig {
+    static PLANE: OnceCell<Arc<ControlPlane>> = OnceCell::const_new();
+    let start = || async {
+        let manifests = example::manifests(Installation::new("cache")).unwrap();
+        let manifests = Manifests::parse("manifests", &manifests).unwrap();
+        let plane = ControlPlane::builder()
+            .crds(manifests.iter().filter_map(|(_, object)| from_value(object.clone()).ok()))
+            .garbage_collector()
+            .controllers(["statefulset", "job"])
+            .api_server_flag("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
+        let plane = plane.start().await.unwrap();
+        plane.apply(&manifests, "default").await.unwrap();
+        Arc::new(plane)
+    };
+    Rig::on(PLANE.get_or_init(start).await.clone()).await
+}
+
+async fn start(rig: &Rig, buckets: &Path) -> Operator {
+    let account = rig.plane.service_account("cache-system", "cache").await.unwrap();
+    let config = rig.proxy.route(&account).unwrap().config();
+    let mut settings = rig.settings();
+    settings.max_backoff = Duration::from_secs(1);
+    Operator::build(config, settings, |manager| example::operator(manager, buckets.into()))
+}
+
+fn cache() -> Value {
+    root("Cache", "shop", json!({"replicas": 2, "memoryMib": 64, "storageGib": 1}))
+}
+
+fn holds(type_: &str) -> impl Fn(&Value) -> bool {
+    move |object| condition(object, type_)["status"] == "True"
+}
+
+fn binding(rig: &Rig) -> String {
+    format!("cache:{}:shop-redis", rig.namespace)
+}
+
+#[test]
+fn it_has_at_most_350_lines_beside_its_types() {
+    let folder =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cache_operator"));
+    let files =
+        folder.unwrap().map(|file| file.unwrap().path()).filter(|file| !file.ends_with("api.rs"));
+    let lines: usize =
+        files.map(|file| std::fs::read_to_string(file).unwrap().lines().count()).sum();
+    assert!(lines <= 350, "{lines}");
+}
+
+#[tokio::test]
+async fn a_cache_rolls_with_its_settings_grows_around_its_pods_and_follows_a_late_crd() {
+    let (rig, buckets) = (rig().await, tempfile::tempdir().unwrap());
+    let (_nodes, pods) = (rig.nodes(PodState::Ready).await, rig.ledger("Pod").await);
+    let operator = start(&rig, buckets.path()).await;
+    rig.create(cache()).await;
+    let ready = rig
+        .until("Cache", "shop", |cache| holds("Ready")(cache) && cache["status"]["backups"] == 0)
+        .await;
+    assert_eq!(condition(&ready, "BackedUp")["reason"], "NoBackup");
+    let password = rig.get("Secret", "shop-redis").await;
+
+    rig.patch("Cache", "shop", json!({"spec": {"memoryMib": 128}})).await;
+    pods.until(|counts| counts.created == 4).await.unwrap();
+    let is_rolled = |set: &Value| {
+        let status = &set["status"];
+        status["currentRevision"] == status["updateRevision"] && status["readyReplicas"] == 2
+    };
+    rig.until("StatefulSet", "shop-redis", is_rolled).await;
+
+    rig.patch("Cache", "shop", json!({"spec": {"storageGib": 2}})).await;
+    let storage = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
+    rig.until("StatefulSet", "shop-redis", |set| {
+        set.pointer(storage) == Some(&json!("2Gi")) && is_rolled(set)
+    })
+    .await;
+    assert_eq!(pods.sync().await.unwrap().created, 4);
+
+    let names = json!({"kind": "ServiceMonitor", "plural": "servicemonitors"});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+    rig.install(json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "servicemonitors.monitoring.coreos.com"},
+        "spec": {"group": "monitoring.coreos.com", "scope": "Namespaced", "names": names, "versions": versions},
+    }))
+    .await;
+    rig.until("ServiceMonitor", "shop-redis", Value::is_object).await;
+
+    rig.patch("Cache", "shop", json!({"spec": {"replicas": 1}})).await;
+    rig.until("PodDisruptionBudget", "shop-redis", Value::is_null).await;
+    rig.until_status("Cache", "shop", json!({"readyReplicas": 1})).await;
+    assert_eq!(rig.get("Secret", "shop-redis").await, password);
+
+    rig.create(root("Backup", "nightly", json!({"cache": "shop"}))).await;
+    rig.until("Job", "nightly-backup", Value::is_object).await;
+    assert_eq!(operator.metric("cache_buckets_made_total").await, 1.0);
+    let refused = Match::writes().when(|request| request.status == Some(403));
+    assert_eq!(rig.proxy.count(refused), 0);
+}
+
+/// Takes a Cache and a Backup through their lives under lag. If `fault` holds a reply, the operator
+/// crashes there. Returns how many writes it made.
+async fn life(fault: Option<(Match, Fault)>) -> usize {
+    let (rig, buckets) = (rig().await, tempfile::tempdir().unwrap());
+    let (nodes, pods) = (rig.nodes(PodState::Ready).await, rig.ledger("Pod").await);
+    let mut ledgers = Vec::new();
+    for kind in CHILDREN.into_iter().chain(["Job"]) {
+        rig.proxy.delay_events(&format!("{}s", kind.to_lowercase()), Duration::from_millis(500));
+        ledgers.push((kind, rig.ledger(kind).await));
+    }
+    let case = format!("{fault:?}");
+    let rule = fault.map(|(writes, fault)| (rig.proxy.inject(writes, fault), fault));
+    let operate = async {
+        let mut operator = start(&rig, buckets.path()).await;
+        for crashes in 1.. {
+            match &rule {
+                Some((rule, Fault::HoldReply)) if rule.until_hits(crashes).await.is_ok() => {
+                    drop(operator)
+                }
+                _ => std::future::pending().await,
+            }
+            operator = start(&rig, buckets.path()).await;
+        }
+    };
+    let count_buckets = || std::fs::read_dir(&buckets).unwrap().count();
+    let user = async {
+        rig.create(cache()).await;
+        rig.create(root("Backup", "nightly", json!({"cache": "shop"}))).await;
+        let all = pods.until_objects(|pods| pods.len() == 3).await.unwrap();
+        assert!(all[0].name_any().starts_with("nightly-backup"));
+        nodes.set(&from_value(json!(*all[0])).unwrap(), PodState::Succeeded).await.unwrap();
+        rig.until("Job", "nightly-backup", holds("Complete")).await;
+        rig.delete("Job", "nightly-backup").await;
+        rig.until("Job", "nightly-backup", Value::is_null).await;
+        rig.until("Backup", "nightly", holds("Complete")).await;
+        rig.until("Cache", "shop", |cache| {
+            ["Ready", "BackedUp", "Reconciled"].iter().all(|type_| holds(type_)(cache))
+        })
+        .await;
+        assert!(
+            count_buckets() == 1 && rig.get("ClusterRoleBinding", &binding(&rig)).await.is_object(),
+            "{case}"
+        );
+
+        for (kind, name) in [("Backup", "nightly"), ("Cache", "shop")] {
+            rig.delete(kind, name).await;
+            rig.until(kind, name, Value::is_null).await;
+        }
+        assert!(
+            count_buckets() == 0 && rig.get("ClusterRoleBinding", &binding(&rig)).await.is_null(),
+            "{case}"
+        );
+        for (kind, ledger) in &ledgers {
+            assert_eq!(
+                ledger.until(|counts| counts.deleted > 0).await.unwrap().created,
+                1,
+                "{kind}: {case}"
+            );
+        }
+    };
+    tokio::select! {
+        () = operate => unreachable!(),
+        () = user => rig.proxy.count(work()),
+    }
+}
+
+/// How often a status is written depends on timing.
+fn work() -> Match {
+    Match::writes().when(|write| write.resource != "events" && write.subresource.is_empty())
+}
+
+#[tokio::test]
+async fn each_child_and_the_bucket_are_made_once_and_removed_whatever_happens_at_each_write() {
+    // Of the Cache: 7 children and a finalizer, and then the binding and the finalizer again. Of the
+    // Backup: 2 for the bucket and 3 for the Job, and then 3 finalizers.
+    let writes = life(None).await;
+    assert!(writes >= 18, "{writes}");
+    let lost = (1..=3).map(|every| (Match::writes().every(every + 1), Fault::LoseReply));
+    let crashes = (1..=18).map(|write| (work().nth(write), Fault::HoldReply));
+    stream::iter(lost.chain(crashes))
+        .for_each_concurrent(4, async |fault| _ = life(Some(fault)).await)
+        .await;
+}
