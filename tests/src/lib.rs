@@ -2,6 +2,7 @@
 
 mod objects;
 mod operator;
+pub mod recipes;
 mod relay;
 mod rig;
 mod tls;
@@ -19,6 +20,9 @@ pub use self::{
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
 #[doc = include_str!("../../docs/children.md")]
+#[doc = include_str!("../../docs/recipes.md")]
+#[doc = include_str!("../../docs/effects.md")]
+#[doc = include_str!("../../docs/process.md")]
 #[doc = include_str!("../../docs/dynamic.md")]
 #[doc = include_str!("../../docs/clusters.md")]
 #[doc = include_str!("../../docs/migrating.md")]

@@ -145,7 +145,7 @@ async fn an_object_is_adopted_only_on_request_and_only_if_it_has_no_controller()
 /// A ClusterRole, and a ConfigMap in each namespace that the root's label `in` lists.
 fn far(crosses: bool, namespaces: [&str; 2]) -> Controller {
     let reconcile = async |root: Arc<ServiceAccount>, cx: Cx| {
-        cx.child::<ClusterRole>(named(cx.key().namespace().unwrap())).await?;
+        cx.child::<ClusterRole>(named(&format!("{}-child", cx.key().namespace().unwrap()))).await?;
         if let Some(namespace) = root.metadata.labels.as_ref().unwrap().get("in") {
             cx.child::<ConfigMap>(
                 json!({"metadata": {"name": "copy", "namespace": namespace}, "data": {"a": "b"}}),
@@ -162,7 +162,8 @@ fn far(crosses: bool, namespaces: [&str; 2]) -> Controller {
 #[tokio::test]
 async fn children_beyond_an_owner_reference_are_repaired_pruned_and_gone_before_the_root() {
     let (rig, there) = (Rig::new().await, Rig::new().await);
-    let namespaces = [&*rig.namespace, &there.namespace];
+    let (namespaces, role) =
+        ([&*rig.namespace, &there.namespace], format!("{}-child", rig.namespace));
     let aim = async |at: Value| {
         rig.patch("ServiceAccount", "root", json!({"metadata": {"labels": {"in": at}}})).await
     };
@@ -184,8 +185,8 @@ async fn children_beyond_an_owner_reference_are_repaired_pruned_and_gone_before_
     there.until("ConfigMap", "copy", Value::is_object).await;
     there.patch("ConfigMap", "copy", json!({"data": {"a": "drift"}})).await;
     there.until("ConfigMap", "copy", |map| map["data"]["a"] == "b").await;
-    rig.delete("ClusterRole", &rig.namespace).await;
-    rig.until("ClusterRole", &rig.namespace, Value::is_object).await;
+    rig.delete("ClusterRole", &role).await;
+    rig.until("ClusterRole", &role, Value::is_object).await;
     aim(Value::Null).await;
     there.until("ConfigMap", "copy", Value::is_null).await;
 
@@ -199,7 +200,7 @@ async fn children_beyond_an_owner_reference_are_repaired_pruned_and_gone_before_
     let _operator = start();
     rig.until("ServiceAccount", "root", Value::is_null).await;
     assert_eq!(
-        [there.get("ConfigMap", "copy").await, rig.get("ClusterRole", &rig.namespace).await],
+        [there.get("ConfigMap", "copy").await, rig.get("ClusterRole", &role).await],
         [Value::Null, Value::Null]
     );
 }

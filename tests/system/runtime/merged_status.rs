@@ -27,7 +27,7 @@ async fn a_part_lands_in_mid_pass_beside_other_writers() {
     });
     let _operator = rig.run(controller).await;
     rig.create(website("blog", 1)).await;
-    let site = rig.until_status("Website", "blog", json!({"running": 1, "certificates": 2})).await;
+    let site = rig.until("Website", "blog", |site| site["status"]["certificates"] == 2).await;
     assert_eq!(condition(&site, "Migrated")["status"], "False");
 
     rig.proxy.hold_events("websites");

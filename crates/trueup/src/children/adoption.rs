@@ -1,5 +1,7 @@
 //! Adopting orphans that match the selector, and releasing children that no longer do.
 
+use std::collections::HashSet;
+
 use json_patch::{PatchOperation, RemoveOperation, TestOperation, jsonptr::Pointer};
 use kube::{
     Resource, ResourceExt,
@@ -11,7 +13,7 @@ use serde_json::json;
 
 use super::Replicas;
 use crate::{
-    Context, Error, Object, View, names,
+    Context, Error, Object, Selector, View, names,
     pass::{Kind, unless_gone},
 };
 
@@ -40,6 +42,7 @@ where
             release(cx, stray).await?;
         }
 
+        self.catch_up_with_orphans(cx, selector).await?;
         let is_orphan =
             |child: &Object<V>| !child.is_terminating() && child.controller_uid().is_none();
         let orphans: Vec<_> =
@@ -63,6 +66,26 @@ where
             }
             _ => Ok(()),
         }
+    }
+
+    /// The store may show another's children that a deletion has just let go. Before any is made in
+    /// their place, the server is asked about them, until one of each owner's proves to be kept.
+    async fn catch_up_with_orphans<K: View<Of = K> + Resource>(
+        &self,
+        cx: &Context<K>,
+        selector: &Selector,
+    ) -> Result<(), Error> {
+        if self.members(cx)?.len() >= self.count {
+            return Ok(());
+        }
+        let (reader, mut keepers) = (self.reader(cx), HashSet::from([cx.owner_reference().uid]));
+        for child in reader.list(selector)?.iter().filter(|child| !child.is_terminating()) {
+            if child.controller_uid().is_some_and(|owner| !keepers.contains(&owner)) {
+                reader.refresh(child.name()).await?;
+                keepers.extend(reader.get(child.name())?.and_then(|child| child.controller_uid()));
+            }
+        }
+        Ok(())
     }
 
     /// If admission spoils every new child's labels, releasing and replacing them would never end.

@@ -43,7 +43,7 @@ impl Engine {
                     Role::Namespaces => {
                         self.choose_namespaces(id, user, delta, now);
                     }
-                    Role::Follows => self.tell_follower(user.controller, delta),
+                    Role::Follows => self.tell_follower(id, user, delta),
                     Role::Reads | Role::AwaitsRoots => {}
                 }
             }

@@ -105,12 +105,18 @@ impl Engine {
         }
     }
 
-    pub(super) fn tell_follower(&mut self, id: ControllerId, delta: &Delta) {
+    pub(super) fn tell_follower(&mut self, cache: CacheId, user: User, delta: &Delta) {
+        let collection = &self.caches[cache].store.collection;
+        let is_news = match (&delta.old, &delta.new) {
+            (Some(old), Some(new)) => collection.differs(user.column, old, new),
+            _ => true,
+        };
         if let Some(Follower { following: Following::EachChange, changed }) =
-            &mut self.keys.controllers[id].follower
+            &mut self.keys.controllers[user.controller].follower
+            && is_news
         {
             changed.extend(delta.new.as_ref().or(delta.old.as_ref()).map(|record| record.key()));
         }
-        self.keys.rouse(id);
+        self.keys.rouse(user.controller);
     }
 }

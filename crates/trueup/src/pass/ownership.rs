@@ -124,7 +124,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
         match (asked, self.key().namespace()) {
             _ if !kind.namespaced => Ok(None),
             (Some(asked), Some(own)) if asked != own && !may_leave() => {
-                let reason = format!("must be in its owner's namespace, {own}");
+                let reason = format!(
+                    "must be in its owner's namespace, {own}, as its source is not `across_namespaces`"
+                );
                 Err(Error::child(label, name_of(child), &reason))
             }
             (Some(asked), _) if let Err(reason) = check_namespace(asked) => {
