@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<()> {
     installation.namespace = args.install_namespace;
     installation.namespaces = args.namespaces;
     installation.namespace_selector = args.namespace_selector;
-    installation.crds = trueup_controllers::crds().into();
+    installation.crds = trueup_controllers::crds();
     installation.args.push("run".into());
     if let names @ [_, ..] = &args.controllers.names[..] {
         installation.args.push(format!("--controllers={}", names.join(",")));

@@ -31,6 +31,8 @@ const LATEST_LANDING: Duration = Duration::from_secs(60);
 #[derive(Default)]
 struct Waiting(Option<Instant>);
 
+type Found = (Arc<Collection>, Arc<Record>);
+
 /// Selects the children of the root with this uid.
 pub(super) fn owned_by(uid: String) -> Result<Criterion, Error> {
     Ok(Criterion::Labels(Selector::try_from(&BTreeMap::from([(OWNER_LABEL.to_owned(), uid)]))?))
@@ -111,7 +113,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         format!("{CHILDREN_FINALIZER}{}", names::label_value(&self.pass.declaration.name))
     }
 
-    fn far_children(&self) -> Result<Vec<(Arc<Collection>, Arc<Record>)>, Error> {
+    fn far_children(&self) -> Result<Vec<Found>, Error> {
         let (cluster, criterion) = (&self.target().id, owned_by(self.pass.root.uid.to_string())?);
         let sources = self.pass.declaration.sources_in(cluster);
         let sources =
