@@ -38,7 +38,7 @@ fn bench() {
     check(
         "bench/src/workloads",
         "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
-         late_crds cycles black_hole",
+         large late_crds cycles black_hole",
     );
 }
 

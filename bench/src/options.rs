@@ -76,6 +76,8 @@ pub enum Workload {
     Relists,
     /// One pod's change among few and many pods and selectors (replay server).
     Flips,
+    /// Ten times the variables in a pod, and a scale-up of large pods (real server).
+    Large,
     /// From a CRD's arrival to the first pass that follows it (real server).
     LateCrds,
     /// What starting and stopping controllers leaves behind (real server).

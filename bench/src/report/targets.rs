@@ -5,7 +5,8 @@ use crate::contender::Contender::{self, *};
 use crate::options::Workload::{self, *};
 use crate::results::{Figure, Results, Series, number};
 use crate::workloads::{
-    black_hole, cold_start, counting, cycles, flips, late_crds, relists, replicas, roots, scaling,
+    black_hole, cold_start, counting, cycles, flips, large, late_crds, relists, replicas, roots,
+    scaling,
 };
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
@@ -46,6 +47,8 @@ fn targets() -> Vec<Target> {
         at_most(Relists, relists::GROWTH, 1.25),
         at_most(Flips, flips::MANY_PODS, 2.0),
         at_most(Flips, flips::MANY_SELECTORS, 2.0),
+        at_most(Large, large::GROWTH, 11.0),
+        at_most(Large, large::MEMORY, 80.0),
     ]);
     targets.extend(late_crds::SLOWEST.map(|metric| at_most(LateCrds, metric, 1000.0)));
     let [tasks, descriptors, kib] = cycles::HOLDINGS.map(|[.., growth]| growth);

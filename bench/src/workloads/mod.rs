@@ -6,6 +6,7 @@ pub mod counting;
 pub mod cycles;
 pub mod faults;
 pub mod flips;
+pub mod large;
 pub mod late_crds;
 pub mod relists;
 pub mod replicas;
@@ -31,6 +32,7 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::Roots => roots::run(options, &mut run).await,
         Workload::Relists => relists::run(options, &mut run).await,
         Workload::Flips => flips::run(options, &mut run).await,
+        Workload::Large => large::run(options, &mut run).await,
         Workload::LateCrds => late_crds::run(options, &mut run).await,
         Workload::Cycles => cycles::run(options, &mut run).await,
         Workload::BlackHole => black_hole::run(options, &mut run).await,

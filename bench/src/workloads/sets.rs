@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
 use kube::core::PartialObjectMeta;
-use serde_json::json;
+use serde_json::{Value, json};
 use trueup_testkit::{ControlPlane, Ledger};
 
 use crate::contender::Contender;
@@ -72,12 +72,14 @@ impl Sets {
     }
 
     pub async fn create(&self, sets: usize, replicas: usize) -> Result<()> {
+        let container = json!({"name": "main", "image": "busybox", "command": ["sleep", "3600"]});
+        self.create_with(sets, replicas, &json!({"containers": [container]})).await
+    }
+
+    pub async fn create_with(&self, sets: usize, replicas: usize, pod_spec: &Value) -> Result<()> {
         each(0..sets, async |index| {
             let labels = json!({"set": index.to_string()});
-            let container =
-                json!({"name": "main", "image": "busybox", "command": ["sleep", "3600"]});
-            let template =
-                json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+            let template = json!({"metadata": {"labels": labels}, "spec": pod_spec});
             let mut spec = json!({"replicas": replicas, "template": template});
             if self.resource.kind == "ReplicaSet" {
                 spec["selector"] = json!({"matchLabels": labels});
