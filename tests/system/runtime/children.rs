@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use trueup::{Action, Controller, Error, Source};
-use trueup_testkit::{Fault, Match};
+use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::{Operator, Rig};
 
 use super::{Cx, Puppet, root, roots};
@@ -140,6 +140,40 @@ async fn an_object_is_adopted_only_on_request_and_only_if_it_has_no_controller()
         rig.until("ServiceAccount", "root", Value::is_null).await;
         puppet = Puppet::start(&rig, owning).await;
     }
+}
+
+#[tokio::test]
+async fn an_object_that_the_selector_hides_is_labelled_if_it_is_ours_or_is_to_be_adopted() {
+    let rig = Rig::new().await;
+    let maps = Source::<ConfigMap>::all().matching("app=shop".parse().unwrap());
+    let mut puppet = Puppet::start(&rig, |controller| controller.owns(maps)).await;
+    let map = |name| json!({"metadata": {"name": name, "labels": {"app": "shop"}}});
+    for name in ["helm", "theirs"] {
+        rig.create(json!({"kind": "ConfigMap", "metadata": {"name": name}})).await;
+    }
+    let mut uids = Vec::new();
+    for _ in 0..2 {
+        let pass = puppet.pass().await;
+        uids.push([
+            pass.cx.child::<ConfigMap>(map("applied")).await.unwrap().uid(),
+            pass.cx.child::<ConfigMap>(map("kept")).if_absent().await.unwrap().uid(),
+            pass.cx.child::<ConfigMap>(map("helm")).adopting().await.unwrap().uid(),
+        ]);
+        for manifest in [map("theirs"), named("unlabelled")] {
+            let error = pass.cx.child::<ConfigMap>(manifest).await.unwrap_err();
+            assert!(error.to_string().contains("its source's selector, app=shop"), "{error}");
+        }
+        for name in ["applied", "kept", "helm"] {
+            let unlabel = json!({"metadata": {"labels": {"app": null}}});
+            assert_eq!(rig.get("ConfigMap", name).await["metadata"]["labels"]["app"], "shop");
+            rig.patch("ConfigMap", name, unlabel).await;
+        }
+        let seen = || async { pass.cx.owned::<ConfigMap>().unwrap().len() };
+        eventually(seen, |&left| left == 0).await.unwrap();
+        rig.poke("ServiceAccount", "root").await;
+    }
+    assert_eq!(uids[0], uids[1]);
+    assert!(rig.get("ConfigMap", "theirs").await["metadata"]["labels"].is_null());
 }
 
 /// A ClusterRole, and a ConfigMap in each namespace that the root's label `in` lists.

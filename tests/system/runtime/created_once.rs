@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
-use kube::api::DeleteParams;
+use kube::{ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
 use trueup::{Action, Controller, Error, Source};
-use trueup_testkit::{Fault, Match};
+use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::Rig;
 
 use super::{Cx, Findings, root, roots};
@@ -81,5 +81,40 @@ async fn no_finalizer_sticks_however_the_root_is_deleted() {
             job.is_object() == stays && job["metadata"]["finalizers"].is_null()
         })
         .await;
+    }
+}
+
+#[tokio::test]
+async fn a_held_child_lets_its_namespace_go_though_no_pass_succeeds() {
+    for end in ["fails", "stops early"] {
+        let (rig, there) = (Rig::new().await, Rig::new().await);
+        let namespace = there.namespace.clone();
+        let reconcile = move |root: Arc<ServiceAccount>, cx: Cx| {
+            let job = json!({"metadata": {"name": "job", "namespace": namespace}});
+            async move {
+                match (root.labels().contains_key("broken"), end) {
+                    (false, _) => _ = cx.create_once::<ConfigMap>(job).await?,
+                    (true, "fails") => return Err(Error::transient("Broken", "as asked")),
+                    (true, _) => {}
+                }
+                Ok(Action::await_change().without_pruning())
+            }
+        };
+        let maps = Source::<ConfigMap>::all().namespaces([&there.namespace]).across_namespaces();
+        let operator = rig.run(Controller::with_roots(roots(), reconcile).owns(maps)).await;
+        rig.create(root("root")).await;
+        there.until("ConfigMap", "job", Value::is_object).await;
+        rig.patch("ServiceAccount", "root", json!({"metadata": {"labels": {"broken": ""}}})).await;
+        operator.poke(&rig, "ServiceAccount", "root").await;
+
+        there.delete("ConfigMap", "job").await;
+        let asked = || async { rig.proxy.count(Match::create("configmaps")) };
+        eventually(asked, |&creates| creates > 1).await.unwrap();
+        operator.poke(&rig, "ServiceAccount", "root").await;
+        assert!(there.get("ConfigMap", "job").await.is_object(), "{end}");
+
+        rig.delete("Namespace", &there.namespace).await;
+        rig.poke("ServiceAccount", "root").await;
+        rig.until("Namespace", &there.namespace, Value::is_null).await;
     }
 }

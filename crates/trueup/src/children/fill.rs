@@ -113,7 +113,7 @@ where
         match created {
             Ok(child)
                 if self.among.matches(child.labels())
-                    && self.reader(cx).selects(child.labels())? =>
+                    && self.reader(cx).selector()?.matches(child.labels()) =>
             {
                 self.check_selected(&child).map(|()| None)
             }
@@ -141,7 +141,7 @@ where
         let request = Request::new(self.collection(cx)?).get(name, &Default::default());
         let holder: V::Of = cx.send(request).await?;
         let is_child = cx.is_marked_as_child(holder.meta());
-        match self.reader(cx).selects(holder.labels())? {
+        match self.reader(cx).selector()?.matches(holder.labels()) {
             false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
             selected => Ok(!selected),
         }

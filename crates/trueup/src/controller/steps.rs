@@ -37,15 +37,18 @@ impl Steps {
                 {
                     return Ok(action);
                 }
-                let action =
+                let outcome =
                     match reconciler(cx.root().clone(), cx.clone()).await.map_err(Into::into) {
+                        Ok(action) => {
+                            cx.sweep(action.prunes).await.map(|()| action).map_err(Into::into)
+                        }
                         Err(error) if matches!(ours(&*error), Some(Error::Terminating)) => {
                             return Ok(Action::await_change());
                         }
-                        result => result?,
+                        failure => failure,
                     };
-                cx.sweep(action.prunes).await?;
-                Ok(action)
+                let released = cx.let_namespaces_go().await;
+                outcome.and_then(|action| Ok(released.map(|()| action)?))
             };
             whole.boxed()
         };

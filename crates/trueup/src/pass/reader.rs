@@ -1,4 +1,4 @@
-use std::{any::TypeId, collections::BTreeMap, fmt, marker::PhantomData, sync::Arc};
+use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
 
 use super::{
     Pass,
@@ -7,7 +7,7 @@ use super::{
     open,
 };
 use crate::{
-    Error, Key, Object, Objects, View,
+    Error, Key, Object, Objects, Selector, View,
     cluster::{Cluster, Extent},
     engine::{Answer, Criterion, Function, Question, Scope, StoreView},
     object::{Record, source::AnySource, view::short_name},
@@ -129,9 +129,9 @@ impl<'a, V: View> Reader<'a, V> {
         }
     }
 
-    /// Whether the source would hold an object with these labels.
-    pub(crate) fn selects(&self, labels: &BTreeMap<String, String>) -> Result<bool, Error> {
-        Ok(self.declared()?.1.selector.matches(labels))
+    /// The labels of the objects that the source holds.
+    pub(crate) fn selector(&self) -> Result<Selector, Error> {
+        Ok(self.declared()?.1.selector.clone())
     }
 
     /// Brings the store level with the server for one name.

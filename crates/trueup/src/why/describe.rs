@@ -36,7 +36,14 @@ pub(crate) fn describe(causes: &[engine::Cause]) -> Vec<Cause> {
         engine::Cause::Omitted(_) => plain("changed"),
         engine::Cause::Change { change, own } => of_change(change, *own, position < ATTRIBUTED),
     };
-    causes.iter().enumerate().map(describe).collect()
+    let mut causes = Vec::from_iter(causes.iter().enumerate().map(describe));
+    // Each view of a kind reports the same event.
+    causes.dedup_by(|a, b| {
+        a.object.is_some()
+            && (&a.object, &a.reason, &a.fields, &a.manager, a.own_write)
+                == (&b.object, &b.reason, &b.fields, &b.manager, b.own_write)
+    });
+    causes
 }
 
 /// Gives `look` the fields that a change to an object touched, as its reader sees them. Finding their

@@ -1,7 +1,7 @@
-//! Taking over an object that has a child's name and no controller.
+//! Taking over an object that has a child's name, and no controller or not the source's labels.
 
 use kube::{
-    Resource,
+    Resource, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
     core::PartialObjectMeta,
 };
@@ -43,5 +43,31 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
         cx.event("Adopted", &format!("{kind} {:?} had no controller, and is adopted", self.name()))
             .await;
         Ok(())
+    }
+
+    /// Gives the manifest's labels to an object under its name that the source's selector hides, if
+    /// it is the root's or is to be adopted. Returns whether there was one.
+    pub async fn bring_into_source(&self) -> Result<bool, Error> {
+        let (cx, selector) = (self.cx, self.reader().selector()?);
+        if selector.selects_all() {
+            return Ok(false);
+        }
+        let request = self.manifest.collection.get_metadata(self.name(), &Default::default());
+        let live = match cx.send::<PartialObjectMeta>(request).await {
+            Ok(live) if !selector.matches(live.labels()) => live.metadata,
+            Err(error) if error.code() != Some(404) => return Err(error),
+            _ => return Ok(false),
+        };
+        if !(cx.is_marked_as_child(&live) || self.options.adopt && cx.may_adopt(&live)) {
+            let root = cx.owner_reference().kind;
+            let reason = format!(
+                "already exists outside its source's selector, {selector}, and doesn't belong to this {root}"
+            );
+            return Err(Error::child(self.kind(), self.name(), &reason));
+        }
+        let labels = &self.manifest.fields["metadata"]["labels"];
+        let metadata = json!({"resourceVersion": live.resource_version, "labels": labels});
+        self.send_patch(json!({"metadata": metadata})).await?;
+        Ok(true)
     }
 }

@@ -5,13 +5,13 @@
 
 use kube::{
     Resource,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{DynamicObject, ObjectMeta, Patch, PatchParams, PostParams},
     core::PartialObjectMeta,
 };
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::json;
 
-use super::{Marks, Options, child::Wanted, view::HOLD};
+use super::{Marks, Options, child::Wanted, refusal, view::HOLD};
 use crate::{
     Context, Error, Object, View, names,
     pass::{collection, with_finalizer},
@@ -26,8 +26,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// [`Controller::owns`](crate::Controller::owns).
     ///
     /// Returns the child as a recorded read, or `None` once it is gone. When it is deleted, a
-    /// finalizer keeps it until a pass has seen its last state and has returned `Ok`. To remember
-    /// how it ended, use [`merge_status`](Self::merge_status).
+    /// finalizer keeps it until a pass has seen its last state and has returned `Ok`, or until its
+    /// namespace is being deleted. To remember how it ended, use [`merge_status`](Self::merge_status).
     pub async fn create_once<V: View>(
         &self,
         manifest: impl Serialize,
@@ -50,12 +50,39 @@ impl<K: View<Of = K> + Resource> Context<K> {
         wanted.read()
     }
 
-    pub(super) async fn record_creation(&self, id: &str) -> Result<(), Error> {
+    async fn record_creation(&self, id: &str) -> Result<(), Error> {
         let key = self.record_key(id);
         let edit = |root: &ObjectMeta| {
             Ok((!has_record(root, &key)).then(|| json!({"annotations": {&key: id}})))
         };
         self.edit_metadata(edit).await.map(drop)
+    }
+
+    pub(super) async fn record_and_let_go(
+        &self,
+        id: &str,
+        child: &Object<Marks>,
+    ) -> Result<(), Error> {
+        self.record_creation(id).await?;
+        self.let_go(child).await
+    }
+
+    /// Asks with a dry run of a create, which needs no right to read namespaces. The root's own
+    /// namespace takes the root with it, so that isn't asked about.
+    pub(super) async fn is_namespace_ending(&self, child: &Object<Marks>) -> Result<bool, Error> {
+        let is_beside_root = self.key().namespace().is_some() && !self.is_far(child.namespace());
+        if child.namespace().is_none() || is_beside_root {
+            return Ok(false);
+        }
+        let resource = &child.collection.resource;
+        let twin = json!(DynamicObject::new(child.name(), resource)).to_string();
+        let params = PostParams { dry_run: true, field_manager: None };
+        let request = collection(resource, child.namespace()).create(&params, twin.into());
+        match self.send::<IgnoredAny>(request).await {
+            Ok(_) => Ok(false),
+            Err(error @ Error::Refused(_)) => Ok(refusal::is_for_ending_namespace(&error)),
+            Err(error) => Err(error),
+        }
     }
 
     /// Takes the finalizer off a child that was created once.

@@ -28,6 +28,15 @@ pub struct Keeper<'a, K, T> {
 impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
     pub async fn keep(&self) -> Result<(), Error> {
         self.check_selected()?;
+        match self.keep_selected().await {
+            Err(error) if error.code() == Some(409) && self.bring_into_source().await? => {
+                Box::pin(self.keep_selected()).await
+            }
+            kept => kept,
+        }
+    }
+
+    async fn keep_selected(&self) -> Result<(), Error> {
         if self.options.adopt {
             self.adopt().await?;
         }
@@ -79,10 +88,12 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
 
     pub fn check_selected(&self) -> Result<(), Error> {
         let labels = Deserialize::deserialize(&self.manifest.fields["metadata"]["labels"]);
-        let is_selected = self.reader().selects(&labels.unwrap_or_default())?;
-        let unselected =
-            || Error::child(self.kind(), self.name(), "doesn't match its source's selector");
-        is_selected.then_some(()).ok_or_else(unselected)
+        let selector = self.reader().selector()?;
+        if selector.matches(&labels.unwrap_or_default()) {
+            return Ok(());
+        }
+        let reason = format!("doesn't match its source's selector, {selector}");
+        Err(Error::child(self.kind(), self.name(), &reason))
     }
 
     pub fn name(&self) -> &str {

@@ -16,6 +16,12 @@ pub fn is_for_quota(error: &Error) -> bool {
     error.code() == Some(403) && message(error).contains("exceeded quota")
 }
 
+pub fn is_for_ending_namespace(error: &Error) -> bool {
+    let Error::Refused(status) = error else { return false };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "NamespaceTerminating")
+}
+
 /// Whether `error` is a quota's, and the quota would have room once `live` is gone.
 pub fn would_fit_without(error: &Error, live: &Value) -> bool {
     // "…, requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=2,pods=1"

@@ -1,6 +1,6 @@
 //! Going over all the kinds that a controller owns, at the end of a pass.
 
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 
 use super::{Applier, Marks, view::AnyKind};
 use crate::{
@@ -37,6 +37,27 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.everywhere(is_marks, let_go).await.map(drop)
     }
 
+    /// Lets go of the deleted children that hold up the deletion of their namespace, however the pass
+    /// went: until that namespace is gone, it may be that no pass can succeed.
+    pub(crate) async fn let_namespaces_go(&self) -> Result<(), Error> {
+        if !self.root().finalizers().contains(&self.children_finalizer()) {
+            return Ok(());
+        }
+        let let_go = |cx: Self| async move {
+            for child in cx.owned_marks()? {
+                let id = cx.child_id(&child.collection.resource, &child.record.key());
+                // If the pass saw it alive, the next is about to see its last state.
+                let was_alive = cx.scratch.named.lock().children.get(&id) == Some(&false);
+                let is_stuck = child.is_held && child.is_terminating() && !was_alive;
+                if is_stuck && cx.is_namespace_ending(&child).await? {
+                    cx.record_and_let_go(&id, &child).await?;
+                }
+            }
+            Ok(true)
+        };
+        Box::pin(self.everywhere(is_marks, let_go)).await.map(drop)
+    }
+
     async fn sweep_here(&self, prunes: bool) -> Result<bool, Error> {
         let mut errors = Vec::new();
         for child in self.owned_marks()? {
@@ -47,13 +68,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             let result = match seen_terminating {
                 _ if child.is_terminating() => {
                     match child.is_held && seen_terminating.unwrap_or(prunes) {
-                        true => {
-                            async {
-                                self.record_creation(&id).await?;
-                                self.let_go(&child).await
-                            }
-                            .await
-                        }
+                        true => self.record_and_let_go(&id, &child).await,
                         false => Ok(()),
                     }
                 }
