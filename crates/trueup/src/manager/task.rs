@@ -12,6 +12,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tracing::Instrument;
 
@@ -34,8 +35,11 @@ pub struct Stop {
 pub struct Task {
     name: String,
     pub needs_lease: bool,
-    start: Box<dyn FnOnce(Stop) -> BoxFuture<'static, Result<(), BoxError>> + Send>,
+    /// The lock keeps [`Manager`] `Sync`, whatever the task holds.
+    start: Mutex<Box<Start>>,
 }
+
+type Start = dyn FnOnce(Stop) -> BoxFuture<'static, Result<(), BoxError>> + Send;
 
 impl Manager {
     /// Runs a task on every replica, from the manager's start until its [`Stop`].
@@ -72,7 +76,7 @@ impl Manager {
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let start = Box::new(|stop| async { task(stop).await }.boxed());
-        self.tasks.push(Task { name: name.into(), needs_lease, start });
+        self.tasks.push(Task { name: name.into(), needs_lease, start: Mutex::new(start) });
         self
     }
 }
@@ -85,7 +89,8 @@ impl Task {
             is_heeded: is_heeded.clone(),
         };
         let span = tracing::info_span!("task", name);
-        let mut task = pin!(AssertUnwindSafe(start(stop)).catch_unwind().instrument(span));
+        let mut task =
+            pin!(AssertUnwindSafe(start.into_inner()(stop)).catch_unwind().instrument(span));
         let ended = tokio::select! {
             biased;
             ended = &mut task => ended,
