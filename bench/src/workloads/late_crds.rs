@@ -82,7 +82,9 @@ async fn install(client: &Client, group: &str) -> Result<f64> {
         },
     }))?;
     let crds = Api::<CustomResourceDefinition>::all(client.clone());
-    let only_this = WatchParams::default().fields(&format!("metadata.name={name}"));
+    // On an old etcd, a watch from 0 that asks for bookmarks is refused.
+    let only_this =
+        WatchParams::default().fields(&format!("metadata.name={name}")).disable_bookmarks();
     let mut events = pin!(crds.watch(&only_this, "0").await?);
     crds.create(&Default::default(), &crd).await?;
     while let Some(event) = events.try_next().await? {

@@ -1,6 +1,10 @@
 //! Keeping a member that doesn't answer from holding anything up. Home is waited for.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::{
     sync::{Notify, watch},
@@ -20,11 +24,18 @@ pub struct Outage {
     reason: watch::Sender<Option<String>>,
     /// A request has failed or is slow, so the member should be checked now.
     pub suspected: Notify,
+    /// A request has outlasted [`PATIENCE`], and none has ended since.
+    silent: AtomicBool,
 }
 
 impl Outage {
     pub fn new(member: &str) -> Self {
-        Self { member: member.into(), reason: watch::Sender::new(None), suspected: Notify::new() }
+        Self {
+            member: member.into(),
+            reason: watch::Sender::new(None),
+            suspected: Notify::new(),
+            silent: AtomicBool::new(false),
+        }
     }
 
     /// Begins an outage, which ends every request that is under way, or with `None` ends one.
@@ -59,21 +70,57 @@ impl Outage {
             reason = begun => Err(Failure::Lost(error(reason.as_deref()).to_string()).into()),
         }
     }
+
+    /// Awaits a request, and calls `give_up` if it is slow. A silent member gets no patience, or a
+    /// stream of passes that each waited for it would hold every worker between them.
+    async fn wait_for<T>(&self, request: impl Future<Output = T>, give_up: impl FnOnce()) -> T {
+        let mut request = pin!(request);
+        if !self.silent.load(Relaxed) {
+            let result = timeout(PATIENCE, &mut request).await;
+            self.silent.store(result.is_err(), Relaxed);
+            if let Ok(result) = result {
+                return result;
+            }
+            self.suspected.notify_one();
+        }
+        give_up();
+        let result = request.await;
+        self.silent.store(false, Relaxed);
+        result
+    }
 }
 
 impl Cluster {
     /// Awaits a pass's request. If a member is slow with it, the pass gives up its worker.
     pub async fn wait_for<T>(&self, pass: Option<PassId>, request: impl Future<Output = T>) -> T {
-        let mut request = pin!(request);
-        if let Some(outage) = &self.transport.outage {
-            if let Ok(result) = timeout(PATIENCE, &mut request).await {
-                return result;
-            }
-            outage.suspected.notify_one();
+        let Some(outage) = &self.transport.outage else { return request.await };
+        let stall = || {
             if let Some(pass) = pass {
                 self.hub.with(|engine| engine.stall(pass));
             }
-        }
-        request.await
+        };
+        outage.wait_for(request, stall).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_member_gets_no_patience_until_it_answers() {
+        let outage = &Outage::new("edge");
+        let held_for = |start: u32, length: u32| async move {
+            sleep(PATIENCE * start).await;
+            let (began, mut held) = (Instant::now(), None);
+            outage.wait_for(sleep(PATIENCE * length), || held = Some(began.elapsed())).await;
+            held
+        };
+        assert_eq!(
+            tokio::join!(held_for(0, 4), held_for(2, 3), held_for(6, 2), held_for(9, 0)),
+            (Some(PATIENCE), Some(Duration::ZERO), Some(PATIENCE), None)
+        );
     }
 }
