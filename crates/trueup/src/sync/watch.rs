@@ -24,6 +24,9 @@ use crate::{
 };
 
 const PAGE_SIZE: &str = "500";
+/// The first list of a new CRD starts the server's watch cache for it. A watch that comes before
+/// the cache is ready is told to wait a whole second.
+const CACHE_START: Duration = Duration::from_millis(200);
 
 pub struct Watch {
     cluster: Arc<Cluster>,
@@ -108,7 +111,9 @@ impl Watch {
         }
         if matches!(next, Next::List | Next::Probe) {
             self.recovery.checked(Instant::now());
-            self.crd = None;
+            if self.crd.take().is_some() {
+                sleep(CACHE_START).await;
+            }
         }
         // Watches that began together would otherwise all end together, again and again.
         let seconds = self.cluster.hub.settings().watch_timeout.as_secs();
