@@ -1,6 +1,9 @@
 //! Why a key was woken. Causes explain a pass and show up fights, but never decide whether it runs.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock, Weak},
+};
 
 use crate::object::{Collection, Raw, Record, Uid, Version};
 
@@ -38,6 +41,8 @@ pub struct Change {
     pub version: Version,
     /// The event itself, for its managed fields. Only the latest few are kept alive.
     pub raw: Weak<Raw>,
+    /// The fields that it touched, and their managers. The first pass that it wakes works them out.
+    pub words: OnceLock<(Vec<String>, BTreeSet<String>)>,
 }
 
 #[derive(Default)]

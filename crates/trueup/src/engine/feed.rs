@@ -171,5 +171,6 @@ fn change(
 ) -> Arc<Change> {
     let Delta { old, new, since, version, .. } = delta;
     let (collection, old, new, raw) = (collection.clone(), old.clone(), new.clone(), raw.clone());
-    Arc::new(Change { collection, column, old, new, since: *since, version: *version, raw })
+    let (since, version, words) = (*since, *version, Default::default());
+    Arc::new(Change { collection, column, old, new, since, version, raw, words })
 }

@@ -22,13 +22,13 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of(root: &impl Serialize) -> Result<Self, Error> {
         let mut rest = serde_json::to_value(root)?;
-        let mut take = |pointer: &str, name: &str| {
-            let parent = rest.pointer_mut(pointer).and_then(Value::as_object_mut);
-            parent.and_then(|parent| parent.remove(name)).unwrap_or_default()
+        let take = |parent: Option<&mut Value>, name: &str| {
+            parent.and_then(|parent| parent.as_object_mut()?.remove(name)).unwrap_or_default()
         };
-        let (mut status, version) = (take("", "status"), take("/metadata", "resourceVersion"));
+        let mut status = take(Some(&mut rest), "status");
         remove_nulls(&mut status);
-        let mut entries = take("/metadata", "managedFields");
+        let [version, mut entries] =
+            ["resourceVersion", "managedFields"].map(|name| take(rest.get_mut("metadata"), name));
         let owners = entries.as_array_mut().into_iter().flatten().filter_map(|entry| {
             let owned = entry.pointer_mut("/fieldsV1/f:status")?.take();
             Some((entry["manager"].as_str()?.to_owned(), owned))

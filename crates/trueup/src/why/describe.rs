@@ -82,19 +82,13 @@ pub(crate) fn with_fields<T>(
 }
 
 fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
-    let (reason, fields, managers): (_, _, BTreeSet<String>) = match (&change.old, &change.new) {
-        (_, None) => ("deleted", Vec::new(), BTreeSet::new()),
+    let (reason, (fields, managers)) = match (&change.old, &change.new) {
+        (_, None) => ("deleted", Default::default()),
         (Some(old), Some(new)) if old.uid == new.uid => {
-            with_fields(change, [old, new], attribute, |changes| {
-                let managers =
-                    changes.iter().filter_map(|change| change.manager).map(Into::into).collect();
-                let more = (changes.len() > MOST_FIELDS)
-                    .then(|| format!("and {} more", changes.len() - MOST_FIELDS));
-                let paths = changes.into_iter().take(MOST_FIELDS).map(|change| change.path);
-                ("changed", paths.chain(more).collect(), managers)
-            })
+            let words = || with_fields(change, [old, new], attribute, paths_and_managers);
+            ("changed", if attribute { change.words.get_or_init(words).clone() } else { words() })
         }
-        _ => ("added", Vec::new(), if attribute { creators(change) } else { BTreeSet::new() }),
+        _ => ("added", (Vec::new(), if attribute { creators(change) } else { BTreeSet::new() })),
     };
     Cause {
         reason: reason.into(),
@@ -103,6 +97,14 @@ fn of_change(change: &Change, own_write: bool, attribute: bool) -> Cause {
         manager: Some(Vec::from_iter(managers).join(", ")).filter(|managers| !managers.is_empty()),
         own_write,
     }
+}
+
+fn paths_and_managers(changes: Vec<FieldChange<'_>>) -> (Vec<String>, BTreeSet<String>) {
+    let managers = changes.iter().filter_map(|change| change.manager).map(Into::into).collect();
+    let more =
+        (changes.len() > MOST_FIELDS).then(|| format!("and {} more", changes.len() - MOST_FIELDS));
+    let paths = changes.into_iter().take(MOST_FIELDS).map(|change| change.path);
+    (paths.chain(more).collect(), managers)
 }
 
 /// The managers of an object that was added.
