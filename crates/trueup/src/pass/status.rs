@@ -207,7 +207,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
         };
         // The reply may be the store's first sight of someone else's edit, which must wake the key.
         let mut after = serde_json::from_str::<K>(reply.get()).ok();
-        after.iter_mut().for_each(|after| after.meta_mut().managed_fields = None);
+        if let Some(after) = &mut after {
+            // These aren't compared, and are dear to copy.
+            after.meta_mut().managed_fields = None;
+        }
         let after = after.as_ref().map_or_else(|| Snapshot::of(&reply), Snapshot::of)?;
         self.pass
             .wrote_status(&after.version, before.is_some_and(|before| before.rest == after.rest));
