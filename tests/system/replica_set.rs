@@ -1,10 +1,13 @@
 //! The ReplicaSet controller under `examples/`, judged by Kubernetes' Deployment controller and kubectl.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
-use kube::api::DeleteParams;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, DynamicObject},
+};
 use serde_json::{Value, json};
-use trueup_testkit::{ControlPlane, Fault, Match, PodState};
+use trueup_testkit::{Change, ControlPlane, Entry, Fault, Match, PodState};
 use trueup_tests::{Operator, Rig, condition, pod};
 
 #[expect(dead_code, reason = "the test is the program's main")]
@@ -19,11 +22,35 @@ fn deployment() -> Value {
     json!({"kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})
 }
 
+/// The most pods that the sets wanted between them. No set ever got a pod beyond what it wanted then.
+///
+/// `maxSurge` doesn't bound the pods that exist: the Deployment controller grows the new set as soon
+/// as it has shrunk the old one's spec, so a create can overtake the delete that makes room for it.
+fn most_wanted(mut history: Vec<Entry<DynamicObject>>) -> i64 {
+    history.sort_by_key(|entry| entry.object.resource_version().unwrap().parse::<u64>().unwrap());
+    let (mut wanted, mut held, mut most) = (HashMap::new(), HashMap::new(), 0);
+    for Entry { change, object, .. } in history {
+        if let Some(replicas) = object.data["spec"]["replicas"].as_i64() {
+            wanted.insert(object.name_any(), replicas);
+            most = most.max(wanted.values().sum());
+        } else if change == Change::Deleted || object.metadata.deletion_timestamp.is_some() {
+            held.remove(&object.name_any());
+        } else if change == Change::Created {
+            let set = &object.owner_references()[0].name;
+            held.insert(object.name_any(), set.clone());
+            let count = held.values().filter(|owner| *owner == set).count() as i64;
+            assert!(count <= wanted[set], "{set} got pod {count} of {}", wanted[set]);
+        }
+    }
+    most
+}
+
 #[tokio::test]
 async fn deployments_roll_out_roll_back_scale_adopt_and_cascade_with_no_surplus() {
     let plane = ControlPlane::builder().garbage_collector().controllers(["deployment"]);
     let rig = Rig::on(plane.start().await.unwrap()).await;
     let (_nodes, pods) = (rig.nodes(PodState::Ready).await, rig.ledger("Pod").await);
+    let sets = rig.ledger("ReplicaSet").await;
     rig.proxy.delay_events("pods", Duration::from_millis(400));
     let lost = rig.proxy.inject(Match::writes().every(3), Fault::LoseReply);
     let rules = trueup::rbac::rules(&[example::controller()], &rig.settings()).unwrap();
@@ -47,9 +74,8 @@ async fn deployments_roll_out_roll_back_scale_adopt_and_cascade_with_no_surplus(
     assert_eq!(rolled_out(3, "nginx").await, 6);
     kubectl("rollout undo deployment/web").await;
     assert_eq!(rolled_out(3, "busybox").await, 9);
-    let peak =
-        pods.history().iter().map(|entry| entry.counts.live - entry.counts.terminating).max();
-    assert_eq!(peak, Some(3 + 1));
+    sets.sync().await.unwrap();
+    assert_eq!(most_wanted([sets.history(), pods.history()].concat()), 3 + 1);
 
     // Only a timer makes these pods available.
     kubectl(r#"patch deployment/web -p {"spec":{"minReadySeconds":2}}"#).await;
