@@ -45,10 +45,14 @@ async fn a_service_account_has_only_its_own_rights_behind_the_proxy() {
 
 #[tokio::test]
 async fn mutating_admission_policies_are_served_on_request() {
-    let client = Test::new().await.plane.client();
+    let test = Test::new().await;
+    let client = test.plane.client();
     let served =
         client.list_api_group_resources("admissionregistration.k8s.io/v1beta1").await.unwrap();
-    assert!(served.resources.iter().any(|resource| resource.name == "mutatingadmissionpolicies"));
+    assert_eq!(
+        served.resources.iter().any(|resource| resource.name == "mutatingadmissionpolicies"),
+        test.minor().await >= 34
+    );
 }
 
 #[tokio::test]

@@ -165,7 +165,8 @@ async fn kubectl_works_through_the_proxy_in_http2_with_protobuf_and_gzip() {
 
     let seen = test.proxy.requests(Match::any().resource("configmaps").namespace(&test.namespace));
     assert_eq!(Vec::from_iter(seen.iter().map(|request| request.verb)), [Verb::Create, Verb::Get]);
-    assert!(seen[0].body.starts_with(b"k8s\0"));
+    // The oldest kubectl sends JSON.
+    assert_eq!(seen[0].body.starts_with(b"k8s\0"), test.minor().await >= 32);
     assert_eq!(seen[1].headers["accept-encoding"], "gzip");
     assert!(!seen[1].headers.contains_key("host"), "HTTP/2 has no Host header");
 }

@@ -41,6 +41,11 @@ impl Test {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
+    /// The minor version of the control plane's programs.
+    pub async fn minor(&self) -> u32 {
+        self.plane.client().apiserver_version().await.unwrap().minor.parse().unwrap()
+    }
+
     pub fn proxied(&self) -> Api<ConfigMap> {
         Api::namespaced(self.proxy.client(), &self.namespace)
     }
