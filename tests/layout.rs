@@ -22,11 +22,24 @@ fn race() {
     let check = |folder, order| check(&format!("crates/trueup-testkit/src/race/{folder}"), order);
     check(
         "",
-        "error manifest operator fault schedule stored secrets apply recording judge run report search builder",
+        "error manifest operator fault stored schedule apply recording judge run report search builder",
     );
-    check("judge", "group state census difference story");
+    check("judge", "census story");
     check("run", "cluster observer state inject");
     check("report", "finding timeline outcome html junit");
+}
+
+#[test]
+fn simulator() {
+    let check = |folder, order| check(&format!("crates/trueup-sim/src/{folder}"), order);
+    check("", "json model stand_ins network declare run search pass sim internals");
+    check(
+        "model",
+        "refusal call schema kinds quantity defaults decode store state select list watch ownership \
+         strategic validate write binding delete scale route",
+    );
+    check("run", "blocking clock plan record rest rights stage directing outside operator driver");
+    check("search", "verdict shrink failure seeds");
 }
 
 #[test]

@@ -26,4 +26,5 @@ pub use self::{
 #[doc = include_str!("../../docs/dynamic.md")]
 #[doc = include_str!("../../docs/clusters.md")]
 #[doc = include_str!("../../docs/migrating.md")]
+#[doc = include_str!("../../docs/simulator.md")]
 struct Manual;

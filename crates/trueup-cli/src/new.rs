@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::terminal;
 
-const FILES: [(&str, &str); 12] = [
+const FILES: [(&str, &str); 13] = [
     ("Cargo.toml", include_str!("../templates/Cargo.toml.j2")),
     ("README.md", include_str!("../templates/README.md.j2")),
     ("Dockerfile", include_str!("../templates/Dockerfile.j2")),
@@ -27,11 +27,11 @@ const FILES: [(&str, &str); 12] = [
     ("src/lib.rs", include_str!("../templates/lib.rs.j2")),
     ("src/main.rs", include_str!("../templates/main.rs.j2")),
     ("tests/operator.rs", include_str!("../templates/test.rs.j2")),
+    ("tests/simulated.rs", include_str!("../templates/simulated.rs.j2")),
 ];
 
 /// Cargo's own folders, and the packages that the project takes from the checkout.
-const TAKEN_NAMES: &str =
-    "build deps examples incremental trueup trueup-protobuf trueup-testkit trueup-text";
+const TAKEN_NAMES: &str = "build deps examples incremental trueup trueup-judge trueup-protobuf trueup-sim trueup-testkit trueup-text";
 /// The derived code names these without a path, and Kubernetes has its own `List`.
 const TAKEN_KINDS: &str =
     "Box Clone Default Err From Into List None Ok Option Result Self Some String Vec";
@@ -88,15 +88,10 @@ pub fn run(args: Args) -> Result<()> {
 impl Args {
     /// What the templates can name. A path or a URL is in quotes: a JSON string is a TOML one too.
     fn values(&self) -> Result<BTreeMap<&'static str, String>> {
-        let (runtime, testkit, checkout) = match &self.trueup_git {
-            Some(url) => {
-                (format!("git = {}", json!(url)), format!("git = {}", json!(url)), String::new())
-            }
-            None => {
-                let checkout = self.checkout()?;
-                let path = |name| format!("path = {}", json!(format!("{checkout}/crates/{name}")));
-                (path("trueup"), path("trueup-testkit"), json!(checkout).to_string())
-            }
+        let checkout = self.trueup_git.is_none().then(|| self.checkout()).transpose()?;
+        let source = |name: &str| match &checkout {
+            Some(checkout) => format!("path = {}", json!(format!("{checkout}/crates/{name}"))),
+            None => format!("git = {}", json!(self.trueup_git)),
         };
         Ok(BTreeMap::from([
             ("name", self.package()?),
@@ -104,9 +99,10 @@ impl Args {
             ("singular", self.kind.to_lowercase()),
             ("group", self.group.clone()),
             ("rust", env!("CARGO_PKG_RUST_VERSION").into()),
-            ("runtime", runtime),
-            ("testkit", testkit),
-            ("checkout", checkout),
+            ("runtime", source("trueup")),
+            ("sim", source("trueup-sim")),
+            ("testkit", source("trueup-testkit")),
+            ("checkout", checkout.map_or(String::new(), |path| json!(path).to_string())),
         ]))
     }
 

@@ -45,7 +45,6 @@ mod process;
 mod proxy;
 pub mod race;
 mod scratch;
-mod text;
 mod wait;
 
 pub use access::Access;

@@ -18,7 +18,7 @@ use rustix::process::{
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{Error, Result, error::During, scratch::Scratch, text, wait::PATIENCE};
+use crate::{Error, Result, error::During, scratch::Scratch, wait::PATIENCE};
 
 /// Leaves a guard in the new process group, then becomes the program. The guard kills the group when
 /// its input ends, which is when we do. Standard output comes in as the scratch folder's lease, and
@@ -159,7 +159,7 @@ impl Process {
 
     pub(crate) fn tail(&self) -> String {
         let output = self.last_bytes(8192);
-        let lines: Vec<_> = output.lines().map(text::plain_line).collect();
+        let lines: Vec<_> = output.lines().map(trueup_judge::plain_line).collect();
         if lines.is_empty() {
             "(none)".into()
         } else {

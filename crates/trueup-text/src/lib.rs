@@ -1,5 +1,5 @@
-//! Keeping other people's text as text. The command and the test kit share this, and each builds
-//! without the other. It is not part of the stable API.
+//! Keeping other people's text as text. The command, the test kit and the simulator share this,
+//! and each builds without the others. It is not part of the stable API.
 
 /// Spells out whatever could move a terminal's cursor, start a line or reorder one, and the
 /// characters that XML forbids.

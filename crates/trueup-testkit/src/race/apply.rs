@@ -10,11 +10,11 @@ use kube::{
     discovery::{self, Scope},
 };
 use serde_json::json;
+use trueup_judge::Secrets;
 
 use super::{
     error::{Error, Result},
     manifest::{Manifest, Manifests},
-    secrets::Secrets,
 };
 use crate::{ControlPlane, feed::uid, plane::await_crd};
 
@@ -24,8 +24,11 @@ impl ControlPlane {
     /// object is sent. A refusal names the file and the line.
     pub async fn apply(&self, manifests: &Manifests, namespace: &str) -> Result<(), Error> {
         let objects = &manifests.0.objects;
-        let mut applier =
-            Applier::new(self.client(), "trueup-testkit", Secrets::in_manifests(objects));
+        let mut applier = Applier::new(
+            self.client(),
+            "trueup-testkit",
+            Secrets::new(objects.into_iter().map(|manifest| &manifest.object), []),
+        );
         for manifest in objects {
             applier.apply(manifest, namespace).await?;
         }

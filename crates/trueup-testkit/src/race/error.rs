@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::text::plain_line;
+use trueup_judge::plain_line;
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -33,7 +33,6 @@ mod report;
 mod run;
 mod schedule;
 mod search;
-mod secrets;
 mod stored;
 
 pub use self::{

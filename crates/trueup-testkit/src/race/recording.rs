@@ -2,11 +2,10 @@
 
 use std::{collections::HashSet, ops::Range, time::Instant};
 
-use super::{secrets::Secrets, stored::StoredChange};
-use crate::{Request, Verb, feed::version_of, proxy::Delivery};
+use trueup_judge::Secrets;
 
-/// The annotation that a nudge sets.
-pub(super) const NUDGE: &str = "race.trueup.dev/nudge";
+use super::stored::StoredChange;
+use crate::{Request, Verb, feed::version_of, proxy::Delivery};
 
 #[derive(Debug)]
 pub(super) struct Recording {

@@ -4,11 +4,13 @@ use std::{path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use trueup_judge::Secrets;
 
 use super::{
     error::{Error, Result},
     fault::Injection,
     manifest::{Batch, Manifest, read_text},
+    stored::StoredChange,
 };
 
 const FORMAT: u64 = 1;
@@ -97,6 +99,12 @@ impl Default for Scenario {
 }
 
 impl Scenario {
+    /// The values of the Secrets in its manifests, and of those in `changes`.
+    pub fn secrets(&self, changes: &[StoredChange]) -> Secrets {
+        let manifests = self.manifests().map(|manifest| &manifest.object);
+        Secrets::new(manifests, changes.iter().map(StoredChange::judged))
+    }
+
     pub fn check(&self) -> Result<()> {
         if self.steps.is_empty() {
             return Err(Error::input("steps", "there must be at least one"));

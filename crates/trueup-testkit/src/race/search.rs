@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
+use trueup_judge::plain_line;
 
 use super::{
     error::{Error, Result},
@@ -16,7 +17,7 @@ use super::{
     run::{self, Cluster, Purpose},
     schedule::Scenario,
 };
-use crate::{Verb, assets::Assets, text::plain_line};
+use crate::{Verb, assets::Assets};
 
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 

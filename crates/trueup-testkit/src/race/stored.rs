@@ -1,13 +1,12 @@
-//! A change that the server made, and how a report names its object.
+//! A change that the server made.
 
 use std::{sync::Arc, time::Instant};
 
-use kube::{
-    ResourceExt,
-    core::{ApiResource, DynamicObject},
-};
+use kube::core::{ApiResource, DynamicObject};
+use serde_json::json;
+use trueup_judge::Stored;
 
-use crate::Change;
+use crate::{Change, Entry};
 
 #[derive(Debug)]
 pub(super) struct StoredChange {
@@ -15,23 +14,27 @@ pub(super) struct StoredChange {
     pub resource: Arc<ApiResource>,
     pub change: Change,
     pub object: Arc<DynamicObject>,
+    judged: Stored,
 }
 
 impl StoredChange {
-    pub fn is_secret(&self) -> bool {
-        self.resource.group.is_empty() && self.resource.plural == "secrets"
+    pub fn new(resource: Arc<ApiResource>, entry: Entry<DynamicObject>) -> Self {
+        let mut object = json!(*entry.object);
+        // The items of a built-in list have neither.
+        object["apiVersion"] = resource.api_version.as_str().into();
+        object["kind"] = resource.kind.as_str().into();
+        let change = match entry.change {
+            Change::Existed => trueup_judge::Change::Existed,
+            Change::Created => trueup_judge::Change::Created,
+            Change::Modified => trueup_judge::Change::Modified,
+            Change::Deleted => trueup_judge::Change::Deleted,
+        };
+        let judged =
+            Stored { resource: resource.plural.as_str().into(), change, object: object.into() };
+        Self { at: entry.at, resource, change: entry.change, object: entry.object, judged }
     }
-}
 
-/// Such as `Pod web-x7k2p`, or `Pod shop/web-x7k2p` outside the default namespace.
-pub(super) fn label(stored: &StoredChange) -> String {
-    format!(
-        "{} {}",
-        stored.resource.kind,
-        qualified(&stored.object.namespace().unwrap_or_default(), &stored.object.name_any())
-    )
-}
-
-pub(super) fn qualified(namespace: &str, name: &str) -> String {
-    if matches!(namespace, "" | "default") { name.into() } else { format!("{namespace}/{name}") }
+    pub fn judged(&self) -> &Stored {
+        &self.judged
+    }
 }

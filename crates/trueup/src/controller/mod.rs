@@ -40,7 +40,7 @@ pub struct Controller {
     pub(crate) writes: Vec<Right>,
     effects: Vec<Arc<dyn AnyEffect>>,
     limits: Limits,
-    steps: Steps,
+    pub(crate) steps: Steps,
     trigger: Trigger,
 }
 

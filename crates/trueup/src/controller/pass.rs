@@ -123,9 +123,7 @@ impl Runner {
         }
 
         let result = match &outcome {
-            Ok(Action { after: None, .. }) => "await change".to_owned(),
-            Ok(Action { after: Some(Duration::ZERO), .. }) => "again".to_owned(),
-            Ok(Action { after: Some(delay), .. }) => format!("requeue after {delay:?}"),
+            Ok(action) => action.describe(),
             Err(fault @ Fault::Error { .. }) => format!("error: {fault}"),
             Err(fault) => fault.to_string(),
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Manager, Object, View, hub::Hub, sync::Access};
+use crate::{Controller, Manager, Object, View, hub::Hub, sync::Access};
 
 /// A window on a manager's engine.
 #[expect(missing_debug_implementations, reason = "it is not part of the API")]
@@ -23,6 +23,15 @@ impl Manager {
     #[doc(hidden)]
     pub fn probe(&self) -> Probe {
         Probe(self.controllers.registry.hub.clone())
+    }
+}
+
+impl Controller {
+    /// The resources that it can do without, each as its API version and plural name.
+    #[doc(hidden)]
+    pub fn optional_resources(&self) -> impl Iterator<Item = (String, String)> {
+        let optional = self.sources().filter(|source| source.optional);
+        optional.map(|source| (source.resource.api_version.clone(), source.resource.plural.clone()))
     }
 }
 

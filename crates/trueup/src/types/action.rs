@@ -36,4 +36,12 @@ impl Action {
     pub fn without_pruning(self) -> Self {
         Self { prunes: false, ..self }
     }
+
+    pub(crate) fn describe(self) -> String {
+        match self.after {
+            None => "await change".into(),
+            Some(Duration::ZERO) => "again".into(),
+            Some(delay) => format!("requeue after {delay:?}"),
+        }
+    }
 }

@@ -1,70 +1,45 @@
-//! Counting what the server saw, for each owner and kind.
+//! What a recording comes to at the end of a phase.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use kube::ResourceExt;
-use serde_json::json;
+use trueup_judge::{Census, Change, Group, NUDGE, Scrubber, State};
 
-use super::{group::Group, state::Scrubber};
-use crate::{
-    Change,
-    feed::uid,
-    race::{
-        recording::{NUDGE, Recording},
-        stored::StoredChange,
-    },
-};
+use crate::race::{recording::Recording, stored::StoredChange};
 
-/// An object counts as deleted from when it starts terminating.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Count {
-    pub created: usize,
-    pub deleted: usize,
-    pub peak: usize,
-    pub live: usize,
-}
-
-pub(super) type Census = BTreeMap<Group, Count>;
-
-/// The totals at the end of `phase`, leaving out the objects whose uids are `excluded`.
+/// The totals, leaving out the objects whose uids are `excluded`.
 pub(super) fn census(recording: &Recording, phase: usize, excluded: &HashSet<String>) -> Census {
-    let mut census = Census::new();
-    let mut live = HashMap::<String, Group>::new();
-    for stored in
-        recording.changes_through(phase).filter(|stored| !excluded.contains(&uid(&*stored.object)))
-    {
-        let was_in = live.remove(&uid(&*stored.object));
-        if let Some(group) = &was_in {
-            let count = census.entry(group.clone()).or_default();
-            count.live -= 1;
-            count.deleted += usize::from(is_leaving(stored));
-        }
-        if !is_leaving(stored) {
-            let group = Group::of(stored, recording);
-            let count = census.entry(group.clone()).or_default();
-            count.created += usize::from(stored.change == Change::Created);
-            count.live += 1;
-            count.peak = count.peak.max(count.live);
-            live.insert(uid(&*stored.object), group);
-        }
-    }
-    census
+    let changes = recording.changes_through(phase).map(StoredChange::judged);
+    trueup_judge::census(
+        changes.filter(|stored| !excluded.contains(stored.uid())),
+        &recording.applied,
+    )
 }
 
-pub(super) fn is_leaving(stored: &StoredChange) -> bool {
-    stored.change == Change::Deleted || stored.object.metadata.deletion_timestamp.is_some()
+/// The objects that the run has made or changed.
+pub(super) fn state(recording: &Recording, phase: usize) -> State {
+    let mut latest = HashMap::new();
+    for stored in recording.changes_through(phase).map(StoredChange::judged) {
+        match stored.change {
+            Change::Created | Change::Modified => latest.insert(stored.uid(), stored),
+            Change::Existed | Change::Deleted => latest.remove(stored.uid()),
+        };
+    }
+    let Recording { applied, secrets, .. } = recording;
+    trueup_judge::state(latest.into_values(), applied, &scrubber(recording), secrets)
 }
 
 /// The uids of objects that were plainly one too many, with no other run to compare with: each was made
 /// and deleted within one phase, while an identical twin from that phase lived on.
 pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
-    let scrubber = Scrubber::new(recording);
+    let scrubber = scrubber(recording);
     let mut duplicates = HashSet::new();
     for phase in &recording.phases {
-        let changes = Vec::from_iter(recording.changes_in(phase.versions.clone()));
+        let changes =
+            Vec::from_iter(recording.changes_in(phase.versions.clone()).map(StoredChange::judged));
         let mut left = HashMap::new();
-        for (order, stored) in changes.iter().enumerate().filter(|(_, stored)| is_leaving(stored)) {
-            left.entry(uid(&*stored.object)).or_insert(order);
+        for (order, stored) in changes.iter().enumerate().filter(|(_, stored)| stored.is_leaving())
+        {
+            left.entry(stored.uid().to_owned()).or_insert(order);
         }
         if left.is_empty() {
             continue;
@@ -74,12 +49,16 @@ pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
             changes.iter().enumerate().filter(|(_, stored)| stored.change == Change::Created)
         {
             // A child that is replaced because it inherits the nudge is no duplicate.
-            let nudged = json!(*stored.object).to_string().contains(NUDGE);
+            let nudged = stored.object.to_string().contains(NUDGE);
             // Generated and numbered names are alike in length, and `db` and `db-init` are not.
-            let length = stored.object.name_any().len();
-            let looks =
-                (Group::of(stored, recording), scrubber.fields(&stored.object), nudged, length);
-            twins.entry(looks).or_default().push((order, uid(&*stored.object)));
+            let length = stored.name().len();
+            let looks = (
+                Group::of(stored, &recording.applied),
+                scrubber.fields(&stored.object),
+                nudged,
+                length,
+            );
+            twins.entry(looks).or_default().push((order, stored.uid().to_owned()));
         }
         for twins in twins.into_values() {
             let Some(&(survivor_born, _)) = twins.iter().find(|(_, uid)| !left.contains_key(uid))
@@ -91,4 +70,8 @@ pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
         }
     }
     duplicates
+}
+
+fn scrubber(recording: &Recording) -> Scrubber {
+    Scrubber::new(recording.changes.iter().map(StoredChange::judged), &recording.applied)
 }

@@ -1,26 +1,15 @@
 //! Deciding whether a run differs from the reference in a way that matters.
 
 mod census;
-mod difference;
-mod group;
-mod state;
 mod story;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use self::{
-    census::{Census, Count, census, duplicates},
-    group::Group,
-    state::{State, Subject, state},
-};
-pub(super) use self::{
-    difference::{Difference, Measure},
-    story::{describe_call, tell},
-};
-use super::{
-    recording::{Phase, Recording},
-    secrets::HIDDEN,
-};
+use trueup_judge::{Census, Count, Difference, Group, State, end_state, surplus};
+
+use self::census::{census, duplicates, state};
+pub(super) use self::story::{describe_call, tell};
+use super::recording::{Phase, Recording};
 use crate::Change;
 
 /// What the operator does when no fault is injected: the reference run, and later a second one.
@@ -120,73 +109,4 @@ fn outcomes(recording: &Recording) -> Vec<(Census, State)> {
     (0..recording.phases.len())
         .map(|phase| (census(recording, phase, &duplicates), state(recording, phase)))
         .collect()
-}
-
-fn surplus(found: &Census, baselines: &[&Census]) -> Vec<Difference> {
-    let mut differences = Vec::new();
-    for (group, count) in found {
-        for measure in [Measure::Created, Measure::Deleted, Measure::Peak] {
-            let of = |count: &Count| match measure {
-                Measure::Created => count.created,
-                Measure::Deleted => count.deleted,
-                Measure::Peak => count.peak,
-            };
-            let counts = baselines.iter().filter_map(|baseline| baseline.get(group));
-            let (found, expected) = (of(count), counts.map(of).max().unwrap_or(0));
-            // A resource that only this run observed brings its old objects along.
-            let comparable = count.created > 0 || measure != Measure::Peak;
-            if found > expected && comparable {
-                differences.push(Difference::Surplus {
-                    group: group.clone(),
-                    measure,
-                    found,
-                    expected,
-                });
-            }
-        }
-    }
-    differences
-}
-
-fn end_state(found: &State, baselines: &[&State]) -> Vec<Difference> {
-    let nothing = Subject::default();
-    let mut differences = Vec::new();
-    for name in BTreeSet::from_iter(found.keys().chain(baselines[0].keys())) {
-        let found = found.get(name).unwrap_or(&nothing);
-        let baselines: Vec<_> =
-            baselines.iter().map(|state| state.get(name).unwrap_or(&nothing)).collect();
-        let mut differ = |what: &str, found, expected| {
-            differences.push(Difference::EndState {
-                subject: name.clone(),
-                what: what.into(),
-                found,
-                expected,
-            });
-        };
-        if baselines.iter().all(|baseline| baseline.objects != found.objects) {
-            differ("the count", found.objects.to_string(), baselines[0].objects.to_string());
-            continue;
-        }
-        for path in BTreeSet::from_iter(found.fields.keys().chain(baselines[0].fields.keys())) {
-            let hidden = found.hidden.contains(path) || baselines[0].hidden.contains(path);
-            let (found, expected) = (found.fields.get(path), baselines[0].fields.get(path));
-            if found != expected
-                && baselines.iter().all(|baseline| baseline.fields.get(path) == expected)
-            {
-                differ(path.trim_start_matches('.'), show(found, hidden), show(expected, hidden));
-            }
-        }
-    }
-    differences
-}
-
-fn show(values: Option<&Vec<String>>, hidden: bool) -> String {
-    let text = match values {
-        None => "unset".into(),
-        Some(_) if hidden => HIDDEN.into(),
-        Some(values) => values.join(", "),
-    };
-    text.char_indices()
-        .nth(120)
-        .map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -3,20 +3,13 @@
 use std::{collections::HashSet, time::Instant};
 
 use kube::ResourceExt;
+use trueup_judge::{Difference, Group, Measure, qualified};
 
-use super::{
-    census::is_leaving,
-    difference::{Difference, Measure},
-    group::Group,
-};
 use crate::{
     Change, Fault, Request, Verb,
     feed::uid,
     proxy::Delivery,
-    race::{
-        recording::Recording,
-        stored::{StoredChange, label, qualified},
-    },
+    race::{recording::Recording, stored::StoredChange},
 };
 
 /// A few moments of `phase`, in order, that explain `difference`.
@@ -100,8 +93,11 @@ fn counted_writes<'a>(
     let creates = measure == Measure::Created;
     let mut seen = HashSet::new();
     let counted = |stored: &&StoredChange| {
-        let counts = if creates { stored.change == Change::Created } else { is_leaving(stored) };
-        counts && Group::of(stored, recording) == *group && seen.insert(uid(&*stored.object))
+        let counts =
+            if creates { stored.change == Change::Created } else { stored.judged().is_leaving() };
+        counts
+            && Group::of(stored.judged(), &recording.applied) == *group
+            && seen.insert(uid(&*stored.object))
     };
     let counted_write = |stored: &'a StoredChange| {
         let asks = |call: &&Request| {
@@ -157,7 +153,7 @@ fn one_too_many(
         surplus.call.map(|call| write_line(call, if first.is_some() { " again" } else { "" })),
     );
 
-    let name = label(surplus.stored);
+    let name = surplus.stored.judged().label();
     story.push(match surplus.stored.change {
         Change::Created => (surplus.stored.at, format!("{name} is one too many")),
         _ => (surplus.stored.at, format!("{name} is one deletion too many")),

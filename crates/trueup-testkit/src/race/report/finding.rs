@@ -3,18 +3,14 @@
 use std::fmt;
 
 use serde::Serialize;
+use trueup_judge::{Difference, Line, Measure, Story, Trouble, advice};
 
-use crate::{
-    race::{
-        fault::{FaultKind, Injection},
-        judge::{Difference, Measure, tell},
-        recording::Recording,
-        schedule::{Scenario, Schedule},
-    },
-    text::plain_line,
+use crate::race::{
+    fault::{FaultKind, Injection},
+    judge::tell,
+    recording::Recording,
+    schedule::{Scenario, Schedule},
 };
-
-const SHOWN_DIFFERENCES: usize = 6;
 
 /// A race. `Display` tells its story in a few lines.
 #[derive(Clone, Debug, Serialize)]
@@ -27,12 +23,6 @@ pub struct Finding {
     pub(super) fix: &'static str,
     #[serde(skip)]
     schedule: Schedule,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Line {
-    pub seconds: f64,
-    pub text: String,
 }
 
 impl Finding {
@@ -66,6 +56,11 @@ impl Finding {
         let main = main.unwrap_or(&differences[0]);
         let phase_name = scenario.phase_name(phase);
         let fault = injection.map(|injection| injection.fault);
+        let trouble = match fault {
+            Some(FaultKind::LostReply | FaultKind::LateCommit) => Trouble::Doubt,
+            Some(FaultKind::Restart) => Trouble::Restart,
+            Some(FaultKind::Lag | FaultKind::Relist) | None => Trouble::Staleness,
+        };
         Self {
             fault,
             title: injection.map_or_else(
@@ -77,7 +72,7 @@ impl Finding {
                 .into_iter()
                 .map(|(at, text)| Line { seconds: recording.seconds(at), text })
                 .collect(),
-            fix: fix(fault, main),
+            fix: advice(main, trouble),
             schedule: Schedule::new(scenario, injection),
         }
     }
@@ -85,49 +80,7 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", plain_line(&self.title))?;
-        for difference in self.differences.iter().take(SHOWN_DIFFERENCES) {
-            writeln!(f, "  {}", plain_line(difference))?;
-        }
-        if let more @ 1.. = self.differences.len().saturating_sub(SHOWN_DIFFERENCES) {
-            writeln!(f, "  and {more} more")?;
-        }
-        writeln!(f)?;
-        for Line { seconds, text } in &self.story {
-            writeln!(f, "  {seconds:7.3} s  {}", plain_line(text))?;
-        }
-        writeln!(f, "\n  Fix: {}", self.fix.replace('\n', "\n  "))
-    }
-}
-
-fn fix(fault: Option<FaultKind>, difference: &Difference) -> &'static str {
-    use FaultKind::{LateCommit, LostReply, Restart};
-    match (difference, fault) {
-        (Difference::NeverQuiet, _) => {
-            "the operator's writes keep waking it. Write only when something differs, and keep times and\n\
-             counters that change on every pass out of the status."
-        }
-        (Difference::EndState { .. }, _) => {
-            "the operator stopped short of the right state, or did something twice. Retry after every error,\n\
-             and derive each write from the cluster, not from events or memory. If it merely backs off for\n\
-             longer than ten quiet periods, raise the quiet period."
-        }
-        (Difference::Surplus { measure: Measure::Deleted, .. }, _) => {
-            "the operator chose what to delete from a cache that still showed what it had deleted. Count its\n\
-             own deletions until the watch shows them, or choose in an order that every pass repeats."
-        }
-        (_, Some(LostReply | LateCommit)) => {
-            "a write that fails with a timeout or a cut connection may still be stored. Choose the name before\n\
-             sending, retry with that same name, and take AlreadyExists as success. Expectations don't help."
-        }
-        (_, Some(Restart)) => {
-            "the operator relied on memory, or on a second write, to know of its first. Find children by\n\
-             owner or label, or give them names that a new process derives again."
-        }
-        _ => {
-            "the operator counted from a cache that didn't show its own write yet. Give children names that\n\
-             every pass derives again, so that the server refuses a repeat, or read from a cache that includes\n\
-             own writes, or wait for them as ReplicaSet's expectations do. A mutex or a sleep won't do."
-        }
+        let Self { title, differences, story, fix, .. } = self;
+        Story { title, differences, lines: story, fix }.fmt(f)
     }
 }

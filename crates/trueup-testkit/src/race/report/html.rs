@@ -1,13 +1,13 @@
 //! A report as one HTML page.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use trueup_judge::plain_line;
 
 use super::{
     finding::Finding,
     outcome::Run,
     timeline::{Lane, Moment},
 };
-use crate::text::plain_line;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 

@@ -6,9 +6,9 @@ use quick_xml::{
     Writer,
     events::{BytesDecl, BytesText, Event},
 };
+use trueup_judge::plain_line;
 
 use super::outcome::{Outcome, Run};
-use crate::text::plain_line;
 
 const SUITE: &str = "trueup race";
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use self::finding::Finding;
 pub(super) use self::outcome::{Outcome, Run};
-use crate::text::plain_line;
+use trueup_judge::plain_line;
 
 /// What a search found. `Display` lists the runs, and tells each finding.
 #[derive(Clone, Debug, Serialize)]

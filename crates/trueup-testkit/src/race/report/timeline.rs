@@ -1,14 +1,11 @@
 //! A run as one list of moments.
 
 use serde::Serialize;
+use trueup_judge::qualified;
 
 use crate::{
     Change, Verb,
-    race::{
-        judge::describe_call,
-        recording::Recording,
-        stored::{label, qualified},
-    },
+    race::{judge::describe_call, recording::Recording},
 };
 
 /// Races show early, and an operator in a loop can fill any page.
@@ -87,7 +84,11 @@ pub(super) fn timeline(recording: &Recording) -> (Vec<Moment>, usize) {
             }
             Change::Modified => "changed",
         };
-        moments.push(moment(stored.at, Lane::Server, format!("{} {what}", label(stored))));
+        moments.push(moment(
+            stored.at,
+            Lane::Server,
+            format!("{} {what}", stored.judged().label()),
+        ));
     }
 
     moments.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));

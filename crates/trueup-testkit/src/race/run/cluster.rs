@@ -13,6 +13,7 @@ use kube::{
     discovery::{ApiGroup, Discovery},
 };
 use serde_json::json;
+use trueup_judge::NUDGE;
 
 use crate::{
     ControlPlane, FakeNodes, PodState, Request, Revision,
@@ -21,9 +22,7 @@ use crate::{
         apply::{Applied, Applier, refused},
         error::{Error, Result},
         manifest::Batch,
-        recording::NUDGE,
         schedule::{Scenario, is_name_of},
-        secrets::Secrets,
     },
 };
 
@@ -56,7 +55,7 @@ impl Cluster {
         if scenario.workload_controllers {
             builder = builder.workload_controllers();
         }
-        let secrets = Secrets::new(&scenario, &[]);
+        let secrets = scenario.secrets(&[]);
         let plane = builder.start().await.map_err(|error| match &error {
             crate::Error::Api { step, cause } => {
                 match crds.get(step.trim_start_matches("install the CRD ")) {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use trueup_judge::Difference;
+
 use super::state::{Purpose, Run};
 use crate::{
     Fault, Match, Request, Rule, Verb,
     race::{
         error::Result,
         fault::{FaultKind, Injection},
-        judge::Difference,
         schedule::Scenario,
     },
 };

@@ -7,14 +7,12 @@ mod state;
 
 use std::time::{Duration, Instant};
 
+use trueup_judge::Difference;
+
 pub(super) use self::{cluster::Cluster, state::Purpose};
 use self::{observer::Observer, state::Run};
 use super::{
-    error::Result,
-    judge::{Baseline, Difference},
-    operator::Operator,
-    recording::Recording,
-    schedule::Scenario,
+    error::Result, judge::Baseline, operator::Operator, recording::Recording, schedule::Scenario,
 };
 
 pub(super) async fn run(

@@ -144,12 +144,12 @@ impl Observer {
     pub fn changes(&self) -> Vec<StoredChange> {
         let mut changes = Vec::new();
         for Observed { resource, ledger, .. } in self.ledgers.values() {
-            changes.extend(ledger.history().into_iter().map(|entry| StoredChange {
-                at: entry.at,
-                resource: resource.clone(),
-                change: entry.change,
-                object: entry.object,
-            }));
+            changes.extend(
+                ledger
+                    .history()
+                    .into_iter()
+                    .map(|entry| StoredChange::new(resource.clone(), entry)),
+            );
         }
         changes.sort_by_key(|stored| version_of(&*stored.object));
         changes

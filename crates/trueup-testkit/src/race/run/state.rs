@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use trueup_judge::{Difference, plain_line};
+
 use super::{cluster::Cluster, observer::Observer};
 use crate::{
     Match, Proxy, Request, Verb,
@@ -9,13 +11,11 @@ use crate::{
     race::{
         error::{Error, Result},
         fault::Injection,
-        judge::{Baseline, Difference},
+        judge::Baseline,
         operator::{Operator, Running},
         recording::{Phase, Recording},
         schedule::Scenario,
-        secrets::Secrets,
     },
-    text::plain_line,
 };
 
 const TICK: Duration = Duration::from_millis(20);
@@ -162,7 +162,7 @@ impl Run<'_> {
 
     pub fn recording(&self) -> Recording {
         let changes = self.observer.changes();
-        let secrets = Secrets::new(self.scenario, &changes);
+        let secrets = self.scenario.secrets(&changes);
         Recording {
             start: self.start,
             phases: self.phases.clone(),

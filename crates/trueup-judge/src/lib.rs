@@ -1,0 +1,22 @@
+//! How a run with faults can be worse than a quiet one, and how that is told. The simulator and
+//! `trueup race` share this, and each builds without the other. It is not part of the stable API.
+
+mod census;
+mod difference;
+mod group;
+mod scrub;
+mod secrets;
+mod state;
+mod stored;
+mod story;
+
+pub use crate::{
+    census::{Census, Count, census, surplus},
+    difference::{Difference, Measure},
+    group::Group,
+    scrub::{NUDGE, Scrubber},
+    secrets::{HIDDEN, Secrets},
+    state::{State, end_state, state},
+    stored::{Change, Stored, qualified},
+    story::{Line, Story, Trouble, advice, plain_line},
+};

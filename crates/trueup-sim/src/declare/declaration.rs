@@ -1,0 +1,86 @@
+//! All that is the same in every run of a test.
+
+use std::{fmt, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::Client;
+use serde_json::Value;
+use trueup::{Controller, Settings};
+
+use super::{Check, Fault, Step, World};
+use crate::stand_ins::StandIn;
+
+/// Whatever takes a client. Its error is in words.
+pub type Program = Box<dyn Fn(Client) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub struct Test {
+    pub controllers: Vec<Box<dyn Fn() -> Option<Controller> + Send + Sync>>,
+    /// A plain kube-rs operator, which shares a process with the controllers.
+    pub program: Option<Program>,
+    pub settings: Settings,
+    /// Rights beyond those that the controllers declare.
+    pub rules: Option<Vec<PolicyRule>>,
+    pub crds: Vec<Value>,
+    /// The first is done before the operator starts.
+    pub steps: Vec<Step>,
+    pub actors: Vec<(String, Program)>,
+    /// With `None`, not even garbage is collected.
+    pub switched_off: Option<Vec<StandIn>>,
+    pub always: Vec<Claim>,
+    /// Each with the step after which it is to hold.
+    pub eventually: Vec<(usize, Claim)>,
+    pub faults: Vec<Fault>,
+    pub skipped: Vec<Check>,
+    /// The paths at which end states may differ.
+    pub ignored: Vec<String>,
+    pub quiet_period: Duration,
+    pub seeds: u64,
+}
+
+pub struct Claim {
+    pub name: String,
+    pub holds: Box<dyn Fn(&World<'_>) -> bool + Send + Sync>,
+}
+
+impl Default for Test {
+    fn default() -> Self {
+        let mut settings = Settings::default();
+        // Hours pass in a run, and renewing idle watches every minute would be most of its cost.
+        settings.watch_timeout = Duration::from_secs(3600);
+        Self {
+            controllers: Vec::new(),
+            program: None,
+            settings,
+            rules: None,
+            crds: Vec::new(),
+            steps: vec![Step(Vec::new())],
+            actors: Vec::new(),
+            switched_off: Some(Vec::new()),
+            always: Vec::new(),
+            eventually: Vec::new(),
+            faults: Fault::ALL.to_vec(),
+            skipped: Vec::new(),
+            ignored: Vec::new(),
+            quiet_period: Duration::from_secs(6 * 60),
+            seeds: 100,
+        }
+    }
+}
+
+impl Test {
+    pub fn checks(&self, check: Check) -> bool {
+        !self.skipped.contains(&check)
+    }
+}
+
+pub fn program<F, Fut, T, E>(run: F) -> Program
+where
+    F: Fn(Client) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<T, E>> + Send + 'static,
+    E: fmt::Display,
+{
+    Box::new(move |client| {
+        run(client).map(|ended| ended.map(drop).map_err(|error| format!("{error:#}"))).boxed()
+    })
+}

@@ -1,0 +1,15 @@
+//! What a test declares.
+
+mod check;
+mod declaration;
+mod fault;
+mod step;
+mod world;
+
+pub use self::{
+    check::Check,
+    declaration::{Claim, Test, program},
+    fault::Fault,
+    step::{Deed, Step, act, apply, delete},
+    world::{Outsides, World},
+};

@@ -1,0 +1,32 @@
+//! A model of the API server, with no IO. `tests/conformance` holds it to a real one.
+
+mod binding;
+mod call;
+mod decode;
+mod defaults;
+mod delete;
+mod kinds;
+mod list;
+mod ownership;
+mod quantity;
+mod refusal;
+mod route;
+mod scale;
+mod schema;
+mod select;
+mod state;
+mod store;
+mod strategic;
+mod validate;
+mod watch;
+mod write;
+
+pub use self::{
+    call::{APPLY, Call},
+    delete::{FOREGROUND, ORPHAN},
+    refusal::failure,
+    route::{Answer, Unmodelled},
+    state::{Clock, Reply, Server},
+    store::{Event, Store},
+    watch::{Watch, expiry},
+};

@@ -1,0 +1,266 @@
+//! Going through the steps.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use trueup_judge::Change;
+
+use super::{
+    clock::{keeping_panics, on_virtual_clock},
+    operator::replica,
+    plan::Plan,
+    record::{Record, Role},
+    stage::{CURRENT, Stage, Who},
+};
+use crate::{
+    declare::{Check, Deed, Fault, Test},
+    json::{finalizers, is_terminating, text},
+    model::{Server, Unmodelled},
+    network::{Shared, connect},
+    stand_ins,
+};
+
+/// A step that isn't over after waiting this many times for a quiet period never will be.
+const MOST_WAITS: u32 = 50;
+/// The time between the stand-ins' rounds: this, and up to as many milliseconds more.
+const ROUND: (Duration, u64) = (Duration::from_millis(20), 100);
+
+/// A test, and the server that each of its runs starts from.
+pub struct Prepared {
+    pub test: Arc<Test>,
+    server: Server,
+}
+
+impl Prepared {
+    pub fn new(mut test: Test) -> Result<Self, String> {
+        let settings = &mut test.settings;
+        if settings.cluster_secrets.is_some() {
+            return Err(
+                "member clusters aren't modelled, so the settings can't have `cluster_secrets`"
+                    .into(),
+            );
+        }
+        (settings.metrics_address, settings.health_address) = (None, None);
+        if let Some(election) = &mut settings.leader_election {
+            election.namespace.get_or_insert("default".into());
+        }
+        let server = on_virtual_clock(async { Server::new(&test.crds) })?;
+        Ok(Self { test: test.into(), server })
+    }
+}
+
+pub fn run(prepared: &Prepared, plan: Plan) -> Record {
+    // kube's backoff draws from this, and so may the operator.
+    fastrand::seed(plan.seed);
+    keeping_panics(|| {
+        on_virtual_clock(async {
+            let stage =
+                Arc::new(Mutex::new(Stage::new(prepared.test.clone(), &prepared.server, plan)));
+            CURRENT.set(Arc::downgrade(&stage));
+            drive(&stage, &prepared.test).await;
+            let mut stage = stage.lock();
+            Record {
+                struck: std::mem::take(&mut stage.progress.struck),
+                ..std::mem::take(&mut stage.record)
+            }
+        })
+    })
+}
+
+/// `None` if the run ends early.
+async fn drive(stage: &Shared<Stage>, test: &Test) -> Option<()> {
+    let mut step = 0;
+    while step < test.steps.len() {
+        stage.lock().begin_step(step);
+        for deed in &test.steps[step].0 {
+            play(stage, deed).await?;
+        }
+        if step == 0 {
+            start(stage, test);
+        }
+        if stage.lock().progress.plan.merged != Some(step + 1) {
+            come_to_rest(stage, test).await?;
+            if disturb(&mut stage.lock()) {
+                come_to_rest(stage, test).await?;
+            }
+        }
+        step = stage.lock().step + 1;
+    }
+    Some(())
+}
+
+fn start(stage: &Shared<Stage>, test: &Test) {
+    for (name, actor) in &test.actors {
+        let process = stage.lock().add_process(Who::Actor(name.clone()));
+        let (life, stage, name) = (actor(connect(stage, process)), stage.clone(), name.clone());
+        tokio::spawn(async move {
+            if let Err(error) = life.await {
+                stage.lock().fail(Check::Setup, format!("the actor {name} fails: {error}"));
+            }
+        });
+    }
+    for _ in 0..=usize::from(test.settings.leader_election.is_some()) {
+        tokio::spawn(replica(stage.clone()));
+    }
+    if let Some(off) = test.switched_off.clone() {
+        tokio::spawn(run_stand_ins(stage.clone(), off));
+    }
+}
+
+async fn play(stage: &Shared<Stage>, deed: &Deed) -> Option<()> {
+    stage.lock().play(deed);
+    if let Deed::Act(what, act) = deed {
+        let (process, stopped, patience) = {
+            let mut stage = stage.lock();
+            stage.is_acting = true;
+            (
+                stage.add_process(Who::Test),
+                stage.stopped.clone(),
+                stage.test.quiet_period * MOST_WAITS,
+            )
+        };
+        let acting = timeout(patience, tokio::spawn(act(connect(stage, process))));
+        let outcome = tokio::select! {
+            biased;
+            () = stopped.notified() => return None,
+            outcome = acting => outcome,
+        };
+        let mut stage = stage.lock();
+        stage.is_acting = false;
+        stage.unrest.lasts(Duration::ZERO);
+        match outcome {
+            Ok(Ok(Err(error))) => stage.fail(Check::Setup, format!("\"{what}\" fails: {error}")),
+            Err(_) => stage.fail(Check::Setup, format!("\"{what}\" never ends")),
+            Ok(_) => stage.check_panics(),
+        }
+    }
+    (!stage.lock().is_over()).then_some(())
+}
+
+async fn come_to_rest(stage: &Shared<Stage>, test: &Test) -> Option<()> {
+    let stopped = stage.lock().stopped.clone();
+    for _ in 0..MOST_WAITS {
+        let due = stage.lock().unrest.until + test.quiet_period;
+        _ = timeout_at(due, stopped.notified()).await;
+        let mut stage = stage.lock();
+        stage.check_panics();
+        if stage.is_over() {
+            return None;
+        }
+        if Instant::now() >= stage.unrest.until + test.quiet_period {
+            stage.record_rest();
+            check_rest(&mut stage, test);
+            return (!stage.is_over()).then_some(());
+        }
+    }
+    let mut stage = stage.lock();
+    let last = stage.record.changes.last().map(|event| event.stored.label());
+    stage.fail(
+        Check::Quiet,
+        format!(
+            "the cluster never rests for {:?}; the last change is to {}",
+            test.quiet_period,
+            last.unwrap_or_default()
+        ),
+    );
+    None
+}
+
+fn check_rest(stage: &mut Stage, test: &Test) {
+    let step = stage.step;
+    if step + 1 == test.steps.len() {
+        let is_recent = |(at, _): &(Instant, _)| at.elapsed() < test.quiet_period * 9 / 10;
+        if let Some((_, refusal)) = stage.unrest.refused.take().filter(is_recent) {
+            stage.fail(Check::Refusals, refusal);
+        }
+        let is_stuck =
+            |object: &&serde_json::Value| is_terminating(object) && !finalizers(object).is_empty();
+        let stuck = stage.cluster.server.store.all().filter(|event| is_stuck(&event.object()));
+        // An owner that only waits for its dependents is not the one to name.
+        let stuck = stuck.min_by_key(|event| {
+            finalizers(event.object()).iter().all(|name| !text(name).contains('/'))
+        });
+        if let Some(event) = stuck.cloned() {
+            let names = Vec::from_iter(finalizers(event.object()).iter().map(text)).join(", ");
+            stage.fail(
+                Check::Finalizers,
+                format!("{} was deleted, and is held for good by {names}", event.stored.label()),
+            );
+        }
+    }
+    for (_, claim) in test.eventually.iter().filter(|(after, _)| *after == step) {
+        stage.check_claim(Check::Eventually, claim);
+    }
+}
+
+/// Returns whether a fault strikes the resting cluster.
+fn disturb(stage: &mut Stage) -> bool {
+    let possible = [Fault::Restart, Fault::Relist, Fault::Nudge];
+    let (_, Some(strike)) = stage.progress.meet(stage.step, "rest", &possible, 8, 1) else {
+        return false;
+    };
+    stage.is_after_rest = true;
+    stage.unrest.lasts(Duration::ZERO);
+    match strike.fault {
+        Fault::Restart => {
+            stage.note(Role::Fault, "", "the operator dies at rest".into());
+            for process in 0..stage.processes.len() {
+                if stage.processes[process].who == Who::Operator {
+                    stage.kill(process);
+                }
+            }
+        }
+        Fault::Relist => {
+            stage.note(Role::Fault, "", "every watch ends at rest, and can't be resumed".into());
+            stage.compacted = stage.cluster.server.store.version();
+            stage.cluster.end_watches();
+        }
+        _ => {
+            stage.note(Role::Fault, "", "someone annotates the test's objects at rest".into());
+            stage.nudge();
+        }
+    }
+    true
+}
+
+async fn run_stand_ins(stage: Shared<Stage>, off: Vec<stand_ins::StandIn>) {
+    let (changed, mut wake) = (stage.lock().changed.clone(), None);
+    loop {
+        match wake {
+            Some(delay) => _ = timeout(delay, changed.notified()).await,
+            None => changed.notified().await,
+        }
+        let delay = {
+            let stage = &mut *stage.lock();
+            stage.progress.meet(stage.step, "round", &[], 0, ROUND.1).0
+        };
+        sleep(ROUND.0 + delay).await;
+
+        let mut stage = stage.lock();
+        let before = stage.cluster.server.store.version();
+        wake =
+            stand_ins::round(&mut stage.cluster.server, &off).unwrap_or_else(|Unmodelled(what)| {
+                stage.fail(Check::Modelled, format!("the model lacks {what}"));
+                None
+            });
+        let changes = stage.cluster.server.store.since(before).to_vec();
+        for event in &changes {
+            let verb = match event.stored.change {
+                Change::Created => "creates",
+                Change::Deleted => "removes",
+                _ => "updates",
+            };
+            stage.note(
+                Role::Event,
+                &event.kind.plural,
+                format!("Kubernetes {verb} {}", event.stored.label()),
+            );
+        }
+        if !changes.is_empty() {
+            stage.check_changes();
+        }
+        // The cluster isn't at rest while a Job waits to be collected.
+        wake.inspect(|delay| stage.unrest.lasts(*delay));
+    }
+}

@@ -1,0 +1,21 @@
+//! One run of a test: the operator, the stand-ins and the steps, on one thread and a virtual clock.
+
+mod blocking;
+mod clock;
+mod directing;
+mod driver;
+mod operator;
+mod outside;
+mod plan;
+mod record;
+mod rest;
+mod rights;
+mod stage;
+
+pub use self::{
+    clock::{apart, on_virtual_clock},
+    driver::{Prepared, run},
+    outside::{Outside, Unanswered},
+    plan::{Plan, Strike},
+    record::{Broken, Moment, Record, Rest, Role},
+};

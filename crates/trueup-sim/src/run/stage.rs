@@ -1,0 +1,305 @@
+//! The state of one run, and what the test itself does to it.
+
+use std::{
+    cell::RefCell,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::Notify, time::Instant};
+use trueup::rbac::Rules;
+use trueup_judge::{Difference, NUDGE};
+
+use super::{
+    clock::take_panic,
+    plan::{Plan, Progress},
+    record::{Broken, Moment, Record, Rest, Role},
+    rest::Unrest,
+};
+use crate::{
+    declare::{Check, Claim, Deed, Outsides, Test, World},
+    json::{is_terminating, take, text, uid},
+    model::{APPLY, Call, Event, Server},
+    network::Cluster,
+};
+
+thread_local! {
+    /// The run that this thread is in.
+    pub static CURRENT: RefCell<Weak<Mutex<Stage>>> = const { RefCell::new(Weak::new()) };
+}
+
+pub struct Stage {
+    pub test: Arc<Test>,
+    pub cluster: Cluster,
+    pub outsides: Outsides,
+    pub progress: Progress,
+    pub processes: Vec<Process>,
+    /// What the operator may do. With `None`, anything.
+    pub rights: Option<Arc<Rules>>,
+    /// The resources that it can do without, by API version and plural name.
+    pub optional: Vec<(String, String)>,
+    /// The operator's reads from before this version have expired.
+    pub compacted: u64,
+    pub step: usize,
+    /// The step has ended, and whatever happens now is the answer to a fault at rest.
+    pub is_after_rest: bool,
+    /// One of the test's closures is running.
+    pub is_acting: bool,
+    is_abandoned: bool,
+    pub unrest: Unrest,
+    pub record: Record,
+    /// Says that a check has failed.
+    pub stopped: Arc<Notify>,
+    /// Says that the stand-ins have something to look at.
+    pub changed: Arc<Notify>,
+    step_began: Instant,
+    /// The last version that has been checked.
+    checked: u64,
+}
+
+pub struct Process {
+    pub who: Who,
+    pub is_dead: bool,
+    pub has_lost_lease: bool,
+    pub killed: Arc<Notify>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Who {
+    Operator,
+    Test,
+    Actor(String),
+}
+
+impl Stage {
+    pub fn new(test: Arc<Test>, server: &Server, plan: Plan) -> Self {
+        let (outsides, processes, rights, optional, record, stopped, changed) = Default::default();
+        Self {
+            test,
+            checked: server.store.version(),
+            cluster: Cluster::new(server.fork(plan.seed, plan.late_by)),
+            progress: Progress::new(plan),
+            outsides,
+            processes,
+            rights,
+            optional,
+            compacted: server.store.compacted,
+            step: 0,
+            is_after_rest: false,
+            is_acting: false,
+            is_abandoned: false,
+            unrest: Unrest::after(Instant::now()),
+            record,
+            stopped,
+            changed,
+            step_began: Instant::now(),
+        }
+    }
+
+    pub fn add_process(&mut self, who: Who) -> usize {
+        self.processes.push(Process {
+            who,
+            is_dead: false,
+            has_lost_lease: false,
+            killed: Arc::default(),
+        });
+        self.processes.len() - 1
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.record.broken.is_some() || self.is_abandoned
+    }
+
+    pub fn note(&mut self, role: Role, resource: &str, text: String) {
+        if !self.is_over() {
+            let (seconds, version) =
+                (self.step_began.elapsed().as_secs_f64(), self.cluster.server.store.version());
+            self.record.trace.push(Moment {
+                seconds,
+                step: self.step,
+                role,
+                resource: resource.into(),
+                version,
+                text,
+            });
+        }
+    }
+
+    /// Ends the run, unless the test skips this check.
+    pub fn fail(&mut self, check: Check, what: impl Into<String>) {
+        if self.test.checks(check) && !self.is_over() {
+            let (step, moments) = (self.step, self.record.trace.len());
+            let difference = (check == Check::Quiet).then_some(Difference::NeverQuiet);
+            self.record.broken = Some(Broken {
+                check,
+                step,
+                what: vec![what.into()],
+                difference,
+                moments,
+                culprit: None,
+            });
+            self.stopped.notify_one();
+        }
+    }
+
+    pub fn check_panics(&mut self) {
+        if let Some(panic) = take_panic() {
+            self.fail(Check::Panics, panic);
+        }
+    }
+
+    /// Call it after anything that may have changed the server or an outside service.
+    pub fn check_changes(&mut self) {
+        self.cluster.publish();
+        let store = &self.cluster.server.store;
+        let (events, objects) = (store.since(self.checked).to_vec(), store.len());
+        self.checked = store.version();
+        for event in events.into_iter().filter(|event| is_compared(event)) {
+            if let Err(why) = self.unrest.changed(&event, objects) {
+                self.fail(Check::Quiet, why);
+            }
+            self.record.changes.push(event);
+            self.changed.notify_one();
+        }
+        for claim in &self.test.clone().always {
+            self.check_claim(Check::Always, claim);
+        }
+    }
+
+    pub fn check_claim(&mut self, check: Check, claim: &Claim) {
+        self.check_panics();
+        let world = World { store: &self.cluster.server.store, outsides: &self.outsides };
+        if !catch_unwind(AssertUnwindSafe(|| (claim.holds)(&world))).unwrap_or(false) {
+            let why = take_panic().map_or(String::new(), |panic| format!(": {panic}"));
+            self.fail(check, format!("\"{}\" doesn't hold{why}", claim.name));
+        }
+    }
+
+    pub fn begin_step(&mut self, step: usize) {
+        (self.step, self.step_began, self.is_after_rest) = (step, Instant::now(), false);
+        // A fault of the last step may not be over yet.
+        self.unrest = Unrest::after(self.unrest.until);
+    }
+
+    /// Does an apply or a delete. A closure is only noted, since it takes a task.
+    pub fn play(&mut self, deed: &Deed) {
+        let step = if self.step == 0 { "given".into() } else { format!("step {}", self.step) };
+        self.note(Role::Step, "", format!("{step}: {deed}"));
+        let outcome = match deed {
+            Deed::Apply(object) => self.apply(object),
+            Deed::Delete(object) => self.call("delete", object).and_then(|call| {
+                let body = json!({"propagationPolicy": "Background"});
+                self.cluster.server.insist(&Call { body, ..call }).map(drop)
+            }),
+            Deed::Act(..) => Ok(()),
+        };
+        match outcome {
+            // A step that comes early may find its object missing, or still terminating.
+            Err(why) if self.progress.has_hurried() => self.abandon(why),
+            Err(why) => self.fail(Check::Setup, why),
+            Ok(()) => self.check_changes(),
+        }
+    }
+
+    pub fn nudge(&mut self) {
+        let patch =
+            json!({"metadata": {"annotations": {NUDGE: self.progress.struck.len().to_string()}}});
+        let is_nudged = |event: &&Arc<Event>| {
+            self.record.applied.contains(event.stored.uid())
+                && is_compared(event)
+                && !is_terminating(event.object())
+        };
+        let mut roots = Vec::from_iter(self.cluster.server.store.all().filter(is_nudged).cloned());
+        // If there are custom resources, the rest are most likely only read.
+        if roots.iter().any(|event| event.kind.custom.is_some()) {
+            roots.retain(|event| event.kind.custom.is_some());
+        }
+        for event in roots {
+            let call = Call {
+                body: patch.clone(),
+                agent: "nudge".into(),
+                ..Call::about("patch", &event.kind.plural, event.object())
+            };
+            // If the model can't take this write, the object just isn't nudged.
+            _ = self.cluster.server.insist(&call);
+        }
+        self.check_changes();
+    }
+
+    pub fn kill(&mut self, process: usize) {
+        self.processes[process].is_dead = true;
+        self.processes[process].killed.notify_one();
+    }
+
+    pub fn record_rest(&mut self) {
+        let store = &self.cluster.server.store;
+        let objects =
+            store.all().filter(|event| is_compared(event)).map(|event| event.stored.clone());
+        let (step, moments) = (self.step, self.record.trace.len());
+        self.record.rests.push(Rest {
+            step,
+            version: store.version(),
+            objects: objects.collect(),
+            moments,
+        });
+    }
+
+    /// Ends a run that the test's own steps can't go on with. What came before is still judged.
+    fn abandon(&mut self, why: String) {
+        self.note(Role::Detail, "", format!("the run is abandoned: {why}"));
+        self.is_abandoned = true;
+        self.stopped.notify_one();
+    }
+
+    fn apply(&mut self, object: &Value) -> Result<(), String> {
+        let mut call =
+            Call { media: APPLY.into(), body: object.clone(), ..self.call("patch", object)? };
+        call.query
+            .extend([("fieldManager".into(), "test".into()), ("force".into(), "true".into())]);
+        // The object may be a copy from a real cluster, or have children that name its uid.
+        if let Some(metadata) = call.body.get_mut("metadata") {
+            self.cluster.server.chosen_uid = take(metadata, "uid").as_str().map(Into::into);
+            for key in [
+                "creationTimestamp",
+                "deletionTimestamp",
+                "generation",
+                "managedFields",
+                "resourceVersion",
+            ] {
+                take(metadata, key);
+            }
+        }
+        let stored = self.cluster.server.insist(&call);
+        self.cluster.server.chosen_uid = None;
+        let stored = stored?;
+        self.record.applied.insert(uid(&stored).into());
+        let has_status =
+            self.cluster.server.kinds.of(object).is_some_and(|kind| kind.has("status"));
+        if has_status && !object["status"].is_null() {
+            self.cluster.server.insist(&Call { subresource: "status".into(), ..call })?;
+        }
+        Ok(())
+    }
+
+    fn call(&self, verb: &str, object: &Value) -> Result<Call, String> {
+        let [api_version, name] = ["apiVersion", "kind"].map(|key| text(&object[key]));
+        let unknown = || {
+            format!("the kind {name:?} of {api_version:?} isn't served: give its CRD to `Sim::crd`")
+        };
+        let kind = self.cluster.server.kinds.of(object).ok_or_else(unknown)?;
+        let mut call = Call::about(verb, &kind.plural, object);
+        call.namespace = match (kind.namespaced, call.namespace.as_str()) {
+            (false, _) => String::new(),
+            (true, "") => "default".into(),
+            (true, _) => call.namespace,
+        };
+        if call.name.is_empty() { Err(format!("a {name} in a step has no name")) } else { Ok(call) }
+    }
+}
+
+/// Events and Leases come and go with the weather, and CRDs are large and beside the point.
+pub fn is_compared(event: &Event) -> bool {
+    !["CustomResourceDefinition", "Event", "Lease"].contains(&event.kind.builtin())
+}

@@ -1,0 +1,213 @@
+//! Comparing a run with the quiet ones.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, OnceLock},
+};
+
+use trueup_judge::{
+    Census, Change, Difference, Group, Measure, NUDGE, Scrubber, Secrets, State, Stored, census,
+    end_state, state, surplus,
+};
+
+use crate::{
+    declare::{Check, Fault},
+    json::{finalizers, is_terminating, items, text},
+    model::{Event, FOREGROUND},
+    run::{Broken, Plan, Prepared, Record, Rest, run},
+};
+
+/// What the operator does when nothing goes wrong.
+pub struct Baseline<'a> {
+    pub prepared: &'a Prepared,
+    /// Of the quiet run, and of the control, which shows the fields that are random or read from a clock.
+    quiet: [Outcomes; 2],
+    /// For each step, a quiet run in which it comes together with the one before. That shows the
+    /// fields which rightly depend on how far the operator got in between.
+    merged: Vec<OnceLock<Outcomes>>,
+}
+
+/// By step. A step that no rest followed has none.
+type Outcomes = Vec<Option<(Census, State)>>;
+
+impl<'a> Baseline<'a> {
+    pub fn new(prepared: &'a Prepared, quiet: &Record) -> Self {
+        let merged = prepared.test.steps.iter().map(|_| OnceLock::new()).collect();
+        let quiet =
+            [quiet, &run(prepared, Plan::control())].map(|record| outcomes(prepared, record));
+        Self { prepared, quiet, merged }
+    }
+
+    /// The first check that doesn't hold in a run.
+    pub fn judge(&self, record: &Record) -> Option<Broken> {
+        let (scrubber, secrets) = (scrubber(record), secrets(self.prepared, record));
+        let worse = |rest| {
+            self.surplus(record, rest).or_else(|| self.end_state(record, rest, &scrubber, &secrets))
+        };
+        let found = record.rests.iter().find_map(worse);
+        // What the test itself said says more than a difference at the same rest.
+        match (found, &record.broken) {
+            (Some(found), Some(broken)) if found.moments < broken.moments => Some(found),
+            (found, broken) => broken.clone().or(found),
+        }
+    }
+
+    fn surplus(&self, record: &Record, rest: &Rest) -> Option<Broken> {
+        // Once a step has come early, the operator has had other work than in the quiet run.
+        if !self.prepared.test.checks(Check::Surplus) || hurried(record, rest).is_some() {
+            return None;
+        }
+        let baselines =
+            Vec::from_iter(self.quiet.iter().filter_map(|run| Some(&run[rest.step].as_ref()?.0)));
+        let differences = surplus(&count(record, rest), &baselines);
+        let is_inherited = |event: &Arc<Event>| {
+            !record.applied.contains(event.stored.uid())
+                && event.object().to_string().contains(NUDGE)
+        };
+        if differences.is_empty() || record.changes.iter().any(is_inherited) {
+            return None;
+        }
+        // A deletion too many leads to a create too many, and the other way round: tell the earlier.
+        let culprits = differences
+            .iter()
+            .filter_map(|difference| Some((culprit(record, rest, difference)?, difference)));
+        let (culprit, main) = culprits.min_by_key(|(event, _)| event.version).unzip();
+        let main = main.cloned();
+        let found = broken(Check::Surplus, rest, differences)?;
+        Some(Broken { culprit, difference: main.or(found.difference.clone()), ..found })
+    }
+
+    fn end_state(
+        &self,
+        record: &Record,
+        rest: &Rest,
+        scrubber: &Scrubber,
+        secrets: &Secrets,
+    ) -> Option<Broken> {
+        let test = &self.prepared.test;
+        let merged = hurried(record, rest).map(|step| {
+            let plan = Plan::quiet().merging(step);
+            self.merged[step].get_or_init(|| outcomes(self.prepared, &run(self.prepared, plan)))
+        });
+        let baselines =
+            self.quiet.iter().chain(merged).map(|run| Some(&run[rest.step].as_ref()?.1));
+        let baselines =
+            baselines.collect::<Option<Vec<_>>>().filter(|_| test.checks(Check::EndState))?;
+        let mut differences =
+            end_state(&state(&rest.objects, &record.applied, scrubber, secrets), &baselines);
+        differences.retain(|difference| match difference {
+            Difference::EndState { what, .. } => {
+                !test.ignored.iter().any(|path| is_within(what, path))
+            }
+            _ => true,
+        });
+        let found = broken(Check::EndState, rest, differences)?;
+        // If the state was right at the first rest, the usual advice about lost work doesn't fit.
+        let is_first = record
+            .rests
+            .iter()
+            .all(|other| other.step != rest.step || other.moments >= rest.moments);
+        Some(Broken { difference: found.difference.clone().filter(|_| is_first), ..found })
+    }
+}
+
+pub fn secrets(prepared: &Prepared, record: &Record) -> Secrets {
+    let deeds = prepared.test.steps.iter().flat_map(|step| &step.0);
+    let sent =
+        record.writes.iter().map(|(call, _)| &call.body).filter(|body| body["kind"] == "Secret");
+    Secrets::new(
+        deeds.filter_map(|deed| deed.object()).chain(sent),
+        record.changes.iter().map(|event| &event.stored),
+    )
+}
+
+fn scrubber(record: &Record) -> Scrubber {
+    Scrubber::new(record.changes.iter().map(|event| &event.stored), &record.applied)
+}
+
+fn outcomes(prepared: &Prepared, record: &Record) -> Outcomes {
+    let (scrubber, secrets) = (scrubber(record), secrets(prepared, record));
+    let outcome = |step| {
+        let rest = record.rests.iter().find(|rest| rest.step == step)?;
+        Some((count(record, rest), state(&rest.objects, &record.applied, &scrubber, &secrets)))
+    };
+    (0..prepared.test.steps.len()).map(outcome).collect()
+}
+
+/// The step that came early, if one did before this rest.
+fn hurried(record: &Record, rest: &Rest) -> Option<usize> {
+    let strike = record.struck.iter().find(|strike| strike.fault == Fault::Hurry)?;
+    Some(strike.step + 1).filter(|step| *step <= rest.step)
+}
+
+/// The objects at the start of a rest's step, and the changes since.
+fn stretch<'a>(
+    record: &'a Record,
+    rest: &'a Rest,
+) -> (&'a [Stored], impl Iterator<Item = &'a Arc<Event>>) {
+    let before = record.rests.iter().rfind(|earlier| earlier.step < rest.step);
+    let versions = before.map_or(0, |before| before.version + 1)..=rest.version;
+    let garbage = born_as_garbage(record);
+    (
+        before.map_or(&[], |before| &before.objects),
+        record.changes.iter().filter(move |event| {
+            versions.contains(&event.version) && !garbage.contains(event.stored.uid())
+        }),
+    )
+}
+
+/// The uids of objects whose owners had gone before they were made. No cache is in step across
+/// kinds, so any operator may replace a collected child before it hears that the root was deleted.
+fn born_as_garbage(record: &Record) -> HashSet<&str> {
+    let (mut gone, mut garbage) = (HashSet::new(), HashSet::new());
+    for event in &record.changes {
+        let owners = items(&event.object()["metadata"]["ownerReferences"]);
+        let is_orphan =
+            !owners.is_empty() && owners.iter().all(|owner| gone.contains(text(&owner["uid"])));
+        let is_garbage = event.stored.change == Change::Created && is_orphan;
+        let is_collecting = is_terminating(event.object())
+            && finalizers(event.object()).contains(&FOREGROUND.into());
+        if is_garbage || is_collecting || event.stored.change == Change::Deleted {
+            gone.insert(event.stored.uid());
+        }
+        garbage.extend(is_garbage.then(|| event.stored.uid()));
+    }
+    garbage
+}
+
+fn count(record: &Record, rest: &Rest) -> Census {
+    let (before, changes) = stretch(record, rest);
+    let before = Vec::from_iter(
+        before.iter().map(|stored| Stored { change: Change::Existed, ..stored.clone() }),
+    );
+    census(before.iter().chain(changes.map(|event| &event.stored)), &record.applied)
+}
+
+/// The create or the deletion that was the first too many.
+fn culprit(record: &Record, rest: &Rest, difference: &Difference) -> Option<Arc<Event>> {
+    let Difference::Surplus { group, measure, expected, .. } = difference else { return None };
+    let counts = |event: &&Arc<Event>| match measure {
+        Measure::Created => event.stored.change == Change::Created,
+        Measure::Deleted => {
+            event.stored.is_leaving()
+                && event.previous.as_deref().is_some_and(|was| !is_terminating(was))
+        }
+        Measure::Peak => false,
+    };
+    let (_, changes) = stretch(record, rest);
+    changes
+        .filter(counts)
+        .filter(|event| Group::of(&event.stored, &record.applied) == *group)
+        .nth(*expected)
+        .cloned()
+}
+
+fn broken(check: Check, rest: &Rest, differences: Vec<Difference>) -> Option<Broken> {
+    let what = differences.iter().map(Difference::to_string).collect();
+    let difference = Some(differences.into_iter().next()?);
+    Some(Broken { check, step: rest.step, what, difference, moments: rest.moments, culprit: None })
+}
+
+fn is_within(path: &str, ignored: &str) -> bool {
+    path.strip_prefix(ignored).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}

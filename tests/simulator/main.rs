@@ -1,0 +1,14 @@
+//! The simulator as its users meet it: on sound operators, on planted bugs, and on bad input.
+
+mod checks;
+mod database;
+mod kube_rs;
+mod operators;
+mod pass;
+mod planted;
+mod stand_ins;
+
+/// The benchmark's kube-rs peer looks for it here.
+#[allow(dead_code, reason = "only its PodSet is simulated")]
+#[path = "../../bench/peers/kube-rs/src/pods.rs"]
+mod pods;

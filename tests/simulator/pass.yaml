@@ -1,0 +1,24 @@
+writes:
+- request: create secrets/login
+  code: 201
+  body:
+    apiVersion: v1
+    kind: Secret
+    metadata:
+      name: login
+      namespace: default
+      ownerReferences:
+      - apiVersion: example.com/v1
+        blockOwnerDeletion: true
+        controller: true
+        kind: Database
+        name: orders
+        uid: a90654b9-414d-4c36-83d2-8fedf7e44386
+    stringData:
+      password: (hidden)
+events:
+- "Warning Weak: the password is short"
+status:
+  resizes: 0
+  size: 1
+action: requeue after 5s
