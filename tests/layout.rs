@@ -38,7 +38,10 @@ fn simulator() {
         "refusal call schema kinds quantity defaults decode store state select list watch ownership \
          strategic validate write binding delete scale route",
     );
-    check("run", "blocking clock plan record rest rights stage directing outside operator driver");
+    check(
+        "run",
+        "panics blocking clock plan record rest rights stage directing outside in_order operator driver",
+    );
     check("search", "verdict shrink failure seeds");
 }
 

@@ -4,23 +4,25 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{ConfigMap, Secret, Service, ServiceAccount},
+    core::v1::{ConfigMap, Pod, Secret, Service, ServiceAccount},
     policy::v1::PodDisruptionBudget,
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
 use kube::{
-    api::{ApiResource, DynamicObject, GroupVersionKind, PropagationPolicy},
+    ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PropagationPolicy},
     discovery::Scope,
 };
 use serde_json::{Value, json};
 use trueup::{
-    Action, Context, Controller, Error, Source,
+    Action, Context, Controller, Error, Lifecycle, Source,
     names::{child_name, child_name_for, label_value},
 };
 
 use super::api::Cache;
 
 pub const IMAGE: &str = "redis:8";
+const LABEL: &str = "example.com/cache";
 /// What a proxy in front of the servers' metrics needs to check its callers' tokens.
 const ROLE: &str = "system:auth-delegator";
 
@@ -36,6 +38,7 @@ pub fn controller() -> Controller {
         .owns(Source::<PodDisruptionBudget>::all())
         .owns(Source::<ClusterRoleBinding>::all())
         .owns::<DynamicObject>(monitors.optional())
+        .writes::<Pod>(&["list", "delete"])
         .writes_named::<ClusterRole>(&["bind"], &[ROLE])
 }
 
@@ -51,8 +54,15 @@ pub fn password_of(cache: &str) -> Value {
 }
 
 async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Error> {
+    let is_replacing = cx.owned::<StatefulSet>()?.iter().any(|set| set.is_terminating());
+    if is_replacing && cache.metadata.deletion_timestamp.is_some()
+        || cx.finalizer("example.com/pods", delete_orphans(&cx)).await? == Lifecycle::Terminating
+    {
+        return Ok(Action::await_change().without_pruning());
+    }
+
     let (root, namespace) = (cx.key().name(), cx.key().namespace().unwrap_or_default());
-    let (name, labels) = (name_of(root), json!({"example.com/cache": label_value(root)}));
+    let (name, labels) = (name_of(root), json!({LABEL: label_value(root)}));
     let metadata = json!({"name": name, "labels": labels});
     let selector = json!({"matchLabels": labels});
 
@@ -108,6 +118,17 @@ async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Erro
     let reason = if is_ready { "ServersReady" } else { "ServersStarting" };
     let condition = cx.condition("Ready", is_ready, reason, "");
     cx.conclude(Ok(Action::await_change()), json!({"readyReplicas": ready}), [condition]).await
+}
+
+/// A set that is being replaced lets go of its pods. If the Cache goes just then, nothing collects them.
+async fn delete_orphans(cx: &Context<Cache>) -> Result<(), Error> {
+    let (pods, ours) = (cx.api::<Pod>(), format!("{LABEL}={}", label_value(cx.key().name())));
+    for pod in pods.list_metadata(&ListParams::default().labels(&ours)).await? {
+        if pod.owner_references().is_empty() {
+            pods.delete(&pod.name_any(), &Default::default()).await?;
+        }
+    }
+    Ok(())
 }
 
 fn pod(cache: &str) -> Value {

@@ -65,6 +65,10 @@ fn a_mistake_in_the_test_names_its_cause() {
         (apply("words"), "isn't served"),
         (delete(orders(1)), "\"orders\" not found"),
         (act("give up", async |_| Err::<(), _>("no luck")), "\"give up\" fails: no luck"),
+        (
+            act("trip", |_| -> std::future::Ready<Result<(), Error>> { panic!("too soon") }),
+            "too soon",
+        ),
         (act("hang", |_| std::future::pending::<Result<(), Error>>()), "never ends"),
     ] {
         fails(idle().step(step), Check::Setup, &[says]);
@@ -81,6 +85,39 @@ fn an_operator_that_gets_nowhere_does_not_pass() {
         Check::Refusals,
         &["`list databases` is refused again and again: no CRD serves it"],
     );
+}
+
+#[test]
+fn a_refusal_that_lasts_fails_though_a_later_step_ends_it() {
+    let reconcile = |_, cx: Cx, _| async move {
+        let patch = kube::api::Patch::Merge(json!({"data": {"a": "b"}}));
+        cx.api::<ConfigMap>().patch("absent", &Default::default(), &patch).await?;
+        done()
+    };
+    let test = || sim(owning, reconcile).step(apply(orders(1))).step(delete(orders(1))).seeds(1);
+    fails(test(), Check::Refusals, &["in step 1", "`patch configmaps/absent` is refused"]);
+    test().skip(Check::Refusals).run();
+}
+
+#[test]
+fn what_rightly_depends_on_versions_or_on_a_hurried_step_is_no_alarm() {
+    let reconcile = |root: Arc<Database>, cx: Cx, _| async move {
+        cx.child::<Secret>(json!({"metadata": {"name": "first"}})).await?;
+        let kept = config_map("kept", root.metadata.resource_version.as_ref().unwrap());
+        if cx.get::<ConfigMap>("kept")?.is_none() {
+            cx.api::<ConfigMap>()
+                .create(&Default::default(), &serde_json::from_value(kept)?)
+                .await?;
+        }
+        done()
+    };
+    let summary = sim(owning, reconcile)
+        .faults([Fault::Hurry, Fault::Nudge])
+        .step(apply(orders(1)))
+        .step(delete(orders(1)))
+        .eventually("one outlives it", |world| world.get::<ConfigMap>("kept").is_some())
+        .try_run();
+    assert!(summary.unwrap().faults[&Fault::Hurry] > 0);
 }
 
 #[test]
@@ -138,18 +175,25 @@ fn blocking_work_runs_only_when_every_task_is_waiting() {
         std::future::pending::<()>().await
     };
     Sim::kube(racing).seeds(1).run();
+
+    let failing = async |_| {
+        _ = tokio::task::spawn_blocking(|| panic!("far away")).await;
+        std::future::pending::<()>().await
+    };
+    fails(Sim::kube(failing), Check::Panics, &["far away"]);
 }
 
 #[test]
 fn a_story_shows_no_secret_and_steers_no_terminal() {
     const PASSWORD: &str = "correct horse";
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": PASSWORD}});
-    let reconcile =
-        async |_: Arc<Database>, _, _| panic!("\x1b]0;title\x07 cannot log in with {PASSWORD}");
+    let reconcile = async |_: Arc<Database>, _, _| {
+        panic!("\x1b]0;title\x07 cannot log in with {PASSWORD} or {:?}", PASSWORD.as_bytes())
+    };
     let failure = fails(
         sim(owning, reconcile).given(secret).step(apply(orders(1))),
         Check::Panics,
-        &["log in with (hidden)"],
+        &["log in with (hidden) or (hidden)"],
     );
     assert!(!failure.to_string().contains(['\x1b', '\x07']));
 }

@@ -5,9 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::PolicyRule};
 use kube::{
-    Api, Client, CustomResourceExt, Resource,
+    Api, Client, CustomResourceExt, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    runtime::{Controller, controller::Action, watcher},
+    runtime::{
+        Controller,
+        controller::Action,
+        events::{Event, EventType, Recorder},
+        watcher,
+    },
 };
 use serde_json::json;
 use trueup_controllers::pod_set::PodSet;
@@ -39,10 +44,16 @@ fn the_obvious_pod_set_makes_too_many_pods() {
 
 async fn sound(client: Client, config: watcher::Config) {
     let reconcile = |root: Arc<Database>, client: Arc<Client>| async move {
-        let mut child = config_map("orders", root.spec.size);
+        let mut child = config_map(&root.name_any(), root.spec.size);
         child["metadata"]["ownerReferences"] = json!([root.controller_owner_ref(&())]);
         let maps = Api::<ConfigMap>::default_namespaced(Client::clone(&client));
-        maps.patch("orders", &PatchParams::apply("operator").force(), &Patch::Apply(child)).await?;
+        maps.patch(&root.name_any(), &PatchParams::apply("operator").force(), &Patch::Apply(child))
+            .await?;
+        let (reason, action) = ("Applied".into(), "Reconcile".into());
+        let event = Event { type_: EventType::Normal, reason, note: None, action, secondary: None };
+        Recorder::new(Client::clone(&client), "operator".into())
+            .publish(&event, &root.object_ref(&()))
+            .await?;
         Ok::<_, kube::Error>(Action::requeue(Duration::from_secs(300)))
     };
     Controller::new(Api::all(client.clone()), config.clone())
@@ -55,6 +66,8 @@ async fn sound(client: Client, config: watcher::Config) {
 fn sound_sim(config: watcher::Config) -> Sim {
     Sim::kube(move |client| sound(client, config.clone()))
         .crd(Database::crd())
+        .given(Database::new("stock", orders(1).spec))
+        .given(Database::new("users", orders(1).spec))
         .step(apply(orders(1)))
         .step(delete(config_map("orders", "")))
         .step(apply(orders(2)))
@@ -80,7 +93,7 @@ fn it_is_held_to_the_rights_that_the_test_gives_it() {
     fails(
         granted(&["list", "watch", "patch"]),
         Check::Rights,
-        &["`apply configmaps/orders` needs the right to create"],
+        &["needs the right to create configmaps"],
     );
     granted(&["list", "watch", "patch", "create"]).run();
 }

@@ -190,12 +190,12 @@ fn work() -> Match {
 
 #[tokio::test]
 async fn each_child_and_the_bucket_are_made_once_and_removed_whatever_happens_at_each_write() {
-    // Of the Cache: 7 children and a finalizer, and then the binding and the finalizer again. Of the
+    // Of the Cache: 7 children and 2 finalizers, and then the binding and those again. Of the
     // Backup: 2 for the bucket and 3 for the Job, and then 3 finalizers.
     let writes = life(None).await;
-    assert!(writes >= 18, "{writes}");
+    assert!(writes >= 20, "{writes}");
     let lost = (1..=3).map(|every| (Match::writes().every(every + 1), Fault::LoseReply));
-    let crashes = (1..=18).map(|write| (work().nth(write), Fault::HoldReply));
+    let crashes = (1..=20).map(|write| (work().nth(write), Fault::HoldReply));
     stream::iter(lost.chain(crashes))
         .for_each_concurrent(4, async |fault| _ = life(Some(fault)).await)
         .await;

@@ -64,9 +64,10 @@ impl Secrets {
         };
         for encoded in values("data") {
             self.add(encoded);
-            self.add(&String::from_utf8_lossy(
-                &BASE64_STANDARD.decode(encoded).unwrap_or_default(),
-            ));
+            let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+            self.add(&String::from_utf8_lossy(&bytes));
+            // As `Debug` shows a `ByteString`.
+            self.add(&format!("{bytes:?}"));
         }
         for text in values("stringData") {
             self.add(text);

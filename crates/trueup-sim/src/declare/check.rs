@@ -8,7 +8,7 @@ pub enum Check {
     EndState,
     /// A restart, a relist or a nudge at rest changes nothing that the operator has made.
     Rewrites,
-    /// In the end the operator isn't retrying a request that the server will never take.
+    /// At rest the operator isn't retrying a request that the server will never take.
     Refusals,
     /// In the end no finalizer holds a deleted object.
     Finalizers,

@@ -1,6 +1,6 @@
 //! All that is the same in every run of a test.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -12,7 +12,7 @@ use super::{Check, Fault, Step, World};
 use crate::stand_ins::StandIn;
 
 /// Whatever takes a client. Its error is in words.
-pub type Program = Box<dyn Fn(Client) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+pub type Program = Arc<dyn Fn(Client) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 pub struct Test {
     pub controllers: Vec<Box<dyn Fn() -> Option<Controller> + Send + Sync>>,
@@ -80,7 +80,7 @@ where
     Fut: Future<Output = Result<T, E>> + Send + 'static,
     E: fmt::Display,
 {
-    Box::new(move |client| {
+    Arc::new(move |client| {
         run(client).map(|ended| ended.map(drop).map_err(|error| format!("{error:#}"))).boxed()
     })
 }

@@ -8,7 +8,7 @@ mod world;
 
 pub use self::{
     check::Check,
-    declaration::{Claim, Test, program},
+    declaration::{Claim, Program, Test, program},
     fault::Fault,
     step::{Deed, Step, act, apply, delete},
     world::{Outsides, World},

@@ -154,6 +154,8 @@ impl fmt::Display for Call {
         write!(f, "{} {}", self.action(), self.resource)?;
         match (self.object_name(), text(&self.body["metadata"]["generateName"])) {
             ("", "") => {}
+            // An Event's name is often made from the real clock, and says nothing.
+            _ if self.resource == "events" => {}
             ("", prefix) => write!(f, "/{}*", qualified(&self.namespace, prefix))?,
             (name, _) => write!(f, "/{}", qualified(&self.namespace, name))?,
         }

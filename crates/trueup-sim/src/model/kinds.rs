@@ -113,6 +113,14 @@ impl Kinds {
         self.all().find(|kind| kind.kind == name && kind.api_version == api_version)
     }
 
+    /// The version in which a resource is stored, if that is served.
+    pub fn storing<'a>(&'a self, kind: &'a Arc<Kind>) -> &'a Arc<Kind> {
+        let mut versions = self.custom.iter().filter(|other| other.resource == kind.resource);
+        versions
+            .find(|other| other.custom.as_ref().is_some_and(|version| version["storage"] == true))
+            .unwrap_or(kind)
+    }
+
     /// Serves a CRD's versions, in place of those that it had.
     pub fn install(&mut self, crd: &Value) {
         let spec = &crd["spec"];

@@ -41,7 +41,12 @@ impl Server {
             }
             _ => call.body.clone(),
         };
-        let count = number(&wanted["spec"]["replicas"]);
+        let count = match &wanted["spec"]["replicas"] {
+            Value::Null => 0,
+            count => count
+                .as_i64()
+                .ok_or_else(|| Refusal::unmodelled("a scale to what isn't a number"))?,
+        };
         if count < 0 {
             let cause = Cause::new("spec.replicas", "Invalid value: must not be negative");
             return Err(Refusal::invalid("Scale", &call.name, &[cause]));

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     call::Call,
+    decode::decode,
     kinds::{Kind, Kinds},
     refusal::{Refusal, Result},
     store::Store,
@@ -72,13 +73,18 @@ impl Server {
 }
 
 /// With no webhook, a CRD's versions differ only in what they prune and default.
-pub fn in_version(kind: &Kind, object: &Arc<Value>) -> Arc<Value> {
-    if object["apiVersion"] == kind.api_version.as_str() {
-        return object.clone();
+pub fn into_version(kind: &Kind, mut object: Value) -> Value {
+    if object["apiVersion"] != kind.api_version.as_str() {
+        object["apiVersion"] = kind.api_version.as_str().into();
+        // Only its metadata could fail to decode, and that has decoded before.
+        _ = decode(kind, &mut object, false);
     }
-    let mut object = Value::clone(object);
-    object["apiVersion"] = kind.api_version.as_str().into();
-    // Only its metadata could fail to decode, and that has decoded before.
-    _ = super::decode::decode(kind, &mut object, false);
-    object.into()
+    object
+}
+
+pub fn in_version(kind: &Kind, object: &Arc<Value>) -> Arc<Value> {
+    match object["apiVersion"] == kind.api_version.as_str() {
+        true => object.clone(),
+        false => into_version(kind, Value::clone(object)).into(),
+    }
 }

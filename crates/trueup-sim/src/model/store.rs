@@ -25,6 +25,7 @@ pub struct Store {
     pub log: Vec<Arc<Event>>,
     /// Reads from before this version have expired.
     pub compacted: u64,
+    version: u64,
     /// By resource, and then by `namespace/name`, which is the order of a list.
     objects: BTreeMap<String, BTreeMap<String, Arc<Event>>>,
     /// How many objects there have been under each name.
@@ -56,12 +57,17 @@ impl Event {
 impl Store {
     pub(crate) fn new() -> Self {
         let (log, objects, births) = Default::default();
-        Self { log, compacted: FIRST_VERSION, objects, births }
+        Self { log, compacted: FIRST_VERSION, version: FIRST_VERSION, objects, births }
     }
 
-    /// That of the last change.
+    /// The latest.
     pub fn version(&self) -> u64 {
-        FIRST_VERSION + self.log.len() as u64
+        self.version
+    }
+
+    /// Lets versions pass, as writes elsewhere in a cluster do.
+    pub(crate) fn skip(&mut self, versions: u64) {
+        self.version += versions;
     }
 
     /// `resource` is as in `deployments.apps`.
@@ -84,7 +90,7 @@ impl Store {
 
     /// The changes after a version.
     pub(crate) fn since(&self, version: u64) -> &[Arc<Event>] {
-        self.log.get(version.saturating_sub(FIRST_VERSION) as usize..).unwrap_or_default()
+        &self.log[self.log.partition_point(|event| event.version <= version)..]
     }
 
     /// The objects of one resource as they were at a version, by key.
@@ -140,6 +146,7 @@ impl Store {
             _ => objects.insert(key, event.clone()),
         };
         self.log.push(event);
+        self.version = version;
         object
     }
 }

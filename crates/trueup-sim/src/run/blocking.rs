@@ -5,6 +5,8 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Builder;
 
+use super::panics::sharing_panics;
+
 /// Work that takes longer may be waiting for a task, so the tasks go on beside it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -34,7 +36,9 @@ impl Turns {
             named.change(|state| state.threads += 1);
             "blocking".into()
         });
+        let share_panics = sharing_panics();
         builder.on_thread_start(move || {
+            share_panics();
             started.changed.wait_while(&mut started.state.lock(), |state| !state.is_open)
         });
         builder.on_thread_stop(move || stopped.change(|state| state.threads -= 1));

@@ -41,7 +41,7 @@ impl Stage {
         told: &dyn std::fmt::Display,
     ) -> Option<(Fate, Ticket)> {
         self.check_panics();
-        if self.unrest.is_spinning() {
+        if self.processes[process].who == Who::Operator && self.unrest.is_spinning() {
             self.fail(
                 Check::Quiet,
                 format!("requests that change nothing come without a pause, such as `{told}`"),
@@ -136,6 +136,7 @@ impl Stage {
                 self.note(Role::Fault, "", "the next step comes early".into());
                 self.begin_step(self.step + 1);
                 self.test.clone().steps[self.step].0.iter().for_each(|deed| self.play(deed));
+                self.check_changes();
             }
             _ => {}
         }
@@ -202,6 +203,11 @@ impl Stage {
                 Some("no CRD serves it")
             }
             (400 | 403 | 405 | 415 | 422 | 500, status) => Some(text(&status["message"])),
+            // A create that finds its object, or a delete that doesn't, has got what it wanted.
+            (404, status) if call.is_write() && call.verb != "delete" => {
+                Some(text(&status["message"]))
+            }
+            (409, status) if call.action() == "apply" => Some(text(&status["message"])),
             _ => None,
         };
         if let Some(why) = why {
@@ -272,7 +278,7 @@ impl Director for Stage {
         let changes = self.cluster.server.store.since(before).to_vec();
         let is_news = call.is_write() && !["events", "leases"].contains(&call.resource.as_str());
         let told = match (code, call.is_write()) {
-            (201, _) if call.object_name().is_empty() => {
+            (201, _) if call.object_name().is_empty() && is_news => {
                 format!(
                     "writes: create {}/{}",
                     call.resource,

@@ -1,20 +1,25 @@
 //! Going through the steps.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 use trueup_judge::Change;
 
 use super::{
-    clock::{keeping_panics, on_virtual_clock},
+    clock::on_virtual_clock,
     operator::replica,
+    panics::{keeping_panics, take_panic},
     plan::Plan,
     record::{Record, Role},
-    stage::{CURRENT, Stage, Who},
+    stage::{CURRENT, PROCESS, Stage, Who},
 };
 use crate::{
-    declare::{Check, Deed, Fault, Test},
+    declare::{Check, Deed, Fault, Program, Test},
     json::{finalizers, is_terminating, text},
     model::{Server, Unmodelled},
     network::{Shared, connect},
@@ -74,8 +79,9 @@ async fn drive(stage: &Shared<Stage>, test: &Test) -> Option<()> {
     while step < test.steps.len() {
         stage.lock().begin_step(step);
         for deed in &test.steps[step].0 {
-            play(stage, deed).await?;
+            play(stage, test, deed).await?;
         }
+        stage.lock().check_changes();
         if step == 0 {
             start(stage, test);
         }
@@ -92,13 +98,7 @@ async fn drive(stage: &Shared<Stage>, test: &Test) -> Option<()> {
 
 fn start(stage: &Shared<Stage>, test: &Test) {
     for (name, actor) in &test.actors {
-        let process = stage.lock().add_process(Who::Actor(name.clone()));
-        let (life, stage, name) = (actor(connect(stage, process)), stage.clone(), name.clone());
-        tokio::spawn(async move {
-            if let Err(error) = life.await {
-                stage.lock().fail(Check::Setup, format!("the actor {name} fails: {error}"));
-            }
-        });
+        launch(stage, Who::Actor(name.clone()), format!("the actor {name}"), actor.clone());
     }
     for _ in 0..=usize::from(test.settings.leader_election.is_some()) {
         tokio::spawn(replica(stage.clone()));
@@ -108,31 +108,34 @@ fn start(stage: &Shared<Stage>, test: &Test) {
     }
 }
 
-async fn play(stage: &Shared<Stage>, deed: &Deed) -> Option<()> {
+/// Starts a program of the test's own, whose error or panic is the test's mistake.
+fn launch(stage: &Shared<Stage>, who: Who, name: String, program: Program) -> JoinHandle<()> {
+    let process = stage.lock().add_process(who);
+    let (client, stage) = (connect(stage, process), stage.clone());
+    tokio::spawn(PROCESS.scope(process, async move {
+        let ended = AssertUnwindSafe(async { program(client).await }).catch_unwind().await;
+        if let Err(why) = ended.unwrap_or_else(|_| Err(take_panic().unwrap_or_default())) {
+            stage.lock().fail(Check::Setup, format!("{name} fails: {why}"));
+        }
+    }))
+}
+
+async fn play(stage: &Shared<Stage>, test: &Test, deed: &Deed) -> Option<()> {
     stage.lock().play(deed);
     if let Deed::Act(what, act) = deed {
-        let (process, stopped, patience) = {
-            let mut stage = stage.lock();
-            stage.is_acting = true;
-            (
-                stage.add_process(Who::Test),
-                stage.stopped.clone(),
-                stage.test.quiet_period * MOST_WAITS,
-            )
-        };
-        let acting = timeout(patience, tokio::spawn(act(connect(stage, process))));
+        let stopped = stage.lock().stopped.clone();
+        stage.lock().is_acting = true;
+        let acting = launch(stage, Who::Test, format!("\"{what}\""), act.clone());
         let outcome = tokio::select! {
             biased;
             () = stopped.notified() => return None,
-            outcome = acting => outcome,
+            outcome = timeout(test.quiet_period * MOST_WAITS, acting) => outcome,
         };
         let mut stage = stage.lock();
         stage.is_acting = false;
         stage.unrest.lasts(Duration::ZERO);
-        match outcome {
-            Ok(Ok(Err(error))) => stage.fail(Check::Setup, format!("\"{what}\" fails: {error}")),
-            Err(_) => stage.fail(Check::Setup, format!("\"{what}\" never ends")),
-            Ok(_) => stage.check_panics(),
+        if outcome.is_err() {
+            stage.fail(Check::Setup, format!("\"{what}\" never ends"));
         }
     }
     (!stage.lock().is_over()).then_some(())
@@ -169,11 +172,13 @@ async fn come_to_rest(stage: &Shared<Stage>, test: &Test) -> Option<()> {
 
 fn check_rest(stage: &mut Stage, test: &Test) {
     let step = stage.step;
+    let is_recent = |(at, _): &(Instant, _)| at.elapsed() < test.quiet_period * 9 / 10;
+    // At the start, the first step may yet bring a CRD.
+    let is_due = step > 0 || test.steps.len() == 1;
+    if let Some((_, refusal)) = stage.unrest.refused.take().filter(is_recent).filter(|_| is_due) {
+        stage.fail(Check::Refusals, refusal);
+    }
     if step + 1 == test.steps.len() {
-        let is_recent = |(at, _): &(Instant, _)| at.elapsed() < test.quiet_period * 9 / 10;
-        if let Some((_, refusal)) = stage.unrest.refused.take().filter(is_recent) {
-            stage.fail(Check::Refusals, refusal);
-        }
         let is_stuck =
             |object: &&serde_json::Value| is_terminating(object) && !finalizers(object).is_empty();
         let stuck = stage.cluster.server.store.all().filter(|event| is_stuck(&event.object()));
@@ -213,6 +218,7 @@ fn disturb(stage: &mut Stage) -> bool {
         }
         Fault::Relist => {
             stage.note(Role::Fault, "", "every watch ends at rest, and can't be resumed".into());
+            stage.cluster.server.store.skip(1);
             stage.compacted = stage.cluster.server.store.version();
             stage.cluster.end_watches();
         }

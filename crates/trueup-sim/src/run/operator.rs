@@ -14,9 +14,10 @@ use tokio::time::{Instant, sleep};
 use trueup::{Controller, Manager, ManagerError, rbac};
 
 use super::{
+    in_order::in_order,
     plan::LONGEST_DELAY,
     record::Role,
-    stage::{Stage, Who},
+    stage::{PROCESS, Stage, Who},
 };
 use crate::{
     declare::{Check, Test},
@@ -36,8 +37,11 @@ pub async fn replica(stage: Shared<Stage>) {
             let process = stage.add_process(Who::Operator);
             (stage.test.clone(), process, stage.processes[process].killed.clone())
         };
-        let life =
-            AssertUnwindSafe(unless_spinning(&stage, live(&stage, &test, process))).catch_unwind();
+        let life = AssertUnwindSafe(unless_spinning(
+            &stage,
+            PROCESS.scope(process, live(&stage, &test, process)),
+        ))
+        .catch_unwind();
         tokio::select! {
             biased;
             () = killed.notified() => {}
@@ -61,7 +65,7 @@ pub async fn replica(stage: Shared<Stage>) {
 async fn live(stage: &Shared<Stage>, test: &Test, process: usize) -> Result<(), String> {
     let client = connect(stage, process);
     let controllers = Vec::from_iter(test.controllers.iter().filter_map(|make| make()));
-    let program = test.program.as_ref().map(|program| program(client.clone()));
+    let program = test.program.as_ref().map(|program| program(in_order(client.clone())));
     let (clock, seed) = {
         let mut stage = stage.lock();
         if let Err(error) = declare(&mut stage, &controllers) {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::{
     record::Role,
-    stage::{CURRENT, Stage},
+    stage::{CURRENT, PROCESS, Stage, Who},
 };
 use crate::network::carry;
 
@@ -47,8 +47,7 @@ pub struct Outside<T> {
 pub struct Unanswered;
 
 impl<T: Default + Send + 'static> Outside<T> {
-    /// Connects the process that is starting, so call it in the closure that makes the operator, an
-    /// actor or an [`act`](crate::act).
+    /// Connects the operator, the actor or the [`act`](crate::act) in whose closure it is called.
     ///
     /// # Panics
     ///
@@ -57,7 +56,10 @@ impl<T: Default + Send + 'static> Outside<T> {
     pub fn connect() -> Self {
         let stage = CURRENT.with_borrow(Weak::upgrade);
         let stage = stage.expect("call `Outside::connect` in a closure that is given to `Sim`");
-        let process = stage.lock().processes.len().saturating_sub(1);
+        // A task that was spawned is taken to be the operator's.
+        let newest =
+            || stage.lock().processes.iter().rposition(|process| process.who == Who::Operator);
+        let process = PROCESS.try_get().ok().or_else(newest).unwrap_or(0);
         Self { stage: Arc::downgrade(&stage), process, state: PhantomData }
     }
 

@@ -61,6 +61,10 @@ impl Plan {
         Self { seed, is_uneven: true, drawn: (faults, chance), ..Self::quiet() }
     }
 
+    pub fn is_for_comparison(&self) -> bool {
+        self.merged.is_some() || !self.late_by.is_zero()
+    }
+
     pub fn merging(self, step: usize) -> Self {
         Self { merged: Some(step), ..self }
     }

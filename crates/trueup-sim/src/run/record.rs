@@ -21,6 +21,8 @@ pub struct Record {
     /// The operator's writes, each with its status code.
     pub writes: Vec<(Arc<Call>, u16)>,
     pub struck: Vec<Strike>,
+    /// The checks that didn't hold in a run for comparison, which goes on all the same. By step.
+    pub unmet: Vec<(usize, String)>,
     /// What ended it early.
     pub broken: Option<Broken>,
 }

@@ -13,7 +13,7 @@ use trueup::rbac::Rules;
 use trueup_judge::{Difference, NUDGE};
 
 use super::{
-    clock::take_panic,
+    panics::take_panic,
     plan::{Plan, Progress},
     record::{Broken, Moment, Record, Rest, Role},
     rest::Unrest,
@@ -28,6 +28,11 @@ use crate::{
 thread_local! {
     /// The run that this thread is in.
     pub static CURRENT: RefCell<Weak<Mutex<Stage>>> = const { RefCell::new(Weak::new()) };
+}
+
+tokio::task_local! {
+    /// The process whose main task this is.
+    pub static PROCESS: usize;
 }
 
 pub struct Stage {
@@ -76,16 +81,19 @@ pub enum Who {
 impl Stage {
     pub fn new(test: Arc<Test>, server: &Server, plan: Plan) -> Self {
         let (outsides, processes, rights, optional, record, stopped, changed) = Default::default();
+        let mut server = server.fork(plan.seed, plan.late_by);
+        // Versions come out otherwise too, in case the operator copies one.
+        server.store.skip(plan.late_by.as_secs());
         Self {
             test,
             checked: server.store.version(),
-            cluster: Cluster::new(server.fork(plan.seed, plan.late_by)),
+            compacted: server.store.compacted,
+            cluster: Cluster::new(server),
             progress: Progress::new(plan),
             outsides,
             processes,
             rights,
             optional,
-            compacted: server.store.compacted,
             step: 0,
             is_after_rest: false,
             is_acting: false,
@@ -129,7 +137,13 @@ impl Stage {
 
     /// Ends the run, unless the test skips this check.
     pub fn fail(&mut self, check: Check, what: impl Into<String>) {
-        if self.test.checks(check) && !self.is_over() {
+        if check.is_optional() && self.progress.plan.is_for_comparison() {
+            self.record.unmet.push((self.step, what.into()));
+        } else if check == Check::Setup && self.progress.has_hurried() {
+            // The test's steps may count on work that was cut short. What came before is still judged.
+            self.is_abandoned = true;
+            self.stopped.notify_one();
+        } else if self.test.checks(check) && !self.is_over() {
             let (step, moments) = (self.step, self.record.trace.len());
             let difference = (check == Check::Quiet).then_some(Difference::NeverQuiet);
             self.record.broken = Some(Broken {
@@ -183,7 +197,7 @@ impl Stage {
         self.unrest = Unrest::after(self.unrest.until);
     }
 
-    /// Does an apply or a delete. A closure is only noted, since it takes a task.
+    /// Does an apply or a delete, and checks nothing. A closure is only noted, since it takes a task.
     pub fn play(&mut self, deed: &Deed) {
         let step = if self.step == 0 { "given".into() } else { format!("step {}", self.step) };
         self.note(Role::Step, "", format!("{step}: {deed}"));
@@ -195,12 +209,7 @@ impl Stage {
             }),
             Deed::Act(..) => Ok(()),
         };
-        match outcome {
-            // A step that comes early may find its object missing, or still terminating.
-            Err(why) if self.progress.has_hurried() => self.abandon(why),
-            Err(why) => self.fail(Check::Setup, why),
-            Ok(()) => self.check_changes(),
-        }
+        outcome.unwrap_or_else(|why| self.fail(Check::Setup, why));
     }
 
     pub fn nudge(&mut self) {
@@ -244,13 +253,6 @@ impl Stage {
             objects: objects.collect(),
             moments,
         });
-    }
-
-    /// Ends a run that the test's own steps can't go on with. What came before is still judged.
-    fn abandon(&mut self, why: String) {
-        self.note(Role::Detail, "", format!("the run is abandoned: {why}"));
-        self.is_abandoned = true;
-        self.stopped.notify_one();
     }
 
     fn apply(&mut self, object: &Value) -> Result<(), String> {

@@ -172,13 +172,15 @@ fn fix(check: Check) -> &'static str {
              reads with a live GET, or what it writes depends on the time, on chance or on memory."
         }
         Check::Refusals => {
-            "mend the request, or give the test the CRD or the object that it needs."
+            "mend the request, or give the test the CRD or the object that it needs. If the test means\n\
+ it to be refused, skip `Check::Refusals`."
         }
         Check::Finalizers => {
             "remove the finalizer once there is nothing to clean up, also if there never was."
         }
         Check::Panics => {
-            "return an error instead. Whatever a pass has just made or seen may be gone by the next."
+            "return an error instead. If it is Tokio that panics, leave out sockets and signal handlers,\n\
+             such as `shutdown_on_signal`: a run has neither."
         }
         Check::Rights => "declare it with `Controller::writes`, or give the rule to `Sim::rights`.",
         Check::Determinism => {

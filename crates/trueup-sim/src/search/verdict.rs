@@ -27,8 +27,11 @@ pub struct Baseline<'a> {
     merged: Vec<OnceLock<Outcomes>>,
 }
 
-/// By step. A step that no rest followed has none.
-type Outcomes = Vec<Option<(Census, State)>>;
+struct Outcomes {
+    /// By step. A step that no rest followed has none.
+    rests: Vec<Option<(Census, State)>>,
+    unmet: Vec<(usize, String)>,
+}
 
 impl<'a> Baseline<'a> {
     pub fn new(prepared: &'a Prepared, quiet: &Record) -> Self {
@@ -46,19 +49,35 @@ impl<'a> Baseline<'a> {
         };
         let found = record.rests.iter().find_map(worse);
         // What the test itself said says more than a difference at the same rest.
-        match (found, &record.broken) {
+        match (found, record.broken.as_ref().filter(|broken| !self.is_excused(record, broken))) {
             (Some(found), Some(broken)) if found.moments < broken.moments => Some(found),
-            (found, broken) => broken.clone().or(found),
+            (found, broken) => broken.cloned().or(found),
         }
+    }
+
+    /// An `eventually` may count on work that a step which came early has rightly cut short.
+    fn is_excused(&self, record: &Record, broken: &Broken) -> bool {
+        broken.check == Check::Eventually
+            && self
+                .merged(record, broken.step)
+                .is_some_and(|merged| merged.unmet.contains(&(broken.step, broken.what[0].clone())))
+    }
+
+    /// The quiet run that goes with this one, if a step up to `step` came early in it.
+    fn merged(&self, record: &Record, step: usize) -> Option<&Outcomes> {
+        let early = hurried(record, step)?;
+        let merge = || outcomes(self.prepared, &run(self.prepared, Plan::quiet().merging(early)));
+        Some(self.merged[early].get_or_init(merge))
     }
 
     fn surplus(&self, record: &Record, rest: &Rest) -> Option<Broken> {
         // Once a step has come early, the operator has had other work than in the quiet run.
-        if !self.prepared.test.checks(Check::Surplus) || hurried(record, rest).is_some() {
+        if !self.prepared.test.checks(Check::Surplus) || hurried(record, rest.step).is_some() {
             return None;
         }
-        let baselines =
-            Vec::from_iter(self.quiet.iter().filter_map(|run| Some(&run[rest.step].as_ref()?.0)));
+        let baselines = Vec::from_iter(
+            self.quiet.iter().filter_map(|run| Some(&run.rests[rest.step].as_ref()?.0)),
+        );
         let differences = surplus(&count(record, rest), &baselines);
         let is_inherited = |event: &Arc<Event>| {
             !record.applied.contains(event.stored.uid())
@@ -85,14 +104,15 @@ impl<'a> Baseline<'a> {
         secrets: &Secrets,
     ) -> Option<Broken> {
         let test = &self.prepared.test;
-        let merged = hurried(record, rest).map(|step| {
-            let plan = Plan::quiet().merging(step);
-            self.merged[step].get_or_init(|| outcomes(self.prepared, &run(self.prepared, plan)))
-        });
+        let merged = self.merged(record, rest.step);
+        if !test.checks(Check::EndState)
+            || merged.is_some_and(|merged| merged.rests[rest.step].is_none())
+        {
+            return None;
+        }
+        let runs = self.quiet.iter().chain(merged);
         let baselines =
-            self.quiet.iter().chain(merged).map(|run| Some(&run[rest.step].as_ref()?.1));
-        let baselines =
-            baselines.collect::<Option<Vec<_>>>().filter(|_| test.checks(Check::EndState))?;
+            Vec::from_iter(runs.filter_map(|run| Some(&run.rests[rest.step].as_ref()?.1)));
         let mut differences =
             end_state(&state(&rest.objects, &record.applied, scrubber, secrets), &baselines);
         differences.retain(|difference| match difference {
@@ -131,13 +151,16 @@ fn outcomes(prepared: &Prepared, record: &Record) -> Outcomes {
         let rest = record.rests.iter().find(|rest| rest.step == step)?;
         Some((count(record, rest), state(&rest.objects, &record.applied, &scrubber, &secrets)))
     };
-    (0..prepared.test.steps.len()).map(outcome).collect()
+    Outcomes {
+        rests: (0..prepared.test.steps.len()).map(outcome).collect(),
+        unmet: record.unmet.clone(),
+    }
 }
 
-/// The step that came early, if one did before this rest.
-fn hurried(record: &Record, rest: &Rest) -> Option<usize> {
+/// The step that came early, if it is this one or an earlier one.
+fn hurried(record: &Record, step: usize) -> Option<usize> {
     let strike = record.struck.iter().find(|strike| strike.fault == Fault::Hurry)?;
-    Some(strike.step + 1).filter(|step| *step <= rest.step)
+    Some(strike.step + 1).filter(|early| *early <= step)
 }
 
 /// The objects at the start of a rest's step, and the changes since.

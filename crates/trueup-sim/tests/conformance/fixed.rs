@@ -126,6 +126,18 @@ async fn namespaces_bindings_evictions_and_wrong_addresses() {
 }
 
 #[tokio::test]
+async fn a_field_that_the_stored_version_lacks_is_lost() {
+    let script = async |transcript: &mut Transcript| {
+        let gizmo = json!({"apiVersion": "example.com/v2", "kind": "Gizmo", "metadata": {"name": "a"}, "both": 1, "new": 2});
+        transcript.send("POST", "/apis/example.com/v2/gizmos", JSON, &gizmo).await;
+        for version in ["v1", "v2"] {
+            transcript.get(&format!("/apis/example.com/{version}/gizmos/a")).await;
+        }
+    };
+    compare(script).await.unwrap_or_else(|why| panic!("{why}"));
+}
+
+#[tokio::test]
 async fn quantities_come_back_in_the_same_form() {
     let script = async |transcript: &mut Transcript| {
         for amount in

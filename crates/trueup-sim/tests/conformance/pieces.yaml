@@ -92,6 +92,7 @@ kinds:
       - {spec: {paused: true, minReadySeconds: 0}}
       - {spec: {strategy: {type: Recreate}}}
       - {spec: {selector: {matchLabels: {app: db}}, template: {metadata: {labels: {app: db}}}}}
+      - {spec: {template: {metadata: {labels: {hash: "not valid"}}}}}
       - {spec: {template: {metadata: {annotations: {hash: "1"}}}}}
       - {spec: {template: {spec: {containers: [{name: main, image: nginx, env: [{name: A, value: "1"}, {name: B}]}]}}}}
       - {spec: {template: {spec: {containers: [{name: main, image: nginx, env: [{name: C}, {name: B, value: b}, {name: A}]}]}}}}
@@ -123,6 +124,8 @@ kinds:
     pieces:
       - {spec: {parallelism: 2}}
       - {spec: {completions: 3}}
+      - {spec: {suspend: true}}
+      - {spec: {template: {spec: {nodeSelector: {disk: ssd}}}}}
       - {spec: {ttlSecondsAfterFinished: 0}}
       - {spec: {template: {metadata: {labels: {app: batch}}}}}
       - {spec: {template: {spec: {restartPolicy: Always}}}}

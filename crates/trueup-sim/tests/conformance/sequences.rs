@@ -97,8 +97,9 @@ impl Sequence {
         let choice = if turn == 0 { self.random.u8(..5) } else { self.random.u8(..24) };
         let (method, path, media, body) = match choice {
             0..2 => ("POST", self.collection.clone() + &query, JSON, self.object(name, has_status)),
-            // These might create the object, which isn't modelled.
-            2..11 if (is_status || choice >= 9) && !self.exists(name).await => return,
+            // That might create the object, which isn't modelled.
+            2..9 if is_status && !self.exists(name).await => return,
+            9..11 if !self.seen.contains_key(name) => return,
             2..9 => {
                 let force = if self.random.bool() { "&force=true" } else { "" };
                 let mut object = self.object(name, is_status);
@@ -106,7 +107,10 @@ impl Sequence {
                 ("PATCH", target + force, APPLY, object)
             }
             9..11 => {
-                let mut object = self.known(name).unwrap_or_else(|| self.object(name, is_status));
+                let mut object = self.known(name).unwrap();
+                if self.random.u8(..8) == 0 {
+                    object["metadata"]["resourceVersion"].take();
+                }
                 merge(&mut object, &self.change(is_status));
                 ("PUT", target, JSON, object)
             }
@@ -228,11 +232,12 @@ impl Sequence {
         let tested =
             self.random.choice(["uid", "resourceVersion", "finalizers", "labels"]).unwrap();
         let test = json!({"op": "test", "path": format!("/metadata/{tested}"), "value": known["metadata"][tested]});
-        let change = match self.random.u8(..3) {
+        let change = match self.random.u8(..4) {
             _ if is_status => {
                 json!({"op": "add", "path": "/status", "value": self.pick(&self.kind["statuses"])})
             }
             0 => json!({"op": "remove", "path": "/metadata/finalizers/0"}),
+            2 => json!({"op": "replace", "path": "/metadata/labels", "value": {"zone": "c"}}),
             1 => json!({"op": "add", "path": "/metadata/labels/tier", "value": "web"}),
             _ => json!({"op": "add", "path": "/metadata/annotations", "value": {"note": "three"}}),
         };

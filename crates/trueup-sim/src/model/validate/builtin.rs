@@ -38,7 +38,16 @@ pub fn check(kind: &str, old: Option<&Value>, new: &Value, causes: &mut Vec<Caus
         }
         "Job" => {
             review.workload(&["Never", "OnFailure"]);
-            review.fixed(&["spec.selector", "spec.template", "spec.completionMode"]);
+            review.fixed(&["spec.selector", "spec.completionMode"]);
+            // Where its pods go can change until it has started.
+            let is_waiting = old.is_some_and(|old| {
+                old["spec"]["suspend"] == true && old["status"]["startTime"].is_null()
+            });
+            review.fixed(&[if is_waiting {
+                "spec.template.spec.containers"
+            } else {
+                "spec.template"
+            }]);
             review.fixed(if new["spec"]["completionMode"] == "Indexed" {
                 &[]
             } else {
@@ -148,11 +157,16 @@ impl Review<'_> {
             "spec.replicas",
             "Invalid value: must not be negative",
         );
+        let template = labels(&spec["template"]);
+        self.refuse(
+            Selector::try_from(&template).is_err(),
+            "spec.template.labels",
+            "Invalid value: a label is not valid",
+        );
         let selector = LabelSelector::deserialize(&spec["selector"]).ok();
         let selector = selector.and_then(|selector| Selector::try_from(&selector).ok());
-        let matches = selector.is_some_and(|selector| {
-            selector != Selector::default() && selector.matches(&labels(&spec["template"]))
-        });
+        let matches = selector
+            .is_some_and(|selector| selector != Selector::default() && selector.matches(&template));
         let message = "Invalid value: `selector` does not match template `labels`";
         self.refuse(!matches, "spec.template.metadata.labels", message);
         let field = "spec.template.spec.restartPolicy";

@@ -35,6 +35,13 @@ impl Server {
     pub(super) fn update(&mut self, kind: &Arc<Kind>, call: &Call) -> Result<Reply> {
         let object = addressed(kind, call, sent(call)?)?;
         let old = match self.named(kind, call) {
+            Err(_) if creates_on_update(kind) && !uid(&object).is_empty() => {
+                return Err(Refusal::conflict(
+                    &kind.resource,
+                    &call.name,
+                    "Precondition failed: UID",
+                ));
+            }
             Err(_) if creates_on_update(kind) => {
                 return Err(Refusal::unmodelled("an update that creates"));
             }
@@ -179,7 +186,9 @@ fn check_version(kind: &Kind, call: &Call, expected: &str, old: &Value) -> Resul
 }
 
 fn needs_version(kind: &Kind) -> bool {
-    ["", "CustomResourceDefinition", "Lease", "PodDisruptionBudget"].contains(&kind.builtin())
+    ["", "CustomResourceDefinition", "CSIDriver", "Lease", "PodDisruptionBudget", "RuntimeClass"]
+        .contains(&kind.builtin())
+        || kind.group() == "admissionregistration.k8s.io"
 }
 
 fn creates_on_update(kind: &Kind) -> bool {

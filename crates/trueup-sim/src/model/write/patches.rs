@@ -1,6 +1,6 @@
 //! The three sorts of patch that aren't an apply.
 
-use json_patch::{Patch, PatchOperation};
+use json_patch::{AddOperation, Patch, PatchOperation, ReplaceOperation};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -39,15 +39,17 @@ pub fn patched(call: &Call, schema: Option<&Schema>, old: &Value) -> Result<Valu
 
 fn operate(object: &mut Value, operations: &Value) -> Result<()> {
     for operation in Patch::deserialize(operations).map_err(Refusal::bad_request)?.0 {
-        // The server finds a missing field equal to null.
-        if let PatchOperation::Test(test) = &operation
-            && test.value.is_null()
-            && let Some(parent) = test.path.parent()
-            && object.pointer(parent.as_str()).is_some_and(Value::is_object)
-            && object.pointer(test.path.as_str()).is_none()
-        {
-            continue;
-        }
+        let parent = operation.path().parent().and_then(|parent| object.pointer(parent.as_str()));
+        let is_missing = parent.is_some_and(Value::is_object)
+            && object.pointer(operation.path().as_str()).is_none();
+        // The server takes an object's missing field for a null one.
+        let operation = match operation {
+            PatchOperation::Test(test) if is_missing && test.value.is_null() => continue,
+            PatchOperation::Replace(ReplaceOperation { path, value }) if is_missing => {
+                PatchOperation::Add(AddOperation { path, value })
+            }
+            other => other,
+        };
         let refusal = "the server rejected our request due to an error in our request";
         json_patch::patch(object, &[operation])
             .map_err(|_| Refusal::new(422, "Invalid", refusal))?;

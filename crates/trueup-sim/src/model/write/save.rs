@@ -15,7 +15,7 @@ use crate::{
         kinds::Kind,
         ownership::Managers,
         refusal::{Refusal, Result},
-        state::{Reply, Server},
+        state::{Reply, Server, in_version, into_version},
         validate::validate,
     },
 };
@@ -109,7 +109,9 @@ impl Server {
         if change != Change::Created {
             self.undefaulted.remove(uid(&object));
         }
-        self.store.commit(kind, change, object)
+        let stored = self.kinds.storing(kind);
+        let object = into_version(stored, object);
+        in_version(kind, &self.store.commit(stored, change, object))
     }
 
     fn generate_name(&mut self, kind: &Kind, object: &Value) -> String {
