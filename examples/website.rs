@@ -98,7 +98,8 @@ struct Cli {
 async fn main() -> Result<(), trueup::ManagerError> {
     let cli = Cli::parse();
     if cli.crd {
-        return Ok(println!("{}", json!(Website::crd())));
+        println!("{}", json!(Website::crd()));
+        return Ok(());
     }
     cli.log.init();
     cli.manager.manager("website-operator").await?.controller(controller()).run().await

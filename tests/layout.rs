@@ -40,7 +40,8 @@ fn simulator() {
     );
     check(
         "run",
-        "panics blocking clock plan record rest rights stage directing outside in_order operator driver",
+        "panics blocking clock plan record rest rights stage deeds conduct striking directing outside \
+ in_order operator driver",
     );
     check("search", "verdict shrink failure seeds");
 }

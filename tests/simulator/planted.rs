@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::{from_value, json};
 use trueup::{Controller, Error, Lifecycle, Source};
-use trueup_sim::{Check, Fault, Outside, Sim, apply, delete};
+use trueup_sim::{Check, Failure, Fault, Outside, Sim, apply, delete};
 
 use crate::database::{
     Cloud, Cx, Database, Status, config_map, done, fails, orders, sim, unanswered,
@@ -20,13 +20,13 @@ use crate::database::{
 
 const FINALIZER: &str = "example.com/instance";
 
-/// `test` makes the test, with the bug or without. Returns the faults that the bug takes.
+/// `test` makes the test, with the bug or without. Returns the bug's failure.
 #[track_caller]
-fn is_found(check: Check, says: &str, test: impl Fn(bool) -> Sim) -> Vec<Fault> {
+fn is_found(check: Check, says: &str, test: impl Fn(bool) -> Sim) -> Failure {
     let failure = fails(test(true).seeds(1_000), check, &[says]);
     assert!(failure.faults().len() <= 3, "{failure}");
     test(false).seeds(60).run();
-    failure.faults().to_vec()
+    failure
 }
 
 fn owning(controller: Controller) -> Controller {
@@ -50,7 +50,7 @@ async fn remove(cloud: &Outside<Cloud>) -> Result<(), Error> {
 
 #[test]
 fn an_outside_call_repeated_after_a_crash() {
-    let faults = is_found(Check::Always, "one instance", |is_planted| {
+    let failure = is_found(Check::Always, "one instance", |is_planted| {
         let reconcile = move |root: Arc<Database>, cx: Cx, cloud: Outside<Cloud>| async move {
             if root.status.is_none() && is_planted {
                 cloud
@@ -68,12 +68,17 @@ fn an_outside_call_repeated_after_a_crash() {
             .step(apply(orders(1)))
             .always("one instance", |world| world.outside::<Cloud>().0.len() <= 1)
     });
-    assert_eq!(faults, [Fault::Restart]);
+    // The manual's story is this one, on every machine.
+    let story = failure.to_string();
+    assert!(
+        include_str!("../../docs/simulator.md").contains(story.split(" -- ").next().unwrap()),
+        "{story}"
+    );
 }
 
 #[test]
 fn state_kept_in_memory() {
-    let faults =
+    let failure =
         is_found(Check::Surplus, "configmaps of Database orders: 2 created, not 1", |is_planted| {
             let controller = move || {
                 let is_seeded = Arc::new(AtomicBool::new(false));
@@ -101,12 +106,12 @@ fn state_kept_in_memory() {
             };
             Sim::new(controller).crd(Database::crd()).step(apply(orders(1))).skip(Check::Rewrites)
         });
-    assert_eq!(faults, [Fault::Restart]);
+    assert_eq!(failure.faults(), [Fault::Restart]);
 }
 
 #[test]
 fn a_finalizer_added_after_the_effect() {
-    let faults = is_found(Check::Eventually, "nothing is leaked", |is_planted| {
+    let failure = is_found(Check::Eventually, "nothing is leaked", |is_planted| {
         let reconcile = move |root: Arc<Database>, cx: Cx, cloud: Outside<Cloud>| async move {
             if is_planted && root.metadata.deletion_timestamp.is_none() {
                 ensure(&cloud).await?;
@@ -125,7 +130,7 @@ fn a_finalizer_added_after_the_effect() {
             .step(delete(orders(1)))
             .eventually("nothing is leaked", |world| world.outside::<Cloud>().0.is_empty())
     });
-    assert_eq!(faults, [Fault::Hurry]);
+    assert_eq!(failure.faults(), [Fault::Hurry]);
 }
 
 #[test]
@@ -151,7 +156,7 @@ fn a_live_get_that_no_change_wakes() {
 
 #[test]
 fn a_timestamp_in_a_child() {
-    let faults = is_found(Check::Rewrites, "ConfigMap orders is rewritten", |is_planted| {
+    let failure = is_found(Check::Rewrites, "ConfigMap orders is rewritten", |is_planted| {
         let reconcile = move |root: Arc<Database>, cx: Cx, _| async move {
             let time = if is_planted {
                 cx.now()
@@ -163,7 +168,7 @@ fn a_timestamp_in_a_child() {
         };
         sim(owning, reconcile).step(apply(orders(1)))
     });
-    assert_eq!(faults.len(), 1);
+    assert_eq!(failure.faults().len(), 1);
 }
 
 #[test]
@@ -281,7 +286,7 @@ fn a_count_of_passes_taken_for_a_count_of_changes() {
 
 #[test]
 fn a_child_that_is_made_from_itself() {
-    let faults = is_found(Check::Quiet, "the check Quiet", |is_planted| {
+    let failure = is_found(Check::Quiet, "the check Quiet", |is_planted| {
         let reconcile = move |_, cx: Cx, _| async move {
             let last = cx.get::<ConfigMap>("orders")?.filter(|_| is_planted);
             let serial = last
@@ -291,5 +296,5 @@ fn a_child_that_is_made_from_itself() {
         };
         sim(owning, reconcile).step(apply(orders(1)))
     });
-    assert_eq!(faults, []);
+    assert_eq!(failure.faults(), []);
 }

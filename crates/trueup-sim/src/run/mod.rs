@@ -2,6 +2,8 @@
 
 mod blocking;
 mod clock;
+mod conduct;
+mod deeds;
 mod directing;
 mod driver;
 mod in_order;
@@ -13,6 +15,7 @@ mod record;
 mod rest;
 mod rights;
 mod stage;
+mod striking;
 
 pub use self::{
     clock::{apart, on_virtual_clock},

@@ -9,11 +9,10 @@ pub fn turn(hands: &mut Hands<'_>) {
     for pod in &hands.all("pods") {
         let is_of_job = controller(pod).is_some_and(|owner| owner["kind"] == "Job");
         match text(&pod["status"]["phase"]) {
-            _ if is_terminating(pod) => {
-                if number(&pod["metadata"]["deletionGracePeriodSeconds"]) > 0 {
-                    hands.send("delete", "", pod, json!({"gracePeriodSeconds": 0}));
-                }
+            _ if number(&pod["metadata"]["deletionGracePeriodSeconds"]) > 0 => {
+                hands.send("delete", "", pod, json!({"gracePeriodSeconds": 0}));
             }
+            _ if is_terminating(pod) => {}
             "Pending" if pod["spec"]["schedulingGates"].is_array() => {}
             "Pending" if pod["spec"]["nodeName"].is_null() => {
                 hands.send("create", "binding", pod, json!({"target": {"name": "node"}}));

@@ -27,7 +27,7 @@ impl ControlPlane {
         let mut applier = Applier::new(
             self.client(),
             "trueup-testkit",
-            Secrets::new(objects.into_iter().map(|manifest| &manifest.object), []),
+            Secrets::new(objects.iter().map(|manifest| &manifest.object), []),
         );
         for manifest in objects {
             applier.apply(manifest, namespace).await?;

@@ -72,11 +72,15 @@ impl Managers {
         }))
     }
 
-    /// Whether they differ in anything but their times.
+    /// Whether they differ in anything but the values of their times.
     pub fn differ(&self, other: &Self) -> bool {
         let lacks = |one: &Self, other: &Self| {
             let mut owners = one.0.iter().filter(|manager| !manager.fields.is_empty());
-            owners.any(|a| !other.0.iter().any(|b| a.is(b) && a.fields == b.fields))
+            owners.any(|a| {
+                !other.0.iter().any(|b| {
+                    a.is(b) && a.fields == b.fields && a.time.is_null() == b.time.is_null()
+                })
+            })
         };
         lacks(self, other) || lacks(other, self)
     }

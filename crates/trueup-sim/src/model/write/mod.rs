@@ -34,6 +34,8 @@ impl Server {
 
     pub(super) fn update(&mut self, kind: &Arc<Kind>, call: &Call) -> Result<Reply> {
         let object = addressed(kind, call, sent(call)?)?;
+        // What doesn't decode is refused before its object is looked for.
+        decode_sent(kind, call, &mut object.clone())?;
         let old = match self.named(kind, call) {
             Err(_) if creates_on_update(kind) && !uid(&object).is_empty() => {
                 return Err(Refusal::conflict(
