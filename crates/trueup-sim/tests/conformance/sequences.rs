@@ -1,6 +1,9 @@
 //! Seeded random sequences of requests, each on one kind in a namespace of its own.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use fastrand::Rng;
 use futures::{StreamExt, stream};
@@ -14,6 +17,8 @@ use crate::{
 };
 
 const REQUESTS: usize = 14;
+/// Seeds that reach corners which few others do.
+const RARE: [u64; 8] = [300, 515, 711, 784, 1319, 1880, 9620, 9837];
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
@@ -27,6 +32,7 @@ async fn random_sequences_get_the_same_replies_and_events() {
     let setting =
         |name, usual| std::env::var(name).map_or(usual, |text| text.parse::<u64>().unwrap());
     let (real, first) = (real().await, setting("TRUEUP_FIRST_SEED", 0));
+    let seeds = BTreeSet::from_iter((first..first + setting("TRUEUP_SEQUENCES", 200)).chain(RARE));
     let compare = |seed| {
         let real = real.clone();
         tokio::spawn(async move {
@@ -34,8 +40,7 @@ async fn random_sequences_get_the_same_replies_and_events() {
             Transcript::compare(&real, &model).map_err(|why| format!("seed {seed}:\n{why}\n"))
         })
     };
-    let outcomes =
-        stream::iter(first..first + setting("TRUEUP_SEQUENCES", 200)).map(compare).buffered(6);
+    let outcomes = stream::iter(seeds).map(compare).buffered(6);
     let failures: Vec<_> =
         outcomes.filter_map(async |outcome| outcome.unwrap().err()).take(40).collect().await;
     assert!(failures.is_empty(), "{}", failures.join("\n"));

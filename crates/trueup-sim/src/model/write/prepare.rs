@@ -14,6 +14,9 @@ impl Server {
             || kind.builtin() == "Job" && object["metadata"]["labels"].is_null()
         {
             self.undefaulted.insert(uid(object).into());
+        } else {
+            // A create that was refused may have had this uid.
+            self.undefaulted.remove(uid(object));
         }
         set(&mut object["metadata"], "generation", has_generation(kind).then_some(1));
         match kind.builtin() {
