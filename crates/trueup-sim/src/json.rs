@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, hash::Hasher};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
 use serde_json::Value;
+use trueup::Selector;
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -22,6 +25,11 @@ pub fn items_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut [Value] {
 
 pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
+}
+
+/// A label selector, if it is a valid one.
+pub fn selector(value: &Value) -> Option<Selector> {
+    Selector::try_from(&LabelSelector::deserialize(value).ok()?).ok()
 }
 
 /// The value at a path such as `spec.replicas`.

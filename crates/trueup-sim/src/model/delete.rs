@@ -9,7 +9,7 @@ use super::{
     call::Call,
     kinds::Kind,
     list::{page_of, parse},
-    refusal::{Cause, Refusal, Result, created},
+    refusal::{Cause, Refusal, Result, created, success},
     select::Selection,
     state::{Reply, Server},
 };
@@ -73,7 +73,7 @@ impl Server {
         let gone = self.save(kind, call, Change::Deleted, new);
         let mut details = json!({"name": call.name, "kind": *kind.plural, "uid": uid(&gone)});
         set(&mut details, "group", Some(kind.group()).filter(|group| !group.is_empty()));
-        let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
+        let status = success("details", details);
         Ok((200, if answers_with_object(kind) { gone } else { status.into() }))
     }
 

@@ -75,7 +75,11 @@ impl Cause {
 
 /// The answer to a create on a subresource.
 pub fn created() -> Value {
-    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "code": 201})
+    success("code", 201.into())
+}
+
+pub fn success(key: &str, value: Value) -> Value {
+    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", key: value})
 }
 
 pub fn failure(code: u16, reason: &str, message: impl ToString) -> Value {

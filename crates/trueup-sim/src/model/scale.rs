@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use trueup::Selector;
 
 use super::{
     call::{APPLY, Call},
@@ -15,7 +12,7 @@ use super::{
     state::{Reply, Server},
     write::{check_patch_type, patched},
 };
-use crate::json::{at, number, set, text};
+use crate::json::{self, at, number, set, text};
 
 impl Server {
     pub(super) fn scale(&mut self, kind: &Arc<Kind>, call: &Call) -> Result<Reply> {
@@ -79,13 +76,10 @@ fn scale_of(kind: &Kind, object: &Value) -> Value {
     set(&mut scale["spec"], "replicas", wanted.as_i64().filter(|count| *count != 0));
     let labels = match kind.builtin() {
         "" => None,
-        "ReplicationController" => {
-            LabelSelector::deserialize(json!({"matchLabels": selector})).ok()
-        }
-        _ => LabelSelector::deserialize(selector).ok(),
+        "ReplicationController" => json::selector(&json!({"matchLabels": selector})),
+        _ => json::selector(selector),
     };
-    let spelled =
-        labels.and_then(|labels| Selector::try_from(&labels).ok()).map(|labels| labels.to_string());
+    let spelled = labels.map(|labels| labels.to_string());
     set(&mut scale["status"], "selector", spelled.as_deref().or(selector.as_str()));
     scale
 }

@@ -2,13 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use trueup::Selector;
 
 use crate::{
-    json::{entries, is_terminating, items, labels, name, namespace, set, text, uid},
+    json::{entries, is_terminating, items, labels, name, namespace, selector, set, text, uid},
     model::{Call, Server, Unmodelled},
 };
 
@@ -37,9 +34,7 @@ impl<'a> Hands<'a> {
 
     /// The objects that `owner` controls, with the orphans under its selector, which it adopts.
     pub fn claim(&mut self, owner: &Value, resource: &str) -> Vec<Arc<Value>> {
-        let selector = std::cell::LazyCell::new(|| {
-            Selector::try_from(&LabelSelector::deserialize(&owner["spec"]["selector"]).ok()?).ok()
-        });
+        let selector = std::cell::LazyCell::new(|| selector(&owner["spec"]["selector"]));
         let mut objects = self.all(resource);
         objects.retain(|object| match controller(object) {
             _ if namespace(object) != namespace(owner) => false,

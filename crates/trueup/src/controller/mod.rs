@@ -13,6 +13,8 @@ use std::{fmt, sync::Arc};
 
 use kube::{Resource, core::ApiResource};
 
+#[cfg(feature = "internals")]
+pub use self::steps::ours;
 use self::{limits::Limits, steps::Steps};
 pub(crate) use self::{
     metrics::{Counters, Labels, labels},

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Action, Controller, Error, Key,
+    controller::ours,
     pass::Pass,
     types::error::{LISTING, describe},
 };
@@ -49,7 +50,7 @@ impl Controller {
                         tell(Ok(pass.hub().with(|engine| engine.with_wake_up(pass.id, *action))))
                     }
                     // A source wasn't listed yet, so the pass is to be made again.
-                    Err(error) if error.downcast_ref().map(Error::reason) == Some(LISTING) => {
+                    Err(error) if ours(&**error).map(Error::reason) == Some(LISTING) => {
                         *ended.lock() = Some(tell);
                     }
                     Err(error) => tell(Err(describe(&**error))),

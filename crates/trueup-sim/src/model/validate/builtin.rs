@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde::Deserialize;
 use serde_json::Value;
-use trueup::{Selector, internals::is_subdomain};
+use trueup::Selector;
 
 use crate::{
-    json::{at, entries, items, items_mut, labels, number, take, text},
+    json::{at, entries, items, items_mut, labels, number, selector, take, text},
     model::refusal::Cause,
 };
 
@@ -129,8 +127,11 @@ impl Review<'_> {
             for (position, container) in items(&spec[list]).iter().enumerate() {
                 let field = |name| format!("{path}.{list}[{position}].{name}");
                 let name = text(&container["name"]);
-                let is_label = is_subdomain(name) && name.len() <= 63 && !name.contains('.');
-                self.refuse(!is_label, &field("name"), "Invalid value: must be a DNS label");
+                self.refuse(
+                    !super::is_label(name),
+                    &field("name"),
+                    "Invalid value: must be a DNS label",
+                );
                 self.refuse(!names.insert(name), &field("name"), "Duplicate value");
                 self.refuse(container["image"].is_null(), &field("image"), "Required value");
                 let is_volume = |mount: &Value| {
@@ -163,9 +164,7 @@ impl Review<'_> {
             "spec.template.labels",
             "Invalid value: a label is not valid",
         );
-        let selector = LabelSelector::deserialize(&spec["selector"]).ok();
-        let selector = selector.and_then(|selector| Selector::try_from(&selector).ok());
-        let matches = selector
+        let matches = selector(&spec["selector"])
             .is_some_and(|selector| selector != Selector::default() && selector.matches(&template));
         let message = "Invalid value: `selector` does not match template `labels`";
         self.refuse(!matches, "spec.template.metadata.labels", message);

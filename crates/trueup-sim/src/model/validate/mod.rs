@@ -30,11 +30,14 @@ pub fn validate(kind: &Kind, old: Option<&Value>, new: &Value) -> Result<()> {
     if causes.is_empty() { Ok(()) } else { Err(Refusal::invalid(&kind.kind, name(new), &causes)) }
 }
 
+fn is_label(name: &str) -> bool {
+    is_subdomain(name) && name.len() <= 63 && !name.contains('.')
+}
+
 fn is_name_of(kind: &Kind, name: &str) -> bool {
-    let is_label = is_subdomain(name) && name.len() <= 63 && !name.contains('.');
     match kind.builtin() {
-        "Namespace" | "StatefulSet" => is_label,
-        "Service" => is_label && name.starts_with(char::is_alphabetic),
+        "Namespace" | "StatefulSet" => is_label(name),
+        "Service" => is_label(name) && name.starts_with(char::is_alphabetic),
         "CronJob" => is_subdomain(name) && name.len() <= 52,
         "Role"
         | "RoleBinding"
