@@ -13,7 +13,7 @@ use syn::{Attribute, Item, UseTree, visit::Visit};
 fn runtime() {
     check(
         "crates/trueup/src",
-        "types object engine why hub cluster sync pass children controller observe manager internals",
+        "types object engine why hub cluster sync pass children controller observe manager for_webhooks internals",
     );
 }
 
@@ -35,7 +35,7 @@ fn simulator() {
     check("", "json model stand_ins network declare run search pass sim internals");
     check(
         "model",
-        "refusal call schema kinds quantity defaults decode store state select list watch ownership \
+        "refusal call schema kinds quantity defaults decode store state webhooks select list watch ownership \
          strategic validate write binding delete scale route",
     );
     check(
@@ -47,6 +47,18 @@ fn simulator() {
 }
 
 #[test]
+fn webhooks() {
+    let check = |folder, order| check(&format!("crates/trueup-webhook/src/{folder}"), order);
+    check(
+        "",
+        "error decode stores serving args admission conversion webhooks certificates server run manifests migrate round_trips direct",
+    );
+    check("admission", "align patch review verdict wire hook handler");
+    check("certificates", "current identity state targets wake keeper files");
+    check("server", "body metrics reviews routes connection");
+}
+
+#[test]
 fn bench() {
     check("bench/src", "contender options results fleet replay running workloads report");
     check("bench/src/fleet", "encoded template");
@@ -55,7 +67,7 @@ fn bench() {
     check(
         "bench/src/workloads",
         "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
-         large late_crds cycles black_hole",
+         large late_crds cycles black_hole admission",
     );
 }
 

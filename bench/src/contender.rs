@@ -52,7 +52,7 @@ impl Contender {
         !matches!(self, Trueup | TrueupPacked)
     }
 
-    /// Runs `controller`, which is `podset` or `podhealthyset`, and opens no port.
+    /// Runs `controller`, which is `podset` or `podhealthyset`, or for controller-runtime `admission`.
     pub fn command(self, controller: &str, kubeconfig: &Path) -> Result<Command> {
         let (program, flags): (_, &[_]) = match self {
             Trueup => return trueup(controller, kubeconfig, "0", "0"),

@@ -84,6 +84,8 @@ pub enum Workload {
     Cycles,
     /// Twenty member clusters, of which one stops answering (replay server).
     BlackHole,
+    /// Mutate pods in an admission webhook (no server).
+    Admission,
 }
 
 fn within(low: u64, high: u64) -> clap::builder::RangedU64ValueParser<usize> {

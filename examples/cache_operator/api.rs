@@ -7,15 +7,23 @@ use serde::{Deserialize, Serialize};
 
 /// Redis servers behind one name and one password.
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Cache", namespaced)]
+#[kube(group = "example.com", version = "v2", kind = "Cache", namespaced)]
 #[kube(status = "CacheStatus", derive = "PartialEq")]
-#[serde(rename_all = "camelCase")]
 pub struct CacheSpec {
     pub replicas: u8,
+    pub server: Server,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Server {
     /// How much each server may keep.
     pub memory_mib: u32,
-    /// The size of each new volume claim.
-    pub storage_gib: u32,
+    /// The size of each new volume claim. By default, enough for two dumps.
+    pub storage_gib: Option<u32>,
+    /// Whether a full server drops its least used keys, rather than refuse writes.
+    #[serde(default)]
+    pub evicts: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -44,6 +52,17 @@ pub struct BackupStatus {
     pub bucket: Option<String>,
     pub observed_generation: Option<i64>,
     pub conditions: Vec<Condition>,
+}
+
+impl Server {
+    pub fn storage(&self) -> u32 {
+        self.storage_gib.unwrap_or(self.memory_mib.div_ceil(512).max(1))
+    }
+
+    pub fn redis_conf(&self) -> String {
+        let policy = if self.evicts { "maxmemory-policy allkeys-lru\n" } else { "" };
+        format!("dir /data\nmaxmemory {}mb\n{policy}", self.memory_mib)
+    }
 }
 
 impl Backup {

@@ -68,7 +68,7 @@ async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Erro
 
     let secret = json!({"metadata": metadata, "stringData": {"password": password()?}});
     let secret = cx.child::<Secret>(secret).if_absent().adopting().await?;
-    let settings = format!("dir /data\nmaxmemory {}mb\n", cache.spec.memory_mib);
+    let settings = cache.spec.server.redis_conf();
     let config = json!({"metadata": metadata, "data": {"redis.conf": settings}});
     let config = cx.child::<ConfigMap>(config).await?;
 
@@ -85,7 +85,7 @@ async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Erro
 
     // A change to either of these rolls the pods.
     let follows = json!({"config": config.content_hash(), "password": secret.content_hash()});
-    let storage = json!({"requests": {"storage": format!("{}Gi", cache.spec.storage_gib)}});
+    let storage = json!({"requests": {"storage": format!("{}Gi", cache.spec.server.storage())}});
     let servers = json!({
         "metadata": {"name": child_name_for::<StatefulSet>(root, "redis"), "labels": labels},
         "spec": {

@@ -7,6 +7,8 @@ pub mod api;
 mod backup;
 mod bucket;
 mod cache;
+pub mod v1;
+pub mod webhooks;
 
 use std::path::PathBuf;
 
@@ -17,6 +19,9 @@ use trueup::{
     args::{InstallArgs, LogArgs, ManagerArgs},
     prometheus_client::{metrics::counter::Counter, registry::Registry},
 };
+use trueup_webhook::WebhookArgs;
+
+use self::webhooks::webhooks;
 
 const NAME: &str = "cache-operator";
 
@@ -29,6 +34,8 @@ struct Cli {
     buckets: PathBuf,
     #[command(flatten)]
     manager: ManagerArgs,
+    #[command(flatten)]
+    webhooks: WebhookArgs,
     #[command(flatten)]
     log: LogArgs,
 }
@@ -48,12 +55,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     cli.log.init();
     let buckets = std::path::absolute(cli.buckets)?;
-    Ok(operator(cli.manager.manager(NAME).await?, buckets).run().await?)
+    let manager = operator(cli.manager.manager(NAME).await?, buckets);
+    Ok(webhooks().serve(manager, cli.webhooks.serving(NAME))?.run().await?)
 }
 
-pub fn manifests(mut installation: Installation) -> Result<String, trueup::ManagerError> {
-    installation.crds = vec![api::Cache::crd(), api::Backup::crd()];
-    installation.yaml(&controllers(PathBuf::new(), Counter::default()))
+pub fn manifests(mut installation: Installation) -> Result<String, trueup_webhook::Error> {
+    // Caches are still stored in their first version, so the release before can take over again.
+    installation.crds = vec![v1::Cache::crd(), api::Backup::crd()];
+    webhooks().yaml(&installation, &controllers(PathBuf::new(), Counter::default()))
 }
 
 pub fn operator(manager: Manager, buckets: PathBuf) -> Manager {

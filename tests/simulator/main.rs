@@ -7,6 +7,7 @@ mod operators;
 mod pass;
 mod planted;
 mod stand_ins;
+mod webhooks;
 
 /// The benchmark's kube-rs peer looks for it here.
 #[allow(dead_code, reason = "only its PodSet is simulated")]

@@ -33,6 +33,8 @@ mod cache {
     pub mod bucket;
     #[expect(clippy::module_inception, reason = "the example's files name each other so")]
     pub mod cache;
+    pub mod v1;
+    pub mod webhooks;
 }
 
 /// One of the sample manifests: the last in its file.
@@ -213,7 +215,8 @@ fn the_whole_example_operator() {
                     made: Default::default(),
                 })
             })
-            .crd(cache::api::Cache::crd())
+            .webhooks(cache::webhooks::webhooks())
+            .crd(cache::v1::Cache::crd())
             .crd(cache::api::Backup::crd())
             .step(apply(shop(2, 64, 1)))
             .step(apply(&backup))
@@ -221,6 +224,9 @@ fn the_whole_example_operator() {
                 world.live::<cache::api::Backup>()[0].is_complete()
             })
             .step(apply(shop(1, 128, 2)))
+            .eventually("it opens in the second version", |world| {
+                world.live::<cache::api::Cache>()[0].spec.server.storage_gib == Some(2)
+            })
             .step(delete(&backup).and(delete(shop(1, 128, 2))))
             .eventually("nothing is left", |world| {
                 world.all::<ClusterRoleBinding>().is_empty() && world.all::<Pod>().is_empty()

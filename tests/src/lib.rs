@@ -23,6 +23,7 @@ pub use self::{
 #[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/effects.md")]
 #[doc = include_str!("../../docs/process.md")]
+#[doc = include_str!("../../docs/webhooks.md")]
 #[doc = include_str!("../../docs/dynamic.md")]
 #[doc = include_str!("../../docs/clusters.md")]
 #[doc = include_str!("../../docs/migrating.md")]

@@ -38,6 +38,9 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
         "Job" => ("batch/v1", true),
         "Lease" => ("coordination.k8s.io/v1", true),
         "CustomResourceDefinition" => ("apiextensions.k8s.io/v1", false),
+        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
+            ("admissionregistration.k8s.io/v1", false)
+        }
         "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => {
             ("admissionregistration.k8s.io/v1beta1", false)
         }

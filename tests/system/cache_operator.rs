@@ -3,12 +3,13 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use kube::ResourceExt;
+use kube::{Api, ResourceExt, api::Patch};
 use serde_json::{Value, from_value, json};
 use tokio::sync::OnceCell;
-use trueup::Installation;
-use trueup_testkit::{ControlPlane, Fault, Manifests, Match, PodState};
+use trueup::{Installation, Manager};
+use trueup_testkit::{ControlPlane, Fault, Manifests, Match, PodState, eventually};
 use trueup_tests::{Operator, Rig, condition, root};
+use trueup_webhook::Serving;
 
 #[expect(dead_code, reason = "the test is the program's main")]
 #[path = "../../examples/cache_operator/main.rs"]
@@ -29,9 +30,29 @@ async fn rig() -> Rig {
             .api_server_flag("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
         let plane = plane.start().await.unwrap();
         plane.apply(&manifests, "default").await.unwrap();
+        serve_webhooks(&plane).await;
         Arc::new(plane)
     };
     Rig::on(PLANE.get_or_init(start).await.clone()).await
+}
+
+/// One replica that outlives the tests, whose own operators crash.
+async fn serve_webhooks(plane: &ControlPlane) {
+    let config = plane.service_account("cache-system", "cache").await.unwrap().config();
+    let mut serving = Serving::new("cache");
+    serving.address = Some(plane.endpoint(&serving.namespace, &serving.service).unwrap());
+    let serve = async {
+        let manager = example::webhooks::webhooks().serve(Manager::new(config).unwrap(), serving);
+        manager.unwrap().run_until(std::future::pending()).await
+    };
+    std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(serve));
+
+    let caches = Api::<example::v1::Cache>::default_namespaced(plane.client());
+    let params = kube::api::PostParams { dry_run: true, ..Default::default() };
+    let trial = from_value(root("Cache", "trial", json!({"replicas": 1, "memoryMib": 1}))).unwrap();
+    let default =
+        || async { caches.create(&params, &trial).await.map(|cache| cache.spec.storage_gib) };
+    eventually(default, |default| matches!(default, Ok(Some(1)))).await.unwrap().unwrap();
 }
 
 async fn start(rig: &Rig, buckets: &Path) -> Operator {
@@ -55,14 +76,50 @@ fn binding(rig: &Rig) -> String {
 }
 
 #[test]
-fn it_has_at_most_350_lines_beside_its_types() {
+fn it_has_at_most_350_lines_beside_its_types_and_webhooks() {
     let folder =
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cache_operator"));
-    let files =
-        folder.unwrap().map(|file| file.unwrap().path()).filter(|file| !file.ends_with("api.rs"));
+    let files = folder
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .filter(|file| !["api.rs", "v1.rs", "webhooks.rs"].iter().any(|name| file.ends_with(name)));
     let lines: usize =
         files.map(|file| std::fs::read_to_string(file).unwrap().lines().count()).sum();
     assert!(lines <= 350, "{lines}");
+}
+
+#[test]
+fn its_versions_lose_nothing_of_each_other() {
+    example::webhooks::webhooks().round_trips().run().unwrap();
+}
+
+#[tokio::test]
+async fn a_cache_is_defaulted_and_validated_and_opens_whole_in_both_versions() {
+    let rig = rig().await;
+    let small = root("Cache", "small", json!({"replicas": 2, "memoryMib": 4000, "storageGib": 3}));
+    let refusal = rig.try_create(small, false).await.unwrap_err();
+    assert!(refusal.ends_with("spec.server.storageGib: a dump needs at least 4"), "{refusal}");
+
+    rig.create(root("Cache", "shop", json!({"replicas": 2, "memoryMib": 1500}))).await;
+    rig.set_status("Cache", "shop", json!({"backups": 7})).await;
+    let first = rig.get("Cache", "shop").await;
+    let caches = Api::<example::api::Cache>::namespaced(rig.client.clone(), &rig.namespace);
+    let second = caches.get("shop").await.unwrap();
+    let server = json!({"memoryMib": 1500, "storageGib": 3, "evicts": false});
+    assert_eq!(json!(second.spec), json!({"replicas": 2, "server": server}));
+    assert_eq!(
+        (json!(second.metadata), second.status.unwrap().backups),
+        (first["metadata"].clone(), Some(7))
+    );
+
+    let evict = Patch::Merge(json!({"spec": {"server": {"evicts": true}}}));
+    caches.patch("shop", &Default::default(), &evict).await.unwrap();
+    assert_eq!(rig.get("Cache", "shop").await["spec"], first["spec"]);
+    rig.patch("Cache", "shop", json!({"spec": {"replicas": 3}})).await;
+    let second = caches.get("shop").await.unwrap();
+    assert!(
+        second.spec.server.evicts && second.spec.replicas == 3 && second.annotations().is_empty()
+    );
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod controllers;
 mod examples;
 mod replica_set;
 mod runtime;
+mod webhooks;
 
 use std::time::Duration;
 

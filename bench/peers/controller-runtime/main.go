@@ -1,6 +1,6 @@
 // Command controller-runtime runs trueup's PodSet or PodHealthySet, written with controller-runtime.
 //
-// It finds its cluster through KUBECONFIG, and listens on no port.
+// It finds its cluster through KUBECONFIG, and listens on no port but that of a pod webhook.
 package main
 
 import (
@@ -16,15 +16,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 var (
-	controller     = flag.String("controller", "podset", "podset or podhealthyset")
+	controller     = flag.String("controller", "podset", "podset, podhealthyset or admission")
 	index          = flag.Bool("index", false, "find pods and roots through field indexes")
 	readYourWrites = flag.Bool("read-your-writes", false, "make reads wait until the cache shows earlier writes")
 	trim           = flag.Bool("trim", false, "cache only the fields of a pod that the controllers read")
 	workers        = flag.Int("workers", 16, "concurrent reconciles")
 	leaderElect    = flag.Bool("leader-elect", false, "hold a Lease in the default namespace")
+	port           = flag.Int("port", 9443, "the webhook's port on loopback")
+	certificates   = flag.String("certificates", "", "the folder of the webhook's tls.crt and tls.key")
 )
 
 func main() {
@@ -58,6 +61,7 @@ func run() error {
 		Client:                  client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: readYourWrites}},
 		Controller:              config.Controller{MaxConcurrentReconciles: *workers},
 		Metrics:                 metrics.Options{BindAddress: "0"},
+		WebhookServer:           webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: *port, CertDir: *certificates}),
 		LeaderElection:          *leaderElect,
 		LeaderElectionID:        "controller-runtime-peer",
 		LeaderElectionNamespace: "default",
@@ -72,6 +76,8 @@ func run() error {
 		err = setUpPodSet(ctx, manager, *index)
 	case "podhealthyset":
 		err = setUpPodHealthySet(ctx, manager, *index)
+	case "admission":
+		err = setUpAdmission(manager)
 	default:
 		err = fmt.Errorf("no controller is called %q", *controller)
 	}

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use encoded::EncodedTemplate;
 pub use encoded::{Encoding, FIRST_VERSION, PodState};
-use template::{APPS_PER_GROUP, App};
+use template::APPS_PER_GROUP;
+pub use template::App;
 
 /// Pods of many apps, numbered in the order of a list. The same sizes give the same bytes.
 pub struct Fleet {

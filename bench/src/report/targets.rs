@@ -5,8 +5,8 @@ use crate::contender::Contender::{self, *};
 use crate::options::Workload::{self, *};
 use crate::results::{Figure, Results, Series, number};
 use crate::workloads::{
-    black_hole, cold_start, counting, cycles, flips, large, late_crds, relists, replicas, roots,
-    scaling,
+    admission, black_hole, cold_start, counting, cycles, flips, large, late_crds, relists,
+    replicas, roots, scaling,
 };
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
@@ -57,6 +57,8 @@ fn targets() -> Vec<Target> {
         at_most(Cycles, descriptors, 1.0),
         at_most(Cycles, kib, 1.05),
         at_most(BlackHole, black_hole::RISE, 1.1),
+        best(Admission, admission::CPU, 0.5),
+        best(Admission, admission::P99, 1.0),
     ]);
     targets
 }

@@ -1,5 +1,6 @@
 //! The work that contenders are given.
 
+pub mod admission;
 pub mod black_hole;
 pub mod cold_start;
 pub mod counting;
@@ -36,6 +37,7 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::LateCrds => late_crds::run(options, &mut run).await,
         Workload::Cycles => cycles::run(options, &mut run).await,
         Workload::BlackHole => black_hole::run(options, &mut run).await,
+        Workload::Admission => admission::run(options, &mut run).await,
     }?;
     Ok(run)
 }

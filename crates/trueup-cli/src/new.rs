@@ -30,8 +30,10 @@ const FILES: [(&str, &str); 13] = [
     ("tests/simulated.rs", include_str!("../templates/simulated.rs.j2")),
 ];
 
+const WEBHOOKS: (&str, &str) = ("src/webhooks.rs", include_str!("../templates/webhooks.rs.j2"));
+
 /// Cargo's own folders, and the packages that the project takes from the checkout.
-const TAKEN_NAMES: &str = "build deps examples incremental trueup trueup-judge trueup-protobuf trueup-sim trueup-testkit trueup-text";
+const TAKEN_NAMES: &str = "build deps examples incremental trueup trueup-judge trueup-protobuf trueup-sim trueup-testkit trueup-text trueup-webhook";
 /// The derived code names these without a path, and Kubernetes has its own `List`.
 const TAKEN_KINDS: &str =
     "Box Clone Default Err From Into List None Ok Option Result Self Some String Vec";
@@ -49,6 +51,9 @@ pub struct Args {
     /// Its API group: a domain that is yours
     #[arg(long, default_value = "example.com", value_parser = group)]
     group: String,
+    /// Add a mutating and a validating webhook
+    #[arg(long)]
+    webhooks: bool,
     /// Take the library from this checkout [default: the one that this command was built from]
     #[arg(long, value_name = "DIR")]
     trueup_path: Option<PathBuf>,
@@ -66,12 +71,13 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut templates = Environment::empty();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
-    for (path, template) in FILES {
+    let files = Vec::from_iter(FILES.into_iter().chain(args.webhooks.then_some(WEBHOOKS)));
+    for (path, template) in &files {
         let (path, text) = (folder.join(path), templates.render_str(template, values.clone())?);
         write_new(&path, &(text + "\n")).with_context(|| format!("cannot write {path:?}"))?;
     }
     // Where lines break depends on how long the names are. Without rustfmt, the code builds as it is.
-    let sources = FILES.iter().map(|(path, _)| path).filter(|path| path.ends_with(".rs"));
+    let sources = files.iter().map(|(path, _)| path).filter(|path| path.ends_with(".rs"));
     let mut rustfmt = Command::new("rustfmt");
     _ = rustfmt
         .arg("--edition=2024")
@@ -102,6 +108,7 @@ impl Args {
             ("runtime", source("trueup")),
             ("sim", source("trueup-sim")),
             ("testkit", source("trueup-testkit")),
+            ("webhooks", if self.webhooks { source("trueup-webhook") } else { String::new() }),
             ("checkout", checkout.map_or(String::new(), |path| json!(path).to_string())),
         ]))
     }

@@ -11,7 +11,7 @@ use trueup_judge::{HIDDEN, Secrets, plain_line};
 use crate::{
     declare::{Check, Test},
     json::{entries, name, namespace, text},
-    model::{Call, Server},
+    model::Call,
     run::{Plan, Prepared, Record, apart, on_virtual_clock, run},
     search::secrets,
 };
@@ -54,7 +54,7 @@ pub fn pass(mut test: Test, root: &Value) -> Result<Pass, String> {
     }
     let outcome = Arc::new(Mutex::new(None));
     let work = || {
-        let server = on_virtual_clock(async { Server::new(&test.crds) })?;
+        let server = on_virtual_clock(async { test.server() })?;
         let is_namespaced = server.kinds.of(root).is_some_and(|kind| kind.namespaced);
         let home =
             if is_namespaced && namespace(root).is_empty() { "default" } else { namespace(root) };

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 use trueup::{Controller, Settings};
 use trueup_judge::plain_line;
+use trueup_webhook::Webhooks;
 
 use crate::{
     declare::{Check, Claim, Fault, Step, Test, World, apply, program},
@@ -68,7 +69,14 @@ impl Sim {
 
     /// Serves a CRD from the start.
     pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
-        self.0.crds.push(json!(crd));
+        self.0.crds.push(crd);
+        self
+    }
+
+    /// Has the server call these handlers directly, on each write, whether or not the operator is up.
+    /// A converted kind is served in all its versions, and stored as the manifests would have it.
+    pub fn webhooks(mut self, webhooks: Webhooks) -> Self {
+        self.0.webhooks = webhooks.into();
         self
     }
 

@@ -1,6 +1,7 @@
-//! Operators whose kinds, controllers and clusters come and go. The times of passes can't be seen
+//! Operators whose kinds, controllers and clusters come and go, and a webhook. The times of passes can't be seen
 //! from outside, so each prints notes: a word, the monotonic clock in seconds, and numbers.
 
+mod admission;
 mod black_hole;
 mod cycles;
 mod late_crds;
@@ -23,9 +24,22 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Work {
-    LateCrds { kinds: usize },
-    Cycles { warm_up: usize, cycles: usize },
-    BlackHole { members: Vec<PathBuf> },
+    LateCrds {
+        kinds: usize,
+    },
+    Cycles {
+        warm_up: usize,
+        cycles: usize,
+    },
+    BlackHole {
+        members: Vec<PathBuf>,
+    },
+    Admission {
+        #[arg(long)]
+        port: u16,
+        #[arg(long)]
+        certificates: PathBuf,
+    },
 }
 
 /// On one thread, as `trueup run` is.
@@ -36,6 +50,7 @@ async fn main() -> Result<()> {
     match work {
         Work::LateCrds { kinds } => late_crds::run(home, kinds).await,
         Work::Cycles { warm_up, cycles } => cycles::run(home, warm_up, cycles).await,
+        Work::Admission { port, certificates } => admission::run(home, port, certificates).await,
         Work::BlackHole { members } => {
             let members = members.iter().map(|member| config(member)).collect::<Result<_>>()?;
             black_hole::run(home, members).await

@@ -3,13 +3,17 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube::Client;
-use serde_json::Value;
+use serde_json::json;
 use trueup::{Controller, Settings};
+use trueup_webhook::{Webhooks, direct};
 
 use super::{Check, Fault, Step, World};
-use crate::stand_ins::StandIn;
+use crate::{model::Server, stand_ins::StandIn};
 
 /// Whatever takes a client. Its error is in words.
 pub type Program = Arc<dyn Fn(Client) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
@@ -21,7 +25,8 @@ pub struct Test {
     pub settings: Settings,
     /// Rights beyond those that the controllers declare.
     pub rules: Option<Vec<PolicyRule>>,
-    pub crds: Vec<Value>,
+    pub crds: Vec<CustomResourceDefinition>,
+    pub webhooks: Arc<Webhooks>,
     /// The first is done before the operator starts.
     pub steps: Vec<Step>,
     pub actors: Vec<(String, Program)>,
@@ -54,6 +59,7 @@ impl Default for Test {
             settings,
             rules: None,
             crds: Vec::new(),
+            webhooks: Arc::default(),
             steps: vec![Step(Vec::new())],
             actors: Vec::new(),
             switched_off: Some(Vec::new()),
@@ -69,6 +75,16 @@ impl Default for Test {
 }
 
 impl Test {
+    /// The server as each run finds it. Call it on the virtual clock.
+    pub fn server(&self) -> Result<Server, String> {
+        let mut crds = self.crds.clone();
+        direct::install(&self.webhooks, &mut crds).map_err(|error| error.to_string())?;
+        Server::with_webhooks(
+            &Vec::from_iter(crds.iter().map(|crd| json!(crd))),
+            self.webhooks.clone(),
+        )
+    }
+
     pub fn checks(&self, check: Check) -> bool {
         !self.skipped.contains(&check)
     }

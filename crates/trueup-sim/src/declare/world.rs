@@ -11,7 +11,7 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use trueup_judge::Change;
 
-use crate::model::{Event, Store};
+use crate::model::{Event, Store, converted};
 
 /// The state of each fake outside service that has been connected to.
 pub type Outsides = BTreeMap<TypeId, Box<dyn Any + Send>>;
@@ -82,14 +82,20 @@ fn resource<K: Resource<DynamicType = ()>>() -> String {
 }
 
 /// Checks run after every change, so each version of an object is decoded only once.
-fn typed<K: DeserializeOwned + Send + Sync + 'static>(event: &Event) -> Arc<K> {
+fn typed<K>(event: &Event) -> Arc<K>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+{
     let mut cached = event.typed.lock();
     if let Some(object) = cached.clone().and_then(|object| object.downcast().ok()) {
         return object;
     }
-    let object = Arc::new(K::deserialize(event.object()).unwrap_or_else(|error| {
-        panic!("{} doesn't decode as {}: {error}", event.stored.label(), type_name::<K>())
-    }));
+    let converter = event.kind.converter.as_ref();
+    let other =
+        converter.map(|webhooks| converted(webhooks, event.object().clone(), &K::api_version(&())));
+    let object = Arc::new(K::deserialize(other.as_ref().unwrap_or(event.object())).unwrap_or_else(
+        |error| panic!("{} doesn't decode as {}: {error}", event.stored.label(), type_name::<K>()),
+    ));
     *cached = Some(object.clone());
     object
 }

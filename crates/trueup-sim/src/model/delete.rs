@@ -34,6 +34,7 @@ impl Server {
                 ));
             }
         }
+        self.review(kind, call, Some(&old), None)?;
         let mut new = Value::clone(&old);
         let grace = match kind.builtin() {
             "CustomResourceDefinition" => return Err(Refusal::unmodelled("the deletion of a CRD")),

@@ -6,6 +6,7 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde_json::{Value, json};
+use trueup_webhook::{Webhooks, direct};
 
 use super::schema::{Library, Schema};
 use crate::json::{entries, items, text};
@@ -25,6 +26,8 @@ pub struct Kind {
     pub custom: Option<Value>,
     /// See [`zero`](super::decode::zero).
     pub zero: OnceLock<Value>,
+    /// What converts between its versions, if they differ by more than their schemas.
+    pub converter: Option<Arc<Webhooks>>,
     /// Why the model can't serve it.
     pub gap: Option<&'static str>,
 }
@@ -33,6 +36,7 @@ pub struct Kind {
 pub struct Kinds {
     builtin: &'static Builtin,
     custom: Vec<Arc<Kind>>,
+    pub webhooks: Arc<Webhooks>,
 }
 
 struct Builtin {
@@ -64,6 +68,7 @@ static BUILTIN: LazyLock<Builtin> = LazyLock::new(|| {
             schema: library.named(text(&entry["type"])),
             custom: None,
             zero: OnceLock::new(),
+            converter: None,
             gap,
         }));
     }
@@ -95,8 +100,8 @@ impl Kind {
 }
 
 impl Kinds {
-    pub fn new() -> Self {
-        Self { builtin: &BUILTIN, custom: Vec::new() }
+    pub fn new(webhooks: Arc<Webhooks>) -> Self {
+        Self { builtin: &BUILTIN, custom: Vec::new(), webhooks }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Kind>> {
@@ -125,13 +130,15 @@ impl Kinds {
     pub fn install(&mut self, crd: &Value) {
         let spec = &crd["spec"];
         let (group, plural) = (text(&spec["group"]), text(&spec["names"]["plural"]));
+        let is_converted = direct::converts(&self.webhooks, group, text(&spec["names"]["kind"]));
         self.custom.retain(|kind| kind.group() != group || *kind.plural != *plural);
         for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
             let api_version = format!("{group}/{}", text(&version["name"]));
             let schema =
                 Schema::of_crd(&version["schema"]["openAPIV3Schema"], &self.builtin.metadata);
-            let needs_webhook =
-                spec["conversion"]["strategy"] == "Webhook" && version["storage"] != true;
+            let needs_webhook = !is_converted
+                && spec["conversion"]["strategy"] == "Webhook"
+                && version["storage"] != true;
             self.custom.push(Arc::new(Kind {
                 kind: text(&spec["names"]["kind"]).into(),
                 plural: plural.into(),
@@ -145,7 +152,9 @@ impl Kinds {
                 schema: schema.into(),
                 custom: Some(version.clone()),
                 zero: OnceLock::new(),
-                gap: needs_webhook.then_some("a conversion webhook"),
+                converter: is_converted.then(|| self.webhooks.clone()),
+                gap: needs_webhook
+                    .then_some("a conversion webhook that `Sim::webhooks` doesn't have"),
             }));
         }
     }

@@ -19,6 +19,7 @@ mod store;
 mod strategic;
 mod validate;
 mod watch;
+mod webhooks;
 mod write;
 
 pub use self::{
@@ -26,7 +27,7 @@ pub use self::{
     delete::{FOREGROUND, ORPHAN},
     refusal::failure,
     route::{Answer, Unmodelled},
-    state::{Clock, Reply, Server},
+    state::{Clock, Reply, Server, converted},
     store::{Event, Store},
     watch::{Watch, expiry},
 };

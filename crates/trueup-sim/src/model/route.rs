@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
+use trueup_webhook::Webhooks;
 
 use super::{
     call::Call,
@@ -34,11 +35,18 @@ pub enum Answer {
 impl Server {
     /// A server with these CRDs, and the namespaces that every cluster has.
     pub fn new(crds: &[Value]) -> std::result::Result<Self, String> {
+        Self::with_webhooks(crds, Arc::default())
+    }
+
+    pub(crate) fn with_webhooks(
+        crds: &[Value],
+        webhooks: Arc<Webhooks>,
+    ) -> std::result::Result<Self, String> {
         let (clock, random) = (Clock::start(Duration::ZERO), fastrand::Rng::with_seed(0));
         let mut server = Self {
             store: Store::new(),
             clock,
-            kinds: Kinds::new(),
+            kinds: Kinds::new(webhooks),
             random,
             chosen_uid: None,
             allocated: [0; 2],

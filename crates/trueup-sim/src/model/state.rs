@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
+use trueup_webhook::{Webhooks, direct};
 
 use super::{
     call::Call,
@@ -75,11 +76,19 @@ impl Server {
 /// With no webhook, a CRD's versions differ only in what they prune and default.
 pub fn into_version(kind: &Kind, mut object: Value) -> Value {
     if object["apiVersion"] != kind.api_version.as_str() {
-        object["apiVersion"] = kind.api_version.as_str().into();
+        match &kind.converter {
+            Some(webhooks) => object = converted(webhooks, object, &kind.api_version),
+            None => object["apiVersion"] = kind.api_version.as_str().into(),
+        }
         // Only its metadata could fail to decode, and that has decoded before.
         _ = decode(kind, &mut object, false);
     }
     object
+}
+
+/// Each write has shown that its object converts.
+pub fn converted(webhooks: &Webhooks, object: Value, api_version: &str) -> Value {
+    direct::convert(webhooks, object, api_version).unwrap_or_else(|why| panic!("{why}"))
 }
 
 pub fn in_version(kind: &Kind, object: &Arc<Value>) -> Arc<Value> {

@@ -50,7 +50,7 @@ impl Prepared {
         if let Some(election) = &mut settings.leader_election {
             election.namespace.get_or_insert("default".into());
         }
-        let server = on_virtual_clock(async { Server::new(&test.crds) })?;
+        let server = on_virtual_clock(async { test.server() })?;
         Ok(Self { test: test.into(), server })
     }
 }

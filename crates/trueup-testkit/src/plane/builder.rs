@@ -90,6 +90,7 @@ impl Builder {
         let mut plane = ControlPlane {
             companions: Vec::new(),
             admin: servers.admin.clone(),
+            services: servers.services.clone(),
             servers: Mutex::new(servers),
             assets,
             kubectl,
@@ -147,15 +148,18 @@ async fn install_crds(client: &Client, crds: &[CustomResourceDefinition]) -> Res
 }
 
 /// Returns once every served version is in discovery, and its watch cache has started: until then the
-/// server answers watches with 429.
+/// server answers watches with 429. A cache that a webhook converts for may have to wait for that webhook.
 pub(crate) async fn await_crd(client: &Client, crd: &CustomResourceDefinition) -> Result<()> {
     let spec = &crd.spec;
+    let is_converted = spec.conversion.iter().any(|conversion| conversion.webhook.is_some());
     for version in spec.versions.iter().filter(|version| version.served) {
         let kind = GroupVersionKind::gvk(&spec.group, &version.name, &spec.names.kind);
         let resource = ApiResource::from_gvk_with_plural(&kind, &spec.names.plural);
         let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
         let served = || async {
-            objects.list(&ListParams::default().match_any()).await?;
+            if !is_converted {
+                objects.list(&ListParams::default().match_any()).await?;
+            }
             let listed = client.list_api_group_resources(&resource.api_version).await?.resources;
             kube::Result::<_>::Ok(listed.iter().any(|listed| listed.name == resource.plural))
         };

@@ -3,10 +3,13 @@
 mod builder;
 pub(crate) mod credentials;
 mod servers;
+mod services;
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use k8s_openapi::api::{
@@ -22,7 +25,7 @@ use tokio::sync::Mutex;
 
 pub use self::builder::Builder;
 pub(crate) use self::builder::await_crd;
-use self::servers::Servers;
+use self::{servers::Servers, services::Services};
 use crate::{
     Access, FakeNodes, PodState, Process, Proxy, Result, assets::Assets, error::During,
     scratch::Scratch,
@@ -51,6 +54,7 @@ pub struct ControlPlane {
     companions: Vec<Process>,
     servers: Mutex<Servers>,
     admin: Access,
+    services: Arc<Services>,
     assets: Assets,
     kubectl: PathBuf,
     scheduler: bool,
@@ -107,6 +111,14 @@ impl ControlPlane {
         let created =
             Api::<Namespace>::all(self.client()).create(&PostParams::default(), &namespace).await;
         Ok(created.during("create a namespace")?.name_any())
+    }
+
+    /// A free address on loopback, at which a server in the test stands behind this Service. Call it once
+    /// for each replica: the API server's connections take turns among those that listen.
+    ///
+    /// A Service that has been given none is reached at `127.0.0.1`, on its `targetPort` if that is a number.
+    pub fn endpoint(&self, namespace: &str, service: &str) -> Result<SocketAddr> {
+        self.services.endpoint(namespace, service).during("find a free port")
     }
 
     /// Access as a ServiceAccount, which is created if need be, and has only the rights that you bind

@@ -8,7 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use super::credentials::{Credentials, random};
+use super::{
+    credentials::{Credentials, random},
+    services::Services,
+};
 use crate::{Access, Error, Process, Result, assets::Assets, error::During, scratch::Scratch};
 
 /// etcd listens on Unix sockets in the scratch folder: they can't clash, and other users can't reach
@@ -24,6 +27,7 @@ pub(super) struct Servers {
     api_server_command: Command,
     assets: Assets,
     pub admin: Access,
+    pub services: Arc<Services>,
 }
 
 impl Servers {
@@ -31,10 +35,11 @@ impl Servers {
         let scratch = Arc::new(Scratch::new()?);
         let credentials = Arc::new(Credentials::generate().during("generate keys")?);
         let etcd = start_etcd(assets, &scratch).await?;
-        let mut clashes = 0;
+        let (services, mut clashes) = (Arc::new(Services::start(&scratch)?), 0);
         loop {
             let address = free_address().during("find a free port")?;
             let admin = Access::admin(address, credentials.clone(), scratch.clone())?;
+            services.look_up_with(admin.config());
             let mut command = api_server_command(assets, &admin)?;
             command.args(flags);
             match start_api_server(&command, &admin).await {
@@ -52,6 +57,7 @@ impl Servers {
                         api_server_command: command,
                         assets,
                         admin,
+                        services,
                     });
                 }
             }
@@ -124,6 +130,7 @@ fn api_server_command(assets: &Assets, admin: &Access) -> Result<Command> {
         ("tls-private-key-file", credentials.serving_key.serialize_pem()),
         ("service-account-key-file", credentials.service_account_key.public_key_pem()),
         ("service-account-signing-key-file", credentials.service_account_key.serialize_pem()),
+        ("egress-selector-config-file", Services::egress()),
         ("token-auth-file", format!("{},admin,admin,system:masters\n", credentials.admin_token)),
     ] {
         command.arg(format!("--{flag}")).arg(scratch.write(flag, &content)?);

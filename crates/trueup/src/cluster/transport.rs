@@ -19,7 +19,7 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(65);
 
 #[derive(Clone)]
 pub struct Transport {
-    client: kube::Client,
+    pub client: kube::Client,
     pub server: String,
     /// Only a member has one.
     pub outage: Option<Arc<Outage>>,

@@ -223,10 +223,12 @@ impl LogArgs {
     }
 }
 
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
-struct Address(Option<SocketAddr>);
+pub struct Address(pub Option<SocketAddr>);
 
-fn address(text: &str) -> Result<Address, String> {
+#[doc(hidden)]
+pub fn address(text: &str) -> Result<Address, String> {
     let invalid =
         |error: &dyn std::fmt::Display| format!("expected host:port, :port or 0 ({error})");
     let address = match text.strip_prefix(':') {

@@ -13,8 +13,9 @@ use tokio::{
     task::{JoinError, JoinSet},
     time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
-use super::{Manager, Task, lease::Campaign};
+use super::{Manager, Task, lease::Campaign, task::Shift};
 use crate::{
     ManagerError,
     cluster::Cluster,
@@ -31,12 +32,16 @@ struct Tasks {
     ports: JoinSet<()>,
     controllers: JoinSet<()>,
     users: JoinSet<Ending>,
+    /// Those of [`Shift::Last`], and what stops them.
+    last: JoinSet<Ending>,
+    drained: CancellationToken,
 }
 
 pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
     let Manager { controllers: set, declared, config, tasks: users, stores, additions } = manager;
-    let (ports, controllers) = Default::default();
-    let mut tasks = Tasks { set: set.clone(), ports, controllers, users: JoinSet::new() };
+    let (ports, controllers, last, drained) = Default::default();
+    let mut tasks =
+        Tasks { set: set.clone(), ports, controllers, users: JoinSet::new(), last, drained };
     let (registry, settings) = (&set.registry, set.registry.hub.settings());
     settings.check().and_then(|()| additions.check()).map_err(ManagerError::Settings)?;
     if settings.leader_election.is_some() {
@@ -82,7 +87,7 @@ impl Tasks {
     ) -> Ending {
         let (registry, mut stop) = (self.set.registry.clone(), pin!(stop));
         let election = registry.hub.settings().leader_election.clone();
-        self.spawn(users.extract_if(.., |task| !task.needs_lease));
+        self.spawn(users.extract_if(.., |task| task.shift != Shift::Leader));
         let win = async {
             greeted.await;
             match election.clone() {
@@ -132,7 +137,10 @@ impl Tasks {
 
     fn spawn(&mut self, tasks: impl IntoIterator<Item = Task>) {
         for task in tasks {
-            self.users.spawn(task.run(self.set.stopping.clone()));
+            match task.shift {
+                Shift::Last => self.last.spawn(task.run(self.drained.clone())),
+                _ => self.users.spawn(task.run(self.set.stopping.clone())),
+            };
         }
     }
 
@@ -149,6 +157,9 @@ impl Tasks {
                 Some(ended) = self.users.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
                     return Ok(failure);
                 },
+                Some(ended) = self.last.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
+                    return Ok(failure);
+                },
                 () = &mut stop => return Ok(Ok(())),
                 () = self.set.added.notified() => {}
             }
@@ -161,16 +172,14 @@ impl Tasks {
         self.set.stopping.cancel();
         let (hub, term) = (&self.set.registry.hub, &self.set.registry.term);
         let drain = async {
-            while let Some(ended) = self.users.join_next().await {
-                if ending.is_ok() {
-                    ending = ended.map_err(crashed).flatten();
-                }
-            }
+            join(&mut self.users, &mut ending).await;
             while self.controllers.join_next().await.is_some() {}
             // The manager's client may be writing without a pause.
             term.fence.stop();
             term.writes.close();
             term.writes.wait().await;
+            self.drained.cancel();
+            join(&mut self.last, &mut ending).await;
         };
         let drained = timeout(hub.settings().shutdown_timeout, drain).await.is_ok();
         if !drained {
@@ -187,6 +196,15 @@ impl Drop for Tasks {
     fn drop(&mut self) {
         self.set.registry.term.fence.stop();
         self.set.stopping.cancel();
+    }
+}
+
+/// Waits for all of them, and keeps the first failure.
+async fn join(tasks: &mut JoinSet<Ending>, ending: &mut Ending) {
+    while let Some(ended) = tasks.join_next().await {
+        if ending.is_ok() {
+            *ending = ended.map_err(crashed).flatten();
+        }
     }
 }
 

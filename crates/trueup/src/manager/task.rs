@@ -34,9 +34,18 @@ pub struct Stop {
 
 pub struct Task {
     name: String,
-    pub needs_lease: bool,
+    pub shift: Shift,
     /// The lock keeps [`Manager`] `Sync`, whatever the task holds.
     start: Mutex<Box<Start>>,
+}
+
+/// When a task runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shift {
+    EveryReplica,
+    Leader,
+    /// On every replica, until all passes, writes and other tasks have ended.
+    Last,
 }
 
 type Start = dyn FnOnce(Stop) -> BoxFuture<'static, Result<(), BoxError>> + Send;
@@ -50,7 +59,7 @@ impl Manager {
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.with_task(name, false, task)
+        self.with_task(name, Shift::EveryReplica, task)
     }
 
     /// As [`task`](Self::task), from when this process leads. The task ends before the Lease is
@@ -63,20 +72,29 @@ impl Manager {
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.with_task(name, true, task)
+        self.with_task(name, Shift::Leader, task)
+    }
+
+    /// As [`task`](Self::task), for what the passes' writes depend on: its [`Stop`] comes after them.
+    #[doc(hidden)]
+    pub fn last_task<Fut>(self, name: &str, task: impl FnOnce(Stop) -> Fut + Send + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.with_task(name, Shift::Last, task)
     }
 
     fn with_task<Fut>(
         mut self,
         name: &str,
-        needs_lease: bool,
+        shift: Shift,
         task: impl FnOnce(Stop) -> Fut + Send + 'static,
     ) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let start = Box::new(|stop| async { task(stop).await }.boxed());
-        self.tasks.push(Task { name: name.into(), needs_lease, start: Mutex::new(start) });
+        self.tasks.push(Task { name: name.into(), shift, start: Mutex::new(start) });
         self
     }
 }

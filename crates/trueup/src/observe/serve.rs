@@ -36,6 +36,7 @@ pub struct Endpoints {
     pub additions: Additions,
 }
 
+/// Listens at an address as the flags give it.
 pub async fn bind(address: SocketAddr) -> Result<TcpListener, ManagerError> {
     let listener = match TcpListener::bind(address).await {
         // All addresses, on a host that has no IPv6.

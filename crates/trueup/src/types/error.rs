@@ -250,7 +250,7 @@ fn declaration(view: &str, cluster: Option<&str>) -> String {
 }
 
 /// An error and its causes on one line, leaving out those that it already quotes.
-pub(crate) fn describe(error: &dyn StdError) -> String {
+pub fn describe(error: &dyn StdError) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = cause.to_string();

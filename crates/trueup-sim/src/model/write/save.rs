@@ -33,6 +33,7 @@ impl Server {
         managers: Managers,
     ) -> Result<Reply> {
         self.admit_new(kind, &mut object)?;
+        self.mutate(kind, call, None, &mut object)?;
         if name(&object).is_empty() && object["metadata"]["generateName"].is_string() {
             object["metadata"]["name"] = self.generate_name(kind, &object).into();
         }
@@ -48,6 +49,7 @@ impl Server {
         }
         self.prepare_new(kind, call, &mut object);
         validate(kind, None, &object)?;
+        self.review(kind, call, None, Some(&mut object))?;
         if !["", "0"].contains(&text(&object["metadata"]["resourceVersion"])) && !call.is_dry_run()
         {
             return Err(Refusal::new(
@@ -78,8 +80,10 @@ impl Server {
         if call.subresource == "status" {
             keep_rest(kind, live, &mut new);
         }
+        self.mutate(kind, call, Some(live), &mut new)?;
         self.prepare_update(kind, call, live, &mut new);
         validate(kind, Some(live), &new)?;
+        self.review(kind, call, Some(live), Some(&mut new))?;
         if new == *live && !is_restamped && !self.undefaulted.contains(uid(live)) {
             return Ok((200, self.named(kind, call)?));
         }

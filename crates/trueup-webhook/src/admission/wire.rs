@@ -1,0 +1,103 @@
+//! An `AdmissionReview`'s request and response.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::authentication::v1::UserInfo;
+use kube::core::GroupVersionKind;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+use trueup_text::printable;
+
+use super::{
+    review::{Operation, Request},
+    verdict::Verdict,
+};
+use crate::stores::Stores;
+
+/// The objects are left as text, for the handler's own type to decode.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Asked<'a> {
+    pub uid: String,
+    pub kind: GroupVersionKind,
+    pub operation: Operation,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub user_info: UserInfo,
+    pub dry_run: Option<bool>,
+    #[serde(borrow)]
+    pub object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub old_object: Option<&'a RawValue>,
+}
+
+/// What a response says of its request.
+#[derive(Clone)]
+pub struct Subject {
+    pub uid: String,
+    pub name: String,
+}
+
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// The operations of a JSON patch.
+    pub patch: Vec<Value>,
+}
+
+impl Asked<'_> {
+    pub fn subject(&self) -> Subject {
+        Subject { uid: self.uid.clone(), name: self.name.clone() }
+    }
+
+    pub(super) fn request(&self, stores: &Arc<Stores>) -> Request {
+        Request {
+            user: self.user_info.clone(),
+            dry_run: self.dry_run == Some(true),
+            namespace: self.namespace.clone(),
+            stores: stores.clone(),
+        }
+    }
+}
+
+impl Outcome {
+    pub(super) fn response(self, subject: &Subject, group: &str, kind: &str) -> Value {
+        let mut response = json!({"uid": subject.uid, "allowed": self.verdict.is_allowed()});
+        let Verdict { denials, warnings, failure } = self.verdict;
+        if !warnings.is_empty() {
+            response["warnings"] = warnings.iter().map(|warning| printable(warning)).collect();
+        }
+        if !denials.is_empty() {
+            let (mut lines, mut causes) = (Vec::new(), Vec::new());
+            for (field, message) in denials {
+                let [field, message] = [&field, &message].map(|text| printable(text));
+                lines.push(if field.is_empty() {
+                    message.clone()
+                } else {
+                    format!("{field}: {message}")
+                });
+                causes.push(
+                    json!({"reason": "FieldValueInvalid", "field": field, "message": message}),
+                );
+            }
+            let details =
+                json!({"group": group, "kind": kind, "name": subject.name, "causes": causes});
+            response["status"] = json!({"code": 422, "reason": "Invalid", "message": lines.join("; "), "details": details});
+        } else if let Some((code, why)) = failure {
+            response["status"] = json!({"code": code, "message": printable(&why)});
+        } else if !self.patch.is_empty() {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = BASE64_STANDARD.encode(Value::from(self.patch).to_string()).into();
+        }
+        response
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, patch: Vec::new() }
+    }
+}

@@ -1,0 +1,235 @@
+//! What webhooks add to an installation, worked out from their declarations.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use serde_json::{Value, json};
+use trueup::{Controller, Installation, for_webhooks::expressions};
+
+use crate::{
+    Error, Serving, Webhooks,
+    admission::Phase,
+    certificates::Target,
+    server::READINESS_PATH,
+    serving::PORT,
+    webhooks::{CONVERSION_PATH, Named},
+};
+
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+/// The cluster's own parts, which the operator's pods need in order to start.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
+const CERTIFICATE_FOLDER: &str = "/var/run/webhook-certificate";
+
+struct Manifests<'a> {
+    webhooks: &'a Webhooks,
+    installation: &'a Installation,
+    serving: Serving,
+}
+
+impl Webhooks {
+    /// As [`Installation::objects`], with the Service, the configurations and the rights of these
+    /// webhooks. The Deployment passes the flags of `WebhookArgs` too.
+    ///
+    /// A converted kind's CRD gets all its versions. The one that [`Installation::crds`] has is stored,
+    /// or if it has none, the hub.
+    pub fn objects(
+        &self,
+        installation: &Installation,
+        controllers: &[Controller],
+    ) -> Result<Vec<Value>, Error> {
+        self.check()?;
+        let manifests =
+            Manifests { webhooks: self, installation, serving: Serving::of(installation) };
+        let mut objects = manifests.with_versions_and_stores()?.objects(controllers)?;
+        let mut deployment = objects.pop().expect("an installation ends with its Deployment");
+        manifests.expose(&mut deployment["spec"]["template"]["spec"]);
+        objects.extend(manifests.rights());
+        objects.extend([manifests.service(), deployment]);
+        // Last, since nothing that they cover can be written until a replica is ready.
+        objects.extend(
+            [Phase::Mutating, Phase::Validating]
+                .map(|phase| manifests.configuration(phase))
+                .into_iter()
+                .flatten(),
+        );
+        Ok(objects)
+    }
+
+    /// The [`objects`](Self::objects) as YAML, for `kubectl apply`.
+    pub fn yaml(
+        &self,
+        installation: &Installation,
+        controllers: &[Controller],
+    ) -> Result<String, Error> {
+        let objects = self.objects(installation, controllers)?;
+        serde_saphyr::to_string_multiple(&objects)
+            .map_err(|error| Error::Invalid(error.to_string()))
+    }
+}
+
+impl Manifests<'_> {
+    fn with_versions_and_stores(&self) -> Result<Installation, Error> {
+        let mut installation = self.installation.clone();
+        self.webhooks.sources.iter().for_each(|source| source.grant(&mut installation));
+        for conversion in &self.webhooks.conversions {
+            let crd = conversion.install(&mut installation.crds);
+            for version in &crd.spec.versions {
+                conversion
+                    .spoke(&format!("{}/{}", crd.spec.group, version.name))
+                    .map_err(Error::Invalid)?;
+            }
+            let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": self.client(CONVERSION_PATH)});
+            crd.spec.conversion =
+                serde_json::from_value(json!({"strategy": "Webhook", "webhook": webhook})).ok();
+            if let Some((key, value)) = self.injection() {
+                crd.metadata.annotations.get_or_insert_default().insert(key, value);
+            }
+        }
+        Ok(installation)
+    }
+
+    fn expose(&self, pod: &mut Value) {
+        let Serving { namespace, service, .. } = &self.serving;
+        let mut flags = vec![
+            format!("--webhook-bind-address=:{PORT}"),
+            format!("--webhook-service={namespace}/{service}"),
+        ];
+        if self.webhooks.uses_cert_manager {
+            flags.push(format!("--webhook-cert-path={CERTIFICATE_FOLDER}"));
+            pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": service}}]);
+            pod["containers"][0]["volumeMounts"] =
+                json!([{"name": "certificate", "mountPath": CERTIFICATE_FOLDER, "readOnly": true}]);
+        }
+        let container = &mut pod["containers"][0];
+        container["args"]
+            .as_array_mut()
+            .expect("it has flags")
+            .extend(flags.into_iter().map(Value::from));
+        container["ports"]
+            .as_array_mut()
+            .expect("it has ports")
+            .push(json!({"name": "webhook", "containerPort": PORT}));
+        // The manager's own probe waits for its stores, which may wait for a conversion by this Service.
+        container["readinessProbe"] = json!({"httpGet": {"path": READINESS_PATH, "port": "webhook", "scheme": "HTTPS"}, "periodSeconds": 2});
+        // A pod that is being deleted goes on serving until the Service has stopped choosing it.
+        container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
+    }
+
+    fn rights(&self) -> Vec<Value> {
+        if self.webhooks.uses_cert_manager {
+            return Vec::new();
+        }
+        let rule = |group: &str, resource: &str, name: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs});
+        let Serving { namespace, service, .. } = &self.serving;
+        let targets = Target::all(self.webhooks, service).into_iter();
+        let targets = targets.map(|Target { resource, name }| {
+            rule(&resource.group, &resource.plural, &name, &["get", "patch", "watch"])
+        });
+        let secret = rule("", "secrets", service, &["create", "get", "patch", "watch"]);
+
+        let group = "rbac.authorization.k8s.io";
+        let account = json!({"kind": "ServiceAccount", "name": self.installation.name, "namespace": namespace});
+        let grant = |kind: &str, metadata: Value, rules: Value| {
+            let (api_version, role) =
+                (format!("{group}/v1"), json!({"apiGroup": group, "kind": kind, "name": service}));
+            [
+                json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
+                json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": [account]}),
+            ]
+        };
+        [
+            grant("ClusterRole", self.metadata(), targets.collect()),
+            grant("Role", self.namespaced(), json!([secret])),
+        ]
+        .concat()
+    }
+
+    fn service(&self) -> Value {
+        let port = json!({"name": "webhook", "port": 443, "targetPort": PORT});
+        let spec = json!({"selector": {NAME_LABEL: self.installation.name}, "ports": [port]});
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": self.namespaced(), "spec": spec})
+    }
+
+    fn configuration(&self, phase: Phase) -> Option<Value> {
+        let hooks = self.webhooks.hooks.iter().filter(|hook| hook.admitter.phase == phase);
+        let (hooks, mut metadata) =
+            (Vec::from_iter(hooks.map(|hook| self.webhook(hook))), self.metadata());
+        if let Some((key, value)) = self.injection() {
+            metadata["annotations"] = json!({key: value});
+        }
+        let kind = format!("{phase:?}WebhookConfiguration");
+        (!hooks.is_empty()).then(|| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "webhooks": hooks}))
+    }
+
+    fn webhook(&self, Named { name, path, admitter }: &Named) -> Value {
+        let (resource, options) = (&admitter.resource, &admitter.options);
+        let rule = json!({
+            "apiGroups": [resource.group], "apiVersions": [resource.version],
+            "resources": [resource.plural], "operations": admitter.operations(),
+        });
+        let mut webhook = json!({
+            "name": name,
+            "clientConfig": self.client(path),
+            "rules": [rule],
+            "failurePolicy": if options.ignores_failure { "Ignore" } else { "Fail" },
+            "timeoutSeconds": options.timeout.as_secs(),
+            "sideEffects": "NoneOnDryRun",
+            "admissionReviewVersions": ["v1"],
+        });
+        let named = |operator: &str, names: Vec<String>| LabelSelectorRequirement {
+            key: NAMESPACE_LABEL.into(),
+            operator: operator.into(),
+            values: Some(names),
+        };
+        let Installation { namespaces: watched, namespace_selector, .. } = self.installation;
+        let mut namespaces = expressions(&options.namespaces);
+        namespaces.extend(namespace_selector.iter().flat_map(expressions));
+        namespaces.extend((!watched.is_empty()).then(|| named("In", watched.clone())));
+        if admitter.is_built_in() {
+            namespaces.push(named("NotIn", vec![SYSTEM_NAMESPACE.into()]));
+            webhook["matchConditions"] =
+                json!([{"name": "not-the-operator", "expression": self.not_the_operator()}]);
+        }
+        for (key, expressions) in
+            [("namespaceSelector", namespaces), ("objectSelector", expressions(&options.objects))]
+        {
+            if !expressions.is_empty() {
+                webhook[key] = json!({"matchExpressions": expressions});
+            }
+        }
+        webhook
+    }
+
+    /// In CEL. It spares what the operator needs in order to start: its pods and all else with its
+    /// label, its Lease and its Secret. The label alone would let anyone, anywhere, opt out.
+    fn not_the_operator(&self) -> String {
+        let (name, Serving { namespace, service, .. }) = (&self.installation.name, &self.serving);
+        format!(
+            "!(has(request.namespace) && request.namespace == '{namespace}' && \
+             ((has(request.name) && request.name in ['{name}', '{service}']) || \
+             [object, oldObject].exists(o, o != null && has(o.metadata.labels) && \
+             '{NAME_LABEL}' in o.metadata.labels && o.metadata.labels['{NAME_LABEL}'] == '{name}')))"
+        )
+    }
+
+    fn client(&self, path: &str) -> Value {
+        json!({"service": {"namespace": self.serving.namespace, "name": self.serving.service, "path": path}})
+    }
+
+    /// The annotation that has cert-manager keep a `caBundle`.
+    fn injection(&self) -> Option<(String, String)> {
+        let Serving { namespace, service, .. } = &self.serving;
+        self.webhooks
+            .uses_cert_manager
+            .then(|| ("cert-manager.io/inject-ca-from".into(), format!("{namespace}/{service}")))
+    }
+
+    fn metadata(&self) -> Value {
+        json!({"name": self.serving.service, "labels": {NAME_LABEL: self.installation.name}})
+    }
+
+    fn namespaced(&self) -> Value {
+        let mut metadata = self.metadata();
+        metadata["namespace"] = self.serving.namespace.as_str().into();
+        metadata
+    }
+}

@@ -1,0 +1,116 @@
+//! From a review's bytes to its answer's. All of it runs on a thread that may block.
+
+use std::sync::{Arc, OnceLock};
+
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+use trueup_text::printable;
+
+use super::body::Refusal;
+use crate::{
+    Verdict, Webhooks,
+    admission::{Admitter, Asked, Subject},
+    stores::Stores,
+};
+
+const ADMISSION: [&str; 2] = ["admission.k8s.io/v1", "AdmissionReview"];
+const CONVERSION: [&str; 2] = ["apiextensions.k8s.io/v1", "ConversionReview"];
+
+/// One request.
+pub struct Call {
+    pub webhooks: Arc<Webhooks>,
+    pub stores: Arc<Stores>,
+    /// Its position among the hooks. A conversion has none.
+    pub hook: Option<usize>,
+    /// Set before the handler runs, for an answer in case that gives none.
+    pub subject: OnceLock<Subject>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<R> {
+    api_version: String,
+    kind: String,
+    request: R,
+}
+
+#[derive(Deserialize)]
+struct Batch<'a> {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    api_version: String,
+    #[serde(borrow)]
+    objects: Vec<&'a RawValue>,
+}
+
+impl Call {
+    pub fn answer(&self, body: &[u8]) -> Result<String, Refusal> {
+        let Some(admitter) = self.admitter() else { return self.convert(open(CONVERSION, body)?) };
+        let asked: Asked<'_> = open(ADMISSION, body)?;
+        let subject = self.subject.get_or_init(|| asked.subject());
+        Ok(enclose(ADMISSION, admitter.response(subject, admitter.judge(&asked, &self.stores))))
+    }
+
+    /// The answer to a call whose handler gave none.
+    pub fn failure(&self, code: StatusCode, why: String) -> Result<String, Refusal> {
+        let Some(subject) = self.subject.get() else { return Err((code, why)) };
+        Ok(match self.admitter() {
+            Some(admitter) => enclose(
+                ADMISSION,
+                admitter.response(subject, Verdict::failure(code.as_u16(), why).into()),
+            ),
+            None => {
+                tracing::warn!(why, "a conversion failed");
+                let result = json!({"status": "Failure", "message": printable(&why)});
+                enclose(CONVERSION, json!({"uid": subject.uid, "result": result}))
+            }
+        })
+    }
+
+    pub fn admitter(&self) -> Option<&Admitter> {
+        self.hook.map(|position| &self.webhooks.hooks[position].admitter)
+    }
+
+    /// A batch can be a whole list, so only one of its objects is decoded at a time.
+    fn convert(&self, Batch { uid, api_version, objects }: Batch<'_>) -> Result<String, Refusal> {
+        self.subject.get_or_init(|| Subject { uid: uid.clone(), name: String::new() });
+        let mut response = format!(
+            r#"{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":["#,
+            json!(uid)
+        );
+        for (position, object) in objects.into_iter().enumerate() {
+            let object = serde_json::from_str::<Value>(object.get())
+                .map_err(|error| format!("cannot read an object: {error}"));
+            match object.and_then(|object| self.webhooks.converted(object, &api_version)) {
+                Ok(converted) => {
+                    response.extend([if position == 0 { "" } else { "," }, &converted.to_string()])
+                }
+                Err(why) => return self.failure(StatusCode::BAD_REQUEST, why),
+            }
+        }
+        Ok(enclose(CONVERSION, response + "]}"))
+    }
+}
+
+fn open<'a, R: Deserialize<'a>>(
+    [api_version, kind]: [&str; 2],
+    body: &'a [u8],
+) -> Result<R, Refusal> {
+    let refusal = |why: String| {
+        (StatusCode::BAD_REQUEST, format!("expected {kind} in {api_version}, but {why}"))
+    };
+    match serde_json::from_slice::<Envelope<R>>(body) {
+        Ok(envelope) if envelope.api_version == api_version && envelope.kind == kind => {
+            Ok(envelope.request)
+        }
+        Ok(other) => {
+            Err(refusal(format!("this is {:.64} in {:.64}", other.kind, other.api_version)))
+        }
+        Err(error) => Err(refusal(format!("{:.256}", error.to_string()))),
+    }
+}
+
+fn enclose([api_version, kind]: [&str; 2], response: impl std::fmt::Display) -> String {
+    format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#)
+}

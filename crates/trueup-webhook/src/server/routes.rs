@@ -1,0 +1,163 @@
+//! Finding a request's webhook, and keeping it within its limits.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use tokio::{
+    sync::Semaphore,
+    task::spawn_blocking,
+    time::{Instant, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+use trueup::prometheus_client::registry::Registry;
+use trueup_text::printable;
+
+use super::{
+    body::{BUDGET, Body, MIB, Refusal},
+    metrics::Metrics,
+    reviews::Call,
+};
+use crate::{Webhooks, certificates::Current, stores::Stores, webhooks::CONVERSION_PATH};
+
+pub const READINESS_PATH: &str = "/readyz";
+/// Of one webhook at once. A handler that is stuck keeps its place, so it can starve only its own webhook.
+const MOST_CALLS: usize = 64;
+/// The API server takes 3 MiB, and an update's review has two objects.
+const LONGEST_ADMISSION: usize = 8 * MIB;
+/// How long the API server waits for a conversion.
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Routes {
+    pub certificate: Arc<Current>,
+    pub stores: Arc<Stores>,
+    /// Cancelled when readiness need wait no longer for the stores.
+    pub warm: CancellationToken,
+    pub(super) draining: CancellationToken,
+    webhooks: Arc<Webhooks>,
+    by_path: HashMap<String, Route>,
+    budget: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+struct Route {
+    hook: Option<usize>,
+    places: Arc<Semaphore>,
+}
+
+impl Routes {
+    pub fn new(webhooks: Webhooks, stores: Stores, registry: &mut Registry) -> Self {
+        let hooks = webhooks
+            .hooks
+            .iter()
+            .enumerate()
+            .map(|(position, hook)| (hook.path.clone(), Some(position)));
+        let conversion = webhooks.conversions.first().map(|_| (CONVERSION_PATH.to_owned(), None));
+        let route =
+            |(path, hook)| (path, Route { hook, places: Semaphore::new(MOST_CALLS).into() });
+        let by_path = HashMap::from_iter(hooks.chain(conversion).map(route));
+        Self {
+            certificate: Current::new(registry).into(),
+            stores: stores.into(),
+            warm: CancellationToken::new(),
+            draining: CancellationToken::new(),
+            webhooks: webhooks.into(),
+            metrics: Metrics::new(registry, by_path.keys()),
+            by_path,
+            budget: Semaphore::new(BUDGET).into(),
+        }
+    }
+
+    /// Whether this replica should be sent requests. It never depends on a webhook's being called.
+    pub fn readiness(&self) -> Result<(), String> {
+        match self.certificate.obstacle.lock().clone() {
+            Some(obstacle) => Err(obstacle),
+            None if self.draining.is_cancelled() => Err("stopping".into()),
+            None if !self.warm.is_cancelled() => {
+                Err("the handlers' stores are being listed".into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn most_calls(&self) -> usize {
+        // One more, for whatever a handler's own futures run on a blocking thread.
+        (self.by_path.len() + 1) * MOST_CALLS
+    }
+
+    pub(super) async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let Some((path, route)) = self.by_path.get_key_value(request.uri().path()) else {
+            return plain(match (request.uri().path(), self.readiness()) {
+                (READINESS_PATH, Ok(())) => (StatusCode::OK, "ok".into()),
+                (READINESS_PATH, Err(obstacle)) => (StatusCode::SERVICE_UNAVAILABLE, obstacle),
+                _ => (StatusCode::NOT_FOUND, "no webhook has this path".into()),
+            });
+        };
+        let _flight = self.metrics.begin(path);
+        let response = self
+            .review(route, request)
+            .await
+            .map_or_else(plain, |json| respond(StatusCode::OK, "application/json", json));
+        self.metrics.requests(path, response.status()).inc();
+        response
+    }
+
+    async fn review(&self, route: &Route, request: Request<Incoming>) -> Result<String, Refusal> {
+        if request.method() != Method::POST {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "a review is sent by POST".into()));
+        }
+        let (webhooks, stores) = (self.webhooks.clone(), self.stores.clone());
+        let call = Arc::new(Call { webhooks, stores, hook: route.hook, subject: OnceLock::new() });
+        let (limit, time, panics) = match call.admitter() {
+            Some(admitter) => {
+                (LONGEST_ADMISSION, admitter.options.timeout, &self.metrics.admission_panics)
+            }
+            None => (BUDGET, CONVERSION_TIMEOUT, &self.metrics.conversion_panics),
+        };
+        // What is left of the API server's patience is for our answer to reach it.
+        let time = time * 9 / 10;
+        let deadline = Instant::now() + time;
+        let body = Body::read(request.into_body(), limit, time, &self.budget).await?;
+
+        let place = timeout_at(deadline, route.places.clone().acquire_owned()).await;
+        let place = place.map_err(|_| {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("{MOST_CALLS} calls of this webhook are still running"),
+            )
+        })?;
+        let running = call.clone();
+        let answering = spawn_blocking(move || {
+            let (body, _place) = (body, place);
+            running.answer(&body.bytes)
+        });
+        match timeout_at(deadline, answering).await {
+            Ok(Ok(answer)) => answer,
+            // Its message may quote anything, and is in the log.
+            Ok(Err(_)) => {
+                panics.inc();
+                call.failure(StatusCode::INTERNAL_SERVER_ERROR, "the handler panicked".into())
+            }
+            Err(_) => {
+                call.failure(StatusCode::GATEWAY_TIMEOUT, format!("the handler took over {time:?}"))
+            }
+        }
+    }
+}
+
+fn plain((status, text): Refusal) -> Response<Full<Bytes>> {
+    respond(status, "text/plain; charset=utf-8", printable(&text) + "\n")
+}
+
+fn respond(status: StatusCode, media: &'static str, body: String) -> Response<Full<Bytes>> {
+    let (mut head, ()) = Response::new(()).into_parts();
+    head.status = status;
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(media));
+    Response::from_parts(head, body.into())
+}

@@ -1,0 +1,219 @@
+//! Versions, round trips and migration.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, CustomResourceExt, Resource,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use trueup_testkit::{Fault, Match};
+use trueup_webhook::{Review, Webhooks, deny, migrate};
+
+use super::{Installed, sites::sites, until_ok};
+
+fn api<K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(
+    installed: &Installed,
+) -> Api<K> {
+    Api::namespaced(installed.client.clone(), &installed.namespace)
+}
+
+mod versions {
+    use super::*;
+
+    sites!("versions.trueup.dev");
+
+    #[tokio::test]
+    async fn managers_of_three_versions_apply_to_one_object() {
+        let installed = Installed::new(converting).await;
+        let _replica = installed.run().await;
+        let (first, second, third) =
+            (api::<v1::Site>(&installed), api::<v2::Site>(&installed), api::<v3::Site>(&installed));
+        let (user, mut wanted) = (PatchParams::apply("user"), site("a"));
+        let sent = Patch::Apply(wanted.clone());
+        until_ok(|| first.patch("a", &user, &sent)).await;
+        let status = json!({"apiVersion": v2::Site::api_version(&()), "kind": "Site", "status": {"visits": 3}});
+        second
+            .patch_status("a", &PatchParams::apply("operator"), &Patch::Apply(status))
+            .await
+            .unwrap();
+        let tls = json!({"apiVersion": v3::Site::api_version(&()), "kind": "Site", "spec": {"tls": true}});
+        third.patch("a", &PatchParams::apply("security"), &Patch::Apply(tls)).await.unwrap();
+
+        // The server now has the object converted without the user's fields, which its type requires.
+        wanted.spec.port = 443;
+        first.patch("a", &user, &Patch::Apply(wanted)).await.unwrap();
+        first.create(&Default::default(), &site("b")).await.unwrap();
+        let listed = third.list(&Default::default()).await.unwrap().items;
+        assert_eq!(
+            Value::from_iter(listed.iter().map(|site| json!([site.spec, site.status]))),
+            json!([[{"names": ["shop"], "on": 443, "tls": true}, {"visits": 3}], [{"names": ["shop"], "on": 80, "tls": null}, null]])
+        );
+    }
+
+    #[test]
+    fn they_lose_nothing_of_each_other_and_have_one_hub() {
+        converting().round_trips().run().unwrap();
+        let error = converting().convert::<v2::Site, v1::Site>().round_trips().run().unwrap_err();
+        assert!(error.to_string().ends_with("already convert by way of v2"), "{error}");
+        assert!(converting().convert::<v1::Site, v2::Site>().round_trips().run().is_err());
+        assert!(Webhooks::new().round_trips().run().is_err());
+    }
+}
+
+mod lossy {
+    use super::*;
+    use crate::webhooks::sites::version;
+
+    version!(v1, "lossy.trueup.dev", "v1", { pub port: u8, pub careless: bool });
+    version!(v2, "lossy.trueup.dev", "v2", { pub port: u16, pub careless: bool });
+
+    impl From<v1::Site> for v2::Site {
+        fn from(v1::Site { metadata, spec, status }: v1::Site) -> Self {
+            let metadata = if spec.careless { Default::default() } else { metadata };
+            Self { metadata, spec: v2::Spec { port: spec.port.into(), careless: false }, status }
+        }
+    }
+
+    impl TryFrom<v2::Site> for v1::Site {
+        type Error = &'static str;
+
+        fn try_from(v2::Site { metadata, spec, status }: v2::Site) -> Result<Self, &'static str> {
+            assert_ne!(metadata.name.as_deref(), Some("panic"));
+            let port = if metadata.name.as_deref() == Some("fail") {
+                Err("no way")
+            } else {
+                Ok(spec.port as u8)
+            }?;
+            Ok(Self { metadata, spec: v1::Spec { port, careless: false }, status })
+        }
+    }
+
+    fn converting() -> Webhooks {
+        Webhooks::new().convert::<v1::Site, v2::Site>()
+    }
+
+    #[test]
+    fn a_round_trip_names_what_is_lost() {
+        let webhooks = converting();
+        let careful =
+            || webhooks.round_trips().adjust(|site: &mut v2::Site| site.spec.careless = false);
+        let why = careful().run().unwrap_err().to_string();
+        assert!(why.starts_with("Site v2 changes by way of v1: spec.port was "), "{why}");
+        let small = || careful().adjust(|site: &mut v2::Site| site.spec.port %= 256);
+        assert!(small().run().unwrap_err().to_string().contains("must keep the object's metadata"));
+        small().adjust(|site: &mut v1::Site| site.spec.careless = false).run().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_failure_names_its_object_and_a_field_that_is_newer_than_the_types_survives() {
+        let installed = Installed::new(|| converting().mutate(|_: &mut ConfigMap| {})).await;
+        let replica = installed.run().await;
+        let convert = async |name: &str, spec: Value| {
+            let object = json!({"apiVersion": "lossy.trueup.dev/v2", "kind": "Site", "metadata": {"name": name}, "spec": spec});
+            let request = json!({"uid": "7", "desiredAPIVersion": "lossy.trueup.dev/v1", "objects": [object]});
+            let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
+            let (_, body) = installed.send(&replica, "POST /convert", &review.to_string()).await;
+            serde_json::from_str::<Value>(&body).unwrap()["response"].take()
+        };
+        let spec = json!({"port": 1, "careless": false, "newer": {"a": [1]}});
+        assert_eq!(convert("a", spec.clone()).await["convertedObjects"][0]["spec"], spec);
+        for (name, spec, why) in [
+            ("fail", spec.clone(), "cannot convert Site fail from v2 to v1: no way"),
+            ("panic", spec, "the handler panicked"),
+            (
+                "a",
+                json!({"port": "x", "careless": false}),
+                "cannot convert Site a from v2 to v1: spec.port: invalid type",
+            ),
+            (
+                "a",
+                json!({"port": 1}),
+                "cannot convert Site a from v2 to v1: spec: missing field `careless`",
+            ),
+        ] {
+            let response = convert(name, spec).await;
+            assert!(
+                response["uid"] == "7"
+                    && response["result"]["message"].as_str().unwrap().starts_with(why),
+                "{response}"
+            );
+        }
+        assert_eq!(replica.metric("controller_runtime_conversion_webhook_panics_total").await, 1.0);
+    }
+}
+
+mod migration {
+    use super::*;
+
+    sites!("migration.trueup.dev");
+
+    #[tokio::test]
+    async fn an_interrupted_migration_goes_on_and_leaves_nothing_in_the_old_version() {
+        // The objects are older than a rule, which mustn't keep them from moving.
+        let webhooks = || {
+            converting().validate(
+                trueup_webhook::Hook::new(|_: Review<v2::Site>| deny("", "no"))
+                    .on([trueup_webhook::Operation::Update]),
+            )
+        };
+        let mut installed =
+            Installed::with(webhooks, &[], |all| all.crds.push(v1::Site::crd())).await;
+        let replica = installed.run().await;
+        let (first, second) = (api::<v1::Site>(&installed), api::<v2::Site>(&installed));
+        for name in (0..20).map(|n| n.to_string()) {
+            first
+                .patch(&name, &PatchParams::apply("user"), &Patch::Apply(site(&name)))
+                .await
+                .unwrap();
+        }
+        let client = installed.proxy.client();
+        let refusal = migrate::<v2::Site>(client.clone()).await.unwrap_err().to_string();
+        assert!(refusal.contains("v2 is not its storage version"), "{refusal}");
+
+        installed.installation.crds.clear();
+        installed.apply(&[]).await;
+        let stored = async || {
+            installed.get("CustomResourceDefinition", v2::Site::crd_name()).await["status"]["storedVersions"].take()
+        };
+        let _lost = installed
+            .proxy
+            .inject(Match::writes().resource("sites/status").nth(5), Fault::Status(503));
+        let failure = migrate::<v2::Site>(client.clone()).await.unwrap_err().to_string();
+        assert!(failure.contains("1 of 20 objects were not written"), "{failure}");
+        assert_eq!(stored().await, json!(["v1", "v2"]));
+
+        assert_eq!(migrate::<v2::Site>(client.clone()).await.unwrap(), 20);
+        assert_eq!(
+            (stored().await, migrate::<v2::Site>(client).await.unwrap()),
+            (json!(["v2"]), 0)
+        );
+
+        // With no webhook, and then no first version, only what is stored as the second can be read.
+        drop(replica);
+        let listed = second.list(&Default::default()).await.unwrap().items;
+        assert!(
+            listed.len() == 20
+                && listed
+                    .iter()
+                    .all(|site| site.spec.hosts == ["shop"] && site.metadata.generation == Some(1))
+        );
+        installed.webhooks = Box::new(|| {
+            Webhooks::new().convert::<v3::Site, v2::Site>().validate(|_: Review<v2::Site>| {})
+        });
+        installed.apply(&[]).await;
+        let _replica = installed.run().await;
+        let is_gone = |listed: &kube::Result<_>| matches!(listed, Err(kube::Error::Api(status)) if status.code == 404);
+        _ = trueup_testkit::eventually(
+            || async { first.list(&Default::default()).await.map(drop) },
+            is_gone,
+        )
+        .await
+        .unwrap();
+        let wanted = Patch::Apply(v2::Site::new(
+            "0",
+            v2::Spec { hosts: vec!["new".into()], listen: 1, tls: None },
+        ));
+        let user = PatchParams::apply("user");
+        until_ok(|| second.patch("0", &user, &wanted)).await;
+    }
+}
