@@ -135,6 +135,7 @@ impl Write<'_> {
             namespace: text(&metadata["namespace"]).into(),
             user_info: UserInfo { username: Some(self.user.into()), ..UserInfo::default() },
             dry_run: Some(self.dry_run),
+            options: None,
             object: raw_new.as_deref(),
             old_object: raw_old.as_deref(),
         };

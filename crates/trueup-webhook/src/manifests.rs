@@ -199,15 +199,20 @@ impl Manifests<'_> {
         webhook
     }
 
-    /// In CEL. It spares what the operator needs in order to start: its pods and all else with its
-    /// label, its Lease and its Secret. The label alone would let anyone, anywhere, opt out.
+    /// In CEL. It spares what the operator needs in order to start: its pods and all else with its label,
+    /// its Lease, its Secret and cert-manager's draft of that, the ConfigMap that every pod mounts, and its
+    /// own writes to CRDs. The label alone would let anyone, anywhere, opt out.
     fn not_the_operator(&self) -> String {
         let (name, Serving { namespace, service, .. }) = (&self.installation.name, &self.serving);
         format!(
             "!(has(request.namespace) && request.namespace == '{namespace}' && \
-             ((has(request.name) && request.name in ['{name}', '{service}']) || \
-             [object, oldObject].exists(o, o != null && has(o.metadata.labels) && \
-             '{NAME_LABEL}' in o.metadata.labels && o.metadata.labels['{NAME_LABEL}'] == '{name}')))"
+             ((has(request.name) && request.name in ['{name}', '{service}', 'kube-root-ca.crt']) || \
+             [object, oldObject].exists(o, o != null && \
+             ((has(o.metadata.generateName) && o.metadata.generateName == '{service}-') || \
+             (has(o.metadata.labels) && '{NAME_LABEL}' in o.metadata.labels && \
+             o.metadata.labels['{NAME_LABEL}'] == '{name}'))))) && \
+             !(request.resource.resource == 'customresourcedefinitions' && \
+             request.userInfo.username == 'system:serviceaccount:{namespace}:{name}')"
         )
     }
 

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, Patch},
+    api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -15,22 +15,24 @@ use tokio::time::{sleep, timeout};
 use trueup::for_webhooks::describe;
 use trueup_text::printable;
 
-use crate::{Error, Version, error::BoxError};
+use crate::{Error, Version, admission::MIGRATOR, error::BoxError};
 
 /// How long every API server gets to store in a new version, after one has said that it does.
 const SETTLE: Duration = Duration::from_secs(5);
 const WRITES_AT_ONCE: usize = 8;
 /// Each begins because the CRD changed during the one before.
 const MOST_SWEEPS: usize = 5;
+/// At one object, which others may be writing too.
+const MOST_ATTEMPTS: usize = 10;
 
 /// Has every object of `K`'s kind stored as `K`, which must be the CRD's storage version, and then makes
 /// that the only one of its `storedVersions`. Older versions can then leave the CRD.
 ///
-/// It changes nothing in an object, and is safe to interrupt and to call again. It returns how many
+/// It changes only the versions that `managedFields` name, and is safe to interrupt and to call again. It returns how many
 /// objects it went through, which is none if the work was done before.
 ///
-/// It gets the CRD and patches its status. It lists the objects and patches their status, which no
-/// admission webhook sees, or if the kind has no status, the objects themselves.
+/// It gets the CRD and patches its status. It lists, gets and patches the objects, and this crate's
+/// admission webhooks let those patches by.
 pub async fn migrate<K: Version>(client: Client) -> Result<usize, Error> {
     let migration = Migration { client, resource: K::api_resource(), crd: K::crd_name() };
     migration.run().await.map_err(|error| Error::Migration {
@@ -56,7 +58,7 @@ impl Migration {
                 .versions
                 .iter()
                 .find(|one| one.storage && one.served && one.name == *version);
-            let storage = storage
+            storage
                 .ok_or_else(|| format!("{version} is not its storage version, or isn't served"))?;
             let stored = crd.status.as_ref().and_then(|status| status.stored_versions.as_deref());
             if stored == Some(std::slice::from_ref(version)) {
@@ -65,8 +67,7 @@ impl Migration {
             timeout(SETTLE * 12, self.until_storing())
                 .await
                 .map_err(|_| format!("the server doesn't store {version} yet"))??;
-            let has_status = storage.subresources.as_ref().is_some_and(|all| all.status.is_some());
-            let count = self.sweep(has_status).await?;
+            let count = self.sweep(stored.unwrap_or_default()).await?;
 
             // Had the CRD changed meanwhile, another version might have been stored again.
             let patch = json!({"metadata": {"resourceVersion": crd.resource_version()}, "status": {"storedVersions": [version]}});
@@ -100,15 +101,9 @@ impl Migration {
         }
     }
 
-    /// An empty patch has the server store an object again, if it would now store other bytes.
-    async fn sweep(&self, has_status: bool) -> Result<usize, BoxError> {
+    async fn sweep(&self, stored: &[String]) -> Result<usize, BoxError> {
         let rewrite = async |(namespace, name): (Option<String>, String)| {
-            let (api, params, patch) =
-                (self.api(namespace.as_deref()), Default::default(), Patch::Merge(json!({})));
-            let written = match has_status {
-                true => api.patch_status(&name, &params, &patch).await,
-                false => api.patch(&name, &params, &patch).await,
-            };
+            let written = self.rewrite(&self.api(namespace.as_deref()), &name, stored).await;
             let place = namespace.map_or(name.clone(), |namespace| format!("{namespace}/{name}"));
             written
                 .err()
@@ -126,6 +121,35 @@ impl Migration {
             )
             .into()),
             None => Ok(count),
+        }
+    }
+
+    /// Any patch has the server store an object again, if it would now store other bytes. This one also
+    /// moves its owners off the `stored` versions: the server refuses every apply to an object whose
+    /// `managedFields` name a version that the CRD no longer has.
+    async fn rewrite(
+        &self,
+        api: &Api<DynamicObject>,
+        name: &str,
+        stored: &[String],
+    ) -> kube::Result<()> {
+        let params = PatchParams { field_manager: Some(MIGRATOR.into()), ..PatchParams::default() };
+        let mut attempts = 1;
+        loop {
+            let mut metadata = api.get_metadata(name).await?.metadata;
+            let owners = metadata.managed_fields.iter_mut().flatten();
+            for version in owners.filter_map(|owner| owner.api_version.as_mut()) {
+                if stored.iter().any(|old| version.rsplit('/').next() == Some(old)) {
+                    version.clone_from(&self.resource.api_version);
+                }
+            }
+            let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "managedFields": metadata.managed_fields}});
+            match api.patch_metadata(name, &params, &Patch::Merge(patch)).await {
+                Err(kube::Error::Api(status)) if status.code == 409 && attempts < MOST_ATTEMPTS => {
+                    attempts += 1
+                }
+                written => return written.map(drop),
+            }
         }
     }
 

@@ -183,8 +183,12 @@ async fn a_handler_reads_a_store_and_is_told_while_that_is_not_full() {
 
 #[tokio::test]
 async fn with_no_replica_only_the_operators_own_objects_are_let_in() {
-    let webhooks =
-        || Webhooks::new().mutate(|_: &mut Pod| {}).validate(|_: Review<Secret>| deny("", "never"));
+    let webhooks = || {
+        Webhooks::new()
+            .mutate(|_: &mut Pod| {})
+            .validate(|_: Review<Secret>| deny("", "never"))
+            .validate(|_: Review<ConfigMap>| deny("", "never"))
+    };
     let installed = Installed::new(webhooks).await;
     installed.refusal(pod("other", json!({})), "failed calling webhook").await;
     installed
@@ -194,6 +198,9 @@ async fn with_no_replica_only_the_operators_own_objects_are_let_in() {
     let template = &installed.get("Deployment", &installed.namespace).await["spec"]["template"];
     let metadata = json!({"generateName": "own-", "labels": template["metadata"]["labels"]});
     installed.create(json!({"kind": "Pod", "metadata": metadata, "spec": template["spec"]})).await;
+    installed.create(json!({"kind": "ConfigMap", "metadata": {"name": "kube-root-ca.crt"}})).await;
+    let draft = format!("{}-", installed.serving.service);
+    installed.create(json!({"kind": "Secret", "metadata": {"generateName": draft}})).await;
     installed.run().await;
 }
 

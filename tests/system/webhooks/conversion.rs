@@ -144,6 +144,7 @@ mod lossy {
 
 mod migration {
     use super::*;
+    use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
     sites!("migration.trueup.dev");
 
@@ -175,9 +176,8 @@ mod migration {
         let stored = async || {
             installed.get("CustomResourceDefinition", v2::Site::crd_name()).await["status"]["storedVersions"].take()
         };
-        let _lost = installed
-            .proxy
-            .inject(Match::writes().resource("sites/status").nth(5), Fault::Status(503));
+        let _lost =
+            installed.proxy.inject(Match::writes().resource("sites").nth(5), Fault::Status(503));
         let failure = migrate::<v2::Site>(client.clone()).await.unwrap_err().to_string();
         assert!(failure.contains("1 of 20 objects were not written"), "{failure}");
         assert_eq!(stored().await, json!(["v1", "v2"]));
@@ -197,9 +197,13 @@ mod migration {
                     .iter()
                     .all(|site| site.spec.hosts == ["shop"] && site.metadata.generation == Some(1))
         );
-        installed.webhooks = Box::new(|| {
-            Webhooks::new().convert::<v3::Site, v2::Site>().validate(|_: Review<v2::Site>| {})
-        });
+        let unconverted = Patch::Merge(json!({"spec": {"conversion": null}}));
+        Api::<CustomResourceDefinition>::all(installed.plane.client())
+            .patch(v2::Site::crd_name(), &Default::default(), &unconverted)
+            .await
+            .unwrap();
+        installed.installation.crds.push(v2::Site::crd());
+        installed.webhooks = Box::new(|| Webhooks::new().validate(|_: Review<v2::Site>| {}));
         installed.apply(&[]).await;
         let _replica = installed.run().await;
         let is_gone = |listed: &kube::Result<_>| matches!(listed, Err(kube::Error::Api(status)) if status.code == 404);

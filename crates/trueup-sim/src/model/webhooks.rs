@@ -81,6 +81,9 @@ impl Server {
 
 /// The run's panic hook has kept the panic, which fails the test.
 fn guarded<T>(handler: impl FnOnce() -> T) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(handler))
-        .map_err(|_| Refusal::new(500, "", "a webhook's handler panicked"))
+    catch_unwind(AssertUnwindSafe(handler)).map_err(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(panic.downcast_ref().copied()).unwrap_or_default();
+        Refusal::new(500, "", format!("a webhook's handler panicked: {message}"))
+    })
 }

@@ -14,13 +14,23 @@ pub fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
         pairs.in_place();
     }
     pairs.by(Some);
-    pairs.by(name);
+    let mut holders = HashMap::<_, usize>::new();
+    before.iter().for_each(|item| *holders.entry(name(item)).or_default() += 1);
+    pairs.by(|item| name(item).filter(|name| holders.get(&Some(name)) == Some(&1)));
     pairs.by_most_fields();
+    pairs.by(name);
     pairs.in_order();
     pairs.origins
 }
 
-pub fn name(item: &Value) -> Option<&Value> {
+/// Whether no number, string or boolean that both objects have is different.
+pub fn agree(one: &Value, other: &Value) -> bool {
+    let is_plain = |value: &Value| !(value.is_null() || value.is_array() || value.is_object());
+    fields(one)
+        .all(|(key, value)| !is_plain(value) || !is_plain(&other[key]) || other[key] == *value)
+}
+
+fn name(item: &Value) -> Option<&Value> {
     item.get("name").filter(|name| !name.is_null())
 }
 
@@ -55,8 +65,7 @@ impl<'a> Pairs<'a> {
         }
     }
 
-    /// Each field votes for the one old item that has the same value in it. An item with another name
-    /// is the same only if at least half of its fields are.
+    /// Each field votes for the one old item that has the same value in it.
     fn by_most_fields(&mut self) {
         let (old, new) = self.left();
         let mut holders = HashMap::new();
@@ -72,22 +81,27 @@ impl<'a> Pairs<'a> {
             }
             let free = votes.into_iter().filter(|(from, _)| !self.taken[*from]);
             let Some((from, _)) = free.max_by_key(|(_, votes)| *votes) else { continue };
-            let (old, new) = (&self.before[from], &self.after[to]);
-            let same = fields(old).filter(|(key, value)| new[key] == **value).count();
-            if name(old).is_none() || 2 * same >= fields(old).count() {
+            if self.may_be(from, to) {
                 self.pair(from, to);
             }
         }
     }
 
-    /// An item with no name that changed throughout is known only by its place.
+    /// An item that no field tells from the others is known only by its place.
     fn in_order(&mut self) {
         let (old, new) = self.left();
         for (from, to) in old.into_iter().zip(new) {
-            if self.before[from].is_object() && name(&self.before[from]).is_none() {
+            if self.before[from].is_object() && self.may_be(from, to) {
                 self.pair(from, to);
             }
         }
+    }
+
+    /// An item with another name is the same only if at least half of its fields are.
+    fn may_be(&self, from: usize, to: usize) -> bool {
+        let (old, new) = (&self.before[from], &self.after[to]);
+        let same = fields(old).filter(|(key, value)| new[key] == **value).count();
+        name(old).is_none() || name(old) == name(new) || 2 * same >= fields(old).count()
     }
 
     fn pair(&mut self, from: usize, to: usize) {

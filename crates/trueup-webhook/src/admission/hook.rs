@@ -166,6 +166,8 @@ impl Admitter {
             )
         } else if !self.handles.contains(&asked.operation) {
             format!("this webhook takes {:?}, and not {:?}", self.handles, asked.operation)
+        } else if asked.is_migration() {
+            return super::allow().into();
         } else {
             return (self.handler)(asked, stores).unwrap_or_else(Outcome::from);
         };

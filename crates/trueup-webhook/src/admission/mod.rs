@@ -13,5 +13,5 @@ pub use self::{
     hook::{Admitter, Hook, Phase},
     review::{Deletion, Operation, Request, Review},
     verdict::{Verdict, allow, deny},
-    wire::{Asked, Subject},
+    wire::{Asked, MIGRATOR, Subject},
 };

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::align::{name, origins};
+use super::align::{agree, origins};
 
 pub fn patch(sent: &Value, before: &Value, after: &Value) -> Vec<Value> {
     let mut patch = Patch(Vec::new());
@@ -58,7 +58,7 @@ impl Patch {
     fn list(&mut self, path: &str, sent: &[Value], before: &[Value], after: &[Value]) {
         // A type may sort a list, or drop its duplicates.
         let is_as_sent = |(sent, typed): (&Value, &Value)| match sent.is_object() {
-            true => name(sent).zip(name(typed)).is_none_or(|(sent, typed)| sent == typed),
+            true => agree(sent, typed),
             false => sent == typed,
         };
         let places = match sent.len() == before.len() && sent.iter().zip(before).all(is_as_sent) {
@@ -163,6 +163,25 @@ mod tests {
             json!([{"a": 1, "x": 1}, {"a": 1, "x": 2}]),
             json!([{"a": 2, "x": 1}, {"a": 1, "x": 2}]),
         );
+    }
+
+    #[test]
+    fn items_that_are_all_renamed_or_share_a_name_keep_their_own_fields() {
+        check(
+            json!([{"name": "a", "image": "i", "x": 1}, {"name": "b", "image": "i", "x": 2}]),
+            json!([{"name": "my-a", "image": "i", "x": 1}, {"name": "my-b", "image": "i", "x": 2}]),
+        );
+        check(
+            json!([{"name": "v", "path": "/a", "x": 1}, {"name": "v", "path": "/b", "x": 2}]),
+            json!([{"name": "v", "path": "/b", "readOnly": true, "x": 2}]),
+        );
+    }
+
+    #[test]
+    fn a_type_may_sort_items_that_have_no_name() {
+        let sent = json!([{"key": "b", "x": 2}, {"key": "a", "x": 1}]);
+        let (before, after) = (json!([{"key": "a"}, {"key": "b"}]), json!([{"key": "b"}]));
+        assert_eq!(patched(&sent, &before, &after), json!([{"key": "b", "x": 2}]));
     }
 
     #[test]

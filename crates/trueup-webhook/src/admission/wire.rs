@@ -15,6 +15,9 @@ use super::{
 };
 use crate::stores::Stores;
 
+/// The field manager of a migration's writes.
+pub const MIGRATOR: &str = "trueup-migrate";
+
 /// The objects are left as text, for the handler's own type to decode.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,10 +32,17 @@ pub struct Asked<'a> {
     #[serde(default)]
     pub user_info: UserInfo,
     pub dry_run: Option<bool>,
+    pub options: Option<WriteOptions>,
     #[serde(borrow)]
     pub object: Option<&'a RawValue>,
     #[serde(borrow)]
     pub old_object: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteOptions {
+    field_manager: Option<String>,
 }
 
 /// What a response says of its request.
@@ -51,6 +61,17 @@ pub struct Outcome {
 impl Asked<'_> {
     pub fn subject(&self) -> Subject {
         Subject { uid: self.uid.clone(), name: self.name.clone() }
+    }
+
+    /// Whether it only has an object stored anew. An object that is older than a rule must still move.
+    pub(super) fn is_migration(&self) -> bool {
+        let content = |object: Option<&RawValue>| {
+            let mut object: Value = serde_json::from_str(object?.get()).ok()?;
+            object.get_mut("metadata")?.as_object_mut()?.remove("managedFields");
+            Some(object)
+        };
+        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
+        manager == Some(MIGRATOR) && content(self.object) == content(self.old_object)
     }
 
     pub(super) fn request(&self, stores: &Arc<Stores>) -> Request {

@@ -11,8 +11,10 @@ use rcgen::{
     KeyPair, KeyUsagePurpose,
 };
 use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    RootCertStore, ServerConfig,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
 };
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +67,24 @@ impl Identity {
         self.made + self.expires.duration_since(self.made) / 2
     }
 
+    /// Whether a caller that trusts its authority would have accepted it for `host` when it was made.
+    pub fn is_sound(&self, host: &str) -> bool {
+        let verify = || {
+            let [authority, leaf] = [&self.authority, &self.certificate]
+                .map(|pem| CertificateDer::from_pem_slice(pem.as_bytes()).ok());
+            let mut roots = RootCertStore::empty();
+            roots.add(authority?).ok()?;
+            let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+            let made = UnixTime::since_unix_epoch(self.made.as_duration().try_into().ok()?);
+            verifier
+                .build()
+                .ok()?
+                .verify_server_cert(&leaf?, &[], &host.try_into().ok()?, &[], made)
+                .ok()
+        };
+        self.tls().is_ok() && verify().is_some()
+    }
+
     pub fn tls(&self) -> Result<Arc<ServerConfig>, String> {
         tls(&self.certificate, &self.key)
     }
@@ -77,13 +97,16 @@ pub fn tls(chain: &str, key: &str) -> Result<Arc<ServerConfig>, String> {
         chain.ok().filter(|chain| !chain.is_empty()).ok_or("the certificate is not in PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| "the key is not in PEM, or is encrypted")?;
-    #[allow(deprecated, reason = "ring is the provider that kube uses")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = ServerConfig::builder_with_provider(provider)
+    let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| format!("the certificate and the key can't be used together: {error}"))?;
     // It is what the API server speaks to a Service, so that its calls spread over the replicas.
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(config.into())
+}
+
+#[allow(deprecated, reason = "ring is the provider that kube uses")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

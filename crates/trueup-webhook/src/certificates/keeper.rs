@@ -117,6 +117,7 @@ impl Keeper {
                     .map(|error| Setback::new("set the caBundle of", seen.target, &error)));
             }
         }
+        let trusted_for = stored.as_ref().and_then(|state| memory.trusted_for(state, &seen));
         if let Some(setback) = setback {
             return Err(setback);
         }
@@ -126,7 +127,7 @@ impl Keeper {
             State::anew(BTreeSet::from_iter(seen.iter().flat_map(Seen::authorities).chain(served)))
         });
         let now = Timestamp::now();
-        let next = match state.step(&self.rotation, now, memory.trusted_for(&state, &seen)) {
+        let next = match state.step(&self.rotation, now, trusted_for) {
             Step::Wait(pause) => return Ok(pause),
             Step::Store(next) => *next,
             Step::Begin => {
@@ -162,7 +163,7 @@ impl Keeper {
         let secret = self.secrets().get_opt(&self.serving.service).await;
         let secret = secret.map_err(|error| Setback::new("read", self.secret_name(), &error))?;
         let json = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get(KEY));
-        let state = json.map_or(Ok(None), |json| State::parse(&json.0));
+        let state = json.map_or(Ok(None), |json| State::parse(&json.0, &self.serving.host()));
         let state = state
             .map_err(|why| Setback::Failed(format!("cannot read {}: {why}", self.secret_name())))?;
         Ok((secret, state))

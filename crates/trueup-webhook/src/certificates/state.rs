@@ -49,14 +49,14 @@ impl State {
         Self { format: FORMAT, serving: None, next: None, retired: retired.collect() }
     }
 
-    /// `None` if it is damaged. It fails for a later format, which a later replica looks after.
-    pub fn parse(json: &[u8]) -> Result<Option<Self>, String> {
+    /// `None` if it is damaged, or not for `host`. It fails for a later format, which a later replica looks after.
+    pub fn parse(json: &[u8], host: &str) -> Result<Option<Self>, String> {
         let json: Value = serde_json::from_slice(json).unwrap_or_default();
         if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
             return Err(format!("its format is {format}, and this program knows only {FORMAT}"));
         }
         let is_sound =
-            |state: &Self| state.serving.iter().chain(&state.next).all(|one| one.tls().is_ok());
+            |state: &Self| state.serving.iter().chain(&state.next).all(|one| one.is_sound(host));
         Ok(Self::deserialize(json).ok().filter(is_sound))
     }
 
@@ -178,18 +178,23 @@ mod tests {
 
     #[test]
     fn the_stored_format_opens_and_a_later_one_is_left_alone() {
-        let Identity { authority, certificate, key, .. } =
-            Identity::new("a.b.svc", Timestamp::now(), SECOND).unwrap();
+        let made =
+            || Identity::new("a.b.svc", "2026-01-01T00:00:00Z".parse().unwrap(), SECOND).unwrap();
+        let Identity { authority, certificate, key, .. } = made();
         let mut stored = serde_json::json!({
             "format": 1,
             "serving": {"authority": authority, "certificate": certificate, "key": key, "made": "2026-01-01T00:00:00Z", "expires": "2027-01-01T00:00:00Z"},
             "next": null,
             "retired": [{"authority": "old", "until": "2026-01-01T01:00:00Z"}],
         });
-        let parse = |stored: &Value| State::parse(stored.to_string().as_bytes());
+        let parse = |stored: &Value| State::parse(stored.to_string().as_bytes(), "a.b.svc");
         assert_eq!(serde_json::json!(parse(&stored).unwrap()), stored);
-        stored["serving"]["key"] = "damaged".into();
-        assert!(parse(&stored).unwrap().is_none());
+        assert!(State::parse(stored.to_string().as_bytes(), "a.c.svc").unwrap().is_none());
+        for (field, wrong) in [("key", "damaged".into()), ("authority", made().authority)] {
+            let mut damaged = stored.clone();
+            damaged["serving"][field] = wrong.into();
+            assert!(parse(&damaged).unwrap().is_none(), "{field}");
+        }
         stored["format"] = 2.into();
         assert!(parse(&stored).is_err_and(|why| why.contains("format is 2")));
     }

@@ -18,6 +18,8 @@ use super::routes::Routes;
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which the API server keeps one, so that it is the side that closes.
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
+/// One that opened or was answered this recently is probably about to be used.
+const FRESH: Duration = Duration::from_secs(1);
 const LONGEST_HEAD: usize = 64 << 10;
 
 /// Dropping it closes it.
@@ -26,9 +28,8 @@ pub struct Connection {
     usage: Arc<Mutex<Usage>>,
 }
 
-/// The fields are in the order of what they add to a connection's worth.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Usage {
+#[derive(Clone, Copy)]
+struct Usage {
     has_succeeded: bool,
     is_busy: bool,
     since: Instant,
@@ -56,8 +57,9 @@ impl Connection {
         !self.task.is_finished()
     }
 
-    pub fn worth(&self) -> Usage {
-        *self.usage.lock()
+    pub fn worth(&self) -> impl Ord + use<> {
+        let Usage { has_succeeded, is_busy, since } = *self.usage.lock();
+        (is_busy, since.elapsed() < FRESH, has_succeeded, since)
     }
 
     pub async fn ended(self) {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use trueup_text::printable;
 
-use super::body::Refusal;
+use super::body::{MIB, Refusal};
 use crate::{
     Verdict, Webhooks,
     admission::{Admitter, Asked, Subject},
@@ -16,6 +16,8 @@ use crate::{
 
 const ADMISSION: [&str; 2] = ["admission.k8s.io/v1", "AdmissionReview"];
 const CONVERSION: [&str; 2] = ["apiextensions.k8s.io/v1", "ConversionReview"];
+/// More than the API server takes in a request. Decoded, an object can be sixteen times its size.
+const LONGEST_OBJECT: usize = 4 * MIB;
 
 /// One request.
 pub struct Call {
@@ -75,10 +77,15 @@ impl Call {
     /// A batch can be a whole list, so only one of its objects is decoded at a time.
     fn convert(&self, Batch { uid, api_version, objects }: Batch<'_>) -> Result<String, Refusal> {
         self.subject.get_or_init(|| Subject { uid: uid.clone(), name: String::new() });
-        let mut response = format!(
-            r#"{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":["#,
-            json!(uid)
-        );
+        if objects.iter().any(|object| object.get().len() > LONGEST_OBJECT) {
+            let why = format!("an object is larger than {} MiB", LONGEST_OBJECT / MIB);
+            return self.failure(StatusCode::PAYLOAD_TOO_LARGE, why);
+        }
+        let mut response = opening(CONVERSION)
+            + &format!(
+                r#"{{"uid":{},"result":{{"status":"Success"}},"convertedObjects":["#,
+                json!(uid)
+            );
         for (position, object) in objects.into_iter().enumerate() {
             let object = serde_json::from_str::<Value>(object.get())
                 .map_err(|error| format!("cannot read an object: {error}"));
@@ -89,7 +96,7 @@ impl Call {
                 Err(why) => return self.failure(StatusCode::BAD_REQUEST, why),
             }
         }
-        Ok(enclose(CONVERSION, response + "]}"))
+        Ok(response + "]}}")
     }
 }
 
@@ -111,6 +118,10 @@ fn open<'a, R: Deserialize<'a>>(
     }
 }
 
-fn enclose([api_version, kind]: [&str; 2], response: impl std::fmt::Display) -> String {
-    format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":{response}}}"#)
+fn enclose(review: [&str; 2], response: Value) -> String {
+    format!("{}{response}}}", opening(review))
+}
+
+fn opening([api_version, kind]: [&str; 2]) -> String {
+    format!(r#"{{"apiVersion":"{api_version}","kind":"{kind}","response":"#)
 }
