@@ -22,10 +22,11 @@ fn race() {
     let check = |folder, order| check(&format!("crates/trueup-testkit/src/race/{folder}"), order);
     check(
         "",
-        "error manifest operator fault stored schedule apply recording judge run report search builder",
+        "error kustomize manifest ignore fault injection scenario webhooks operator stored schedule apply \
+         recording effects judge plan run report search builder",
     );
-    check("judge", "census story");
-    check("run", "cluster observer state inject");
+    check("judge", "census rewrites gap baseline story");
+    check("run", "inventory cluster built_ins observer state settle inject rewind play");
     check("report", "finding timeline outcome html junit");
 }
 

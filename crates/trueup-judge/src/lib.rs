@@ -11,12 +11,12 @@ mod stored;
 mod story;
 
 pub use crate::{
-    census::{Census, Count, census, surplus},
+    census::{Census, Count, born_as_garbage, census, surplus},
     difference::{Difference, Measure},
     group::Group,
     scrub::{NUDGE, Scrubber},
     secrets::{HIDDEN, Secrets},
-    state::{State, end_state, state},
+    state::{State, end_state, state, subject_of},
     stored::{Change, Stored, qualified},
     story::{Line, Story, Trouble, advice, plain_line},
 };

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashSet, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use crate::{Change, Stored};
@@ -11,7 +11,11 @@ use crate::{Change, Stored};
 pub const NUDGE: &str = "race.trueup.dev/nudge";
 
 /// Knows the names that were made in one run. Any of them may be generated, on either side.
-pub struct Scrubber(HashSet<String>);
+pub struct Scrubber {
+    names: HashSet<String>,
+    /// If set, any other UUID is a value like any other.
+    uids: Option<HashSet<String>>,
+}
 
 impl Scrubber {
     pub fn new<'a>(
@@ -20,7 +24,13 @@ impl Scrubber {
     ) -> Self {
         let made =
             |stored: &&Stored| stored.change == Change::Created && !applied.contains(stored.uid());
-        Self(changes.into_iter().filter(made).map(|stored| stored.name().to_owned()).collect())
+        let names = changes.into_iter().filter(made).map(|stored| stored.name().to_owned());
+        Self { names: names.collect(), uids: None }
+    }
+
+    /// Leaves in the UUIDs that aren't among these `uids` of objects, such as a generated password.
+    pub fn knowing(self, uids: HashSet<String>) -> Self {
+        Self { uids: Some(uids), ..self }
     }
 
     /// Every path in `object` with its value, sorted. The order of lists is lost.
@@ -74,7 +84,7 @@ impl Scrubber {
             let time = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9.]+(?:Z|[+-][0-9:]+)?";
             let uid = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
             let cluster_ip = r"10\.96\.[0-9]+\.[0-9]+";
-            Regex::new(&format!("({time}|{uid}|{cluster_ip})")).expect("a valid pattern")
+            Regex::new(&format!("{time}|({uid})|{cluster_ip}")).expect("a valid pattern")
         });
         let (mut named, mut rest) = (String::with_capacity(text.len()), text);
         while let Some(start) = rest.find(|c: char| c.is_ascii_alphanumeric()) {
@@ -88,12 +98,16 @@ impl Scrubber {
         named.push_str(rest);
         // The search is slow in a debug build, where the simulator runs it on every field.
         let may_have_token = named.contains("10.96.") || named.matches('-').nth(1).is_some();
-        if may_have_token { TOKENS.replace_all(&named, "*").into_owned() } else { named }
+        let mask = |token: &Captures<'_>| match (token.get(1), &self.uids) {
+            (Some(uuid), Some(uids)) if !uids.contains(uuid.as_str()) => uuid.as_str().to_owned(),
+            _ => "*".to_owned(),
+        };
+        if may_have_token { TOKENS.replace_all(&named, mask).into_owned() } else { named }
     }
 
     fn mask<'a>(&self, word: &'a str) -> Cow<'a, str> {
         match word {
-            _ if self.0.contains(word) => "*".into(),
+            _ if self.names.contains(word) => "*".into(),
             _ if word.contains('.') => {
                 Vec::from_iter(word.split('.').map(|part| self.mask(part))).join(".").into()
             }
@@ -105,6 +119,7 @@ impl Scrubber {
 /// Fields that record history, or that the server allocates at random.
 fn is_noise(path: &str, key: &str) -> bool {
     matches!(key, NUDGE | "resourceVersion" | "nodePort" | "healthCheckNodePort")
+        || key == "deployment.kubernetes.io/revision"
         || key.ends_with("/last-applied-configuration")
         || key.ends_with("/last-handled-configuration")
         || key == "message" && path.contains(".conditions[")
@@ -124,7 +139,7 @@ mod tests {
                 "owners": {uid: [pod]}, "conditions": [{"type": "Ready", "lastTransitionTime": time, "message": time}],
             },
         });
-        Scrubber([pod.to_owned()].into()).fields(&object)
+        Scrubber { names: [pod.to_owned()].into(), uids: None }.fields(&object)
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use crate::{Difference, Group, HIDDEN, Scrubber, Secrets, Stored, secrets::is_confidential};
+use crate::{
+    Difference, Group, HIDDEN, Scrubber, Secrets, Stored, difference::COUNT,
+    secrets::is_confidential,
+};
 
 /// For each applied object, and each group of made ones: what its fields hold.
 pub type State = BTreeMap<String, Subject>;
@@ -29,12 +32,7 @@ pub fn state<'a>(
     let secrets = BTreeSet::from_iter(secrets.iter().chain(scrubbed));
     let mut state = State::new();
     for stored in objects {
-        let name = if applied.contains(stored.uid()) {
-            stored.label()
-        } else {
-            Group::of(stored, applied).to_string()
-        };
-        let subject = state.entry(name).or_default();
+        let subject = state.entry(subject_of(stored, applied)).or_default();
         subject.objects += 1;
         for (path, value) in scrubber.fields(&stored.object) {
             if stored.is_secret() && is_confidential(&path)
@@ -52,7 +50,17 @@ pub fn state<'a>(
     state
 }
 
-/// What differs from the first baseline. A field on which the baselines disagree is not compared.
+/// The name under which an object is in a [`State`].
+pub fn subject_of(stored: &Stored, applied: &HashSet<String>) -> String {
+    if applied.contains(stored.uid()) {
+        stored.label()
+    } else {
+        Group::of(stored, applied).to_string()
+    }
+}
+
+/// What differs from the first baseline. A field on which the baselines disagree may have any value,
+/// but must have one if they all do.
 pub fn end_state(found: &State, baselines: &[&State]) -> Vec<Difference> {
     let nothing = Subject::default();
     let mut differences = Vec::new();
@@ -72,14 +80,18 @@ pub fn end_state(found: &State, baselines: &[&State]) -> Vec<Difference> {
         if counts().all(|count| count < found.objects)
             || counts().all(|count| count > found.objects)
         {
-            differ("the count", found.objects.to_string(), baselines[0].objects.to_string());
+            differ(COUNT, found.objects.to_string(), baselines[0].objects.to_string());
             continue;
         }
         for path in BTreeSet::from_iter(found.fields.keys().chain(baselines[0].fields.keys())) {
             let hidden = found.hidden.contains(path) || baselines[0].hidden.contains(path);
             let (found, expected) = (found.fields.get(path), baselines[0].fields.get(path));
+            let others = || baselines.iter().map(|baseline| baseline.fields.get(path));
+            let is_set =
+                |values: Option<&Vec<String>>| values.is_some_and(|values| values != &[""]);
             if found != expected
-                && baselines.iter().all(|baseline| baseline.fields.get(path) == expected)
+                && (others().all(|other| other == expected)
+                    || !is_set(found) && others().all(is_set))
             {
                 differ(path.trim_start_matches('.'), show(found, hidden), show(expected, hidden));
             }

@@ -24,7 +24,7 @@ pub struct Line {
 }
 
 /// What a fault does to an operator.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
     /// Its cache is behind.
     Staleness,
@@ -32,6 +32,10 @@ pub enum Trouble {
     Restart,
     /// It can't tell whether a write was stored.
     Doubt,
+    /// Its cache goes back in time.
+    Rewind,
+    /// It never sees one state of an object.
+    Gap,
 }
 
 impl fmt::Display for Story<'_> {
@@ -58,10 +62,34 @@ pub fn advice(difference: &Difference, trouble: Trouble) -> &'static str {
             "the operator's writes keep waking it. Write only when something differs, and keep times and\n\
              counters that change on every pass out of the status."
         }
+        (Difference::Rewritten { .. }, _) => {
+            "the operator made up a value that it had stored already. Read what is stored from the server\n\
+             first, or create it without ever updating it, and take AlreadyExists as success."
+        }
+        (_, Trouble::Rewind) => {
+            "the operator acted on an object from the past. Before a step that can't be undone, read the object\n\
+             from the server with no resourceVersion. Check that a child's owner has the root's uid, and delete\n\
+             with that child's uid as a precondition."
+        }
+        (_, Trouble::Gap) => {
+            "the result depends on a state that the operator never saw. Compare the spec with what exists, not\n\
+             with the spec before it. Refuse a change in admission, and hold a deletion with a finalizer."
+        }
+        (Difference::Undone { .. }, _) | (Difference::EndState { .. }, Trouble::Restart) => {
+            "the operator took one write as proof that those after it were made too. Check each piece of work\n\
+             by itself on every pass, or make last the write that says that all is done."
+        }
         (Difference::EndState { .. }, _) => {
             "the operator stopped short of the right state, or did something twice. Retry after every error,\n\
              and derive each write from the cluster, not from events or memory. If it merely backs off for\n\
              longer than the run waits, raise the quiet period."
+        }
+        (
+            Difference::Surplus { measure: Measure::Deleted, .. },
+            Trouble::Doubt | Trouble::Restart,
+        ) => {
+            "the operator deleted again, since it didn't know how far it had come. Mark what has been replaced,\n\
+             or choose in an order that every pass repeats, and delete with the uid as a precondition."
         }
         (Difference::Surplus { measure: Measure::Deleted, .. }, _) => {
             "the operator chose what to delete from a cache that still showed what it had deleted. Count its\n\

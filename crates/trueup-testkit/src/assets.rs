@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
 };
 
 use crate::{Error, Result, error::During};
@@ -16,8 +16,15 @@ pub(crate) struct Assets {
 }
 
 impl Assets {
-    /// Looks in `KUBEBUILDER_ASSETS`, then in the cache folder, and downloads as a last resort.
     pub async fn find() -> Result<Self> {
+        let found = tokio::task::spawn_blocking(Self::find_blocking).await;
+        found.unwrap_or_else(|error| {
+            Err(missing(format!("Couldn't look for the control plane: {error}")))
+        })
+    }
+
+    /// Looks in `KUBEBUILDER_ASSETS`, then in the cache folder, and downloads as a last resort.
+    pub fn find_blocking() -> Result<Self> {
         if let Some(dir) = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty()) {
             return Ok(Self {
                 dir: path::absolute(dir).during("resolve KUBEBUILDER_ASSETS")?,
@@ -33,7 +40,7 @@ impl Assets {
                     "There is no control plane to download for {platform}."
                 )));
             }
-            download(dir.clone()).await?;
+            download(&dir)?;
         }
         Ok(Self { dir, pinned: true })
     }
@@ -49,14 +56,13 @@ impl Assets {
 }
 
 #[cfg(feature = "download")]
-async fn download(dir: PathBuf) -> Result<()> {
-    let outcome = tokio::task::spawn_blocking(move || crate::download::install(&dir)).await;
-    let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
-    outcome.map_err(|error| missing(format!("Couldn't download the control plane: {error}")))
+fn download(dir: &Path) -> Result<()> {
+    crate::download::install(dir)
+        .map_err(|error| missing(format!("Couldn't download the control plane: {error}")))
 }
 
 #[cfg(not(feature = "download"))]
-async fn download(dir: PathBuf) -> Result<()> {
+fn download(dir: &Path) -> Result<()> {
     Err(missing(format!("{} doesn't exist, and the feature `download` is off.", dir.display())))
 }
 

@@ -105,7 +105,7 @@ async fn no_request_fails_for_a_certificate_while_replicas_are_killed_in_rotatio
     );
     // A request that is at a replica when it is killed is lost.
     let is_cut_off = |why: &&String| {
-        ["EOF", "connection reset", "broken pipe", "closed idle"]
+        ["EOF", "connection reset", "broken pipe", "closed idle", "closed network", "is ending"]
             .iter()
             .any(|part| why.contains(part))
     };

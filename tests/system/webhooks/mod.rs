@@ -4,6 +4,7 @@ mod admission;
 mod certificates;
 mod conversion;
 mod lifetime;
+mod race;
 mod requests;
 mod sites;
 

@@ -1,19 +1,16 @@
 //! Comparing a run with the quiet ones.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use trueup_judge::{
-    Census, Change, Difference, Group, Measure, NUDGE, Scrubber, Secrets, State, Stored, census,
-    end_state, state, surplus,
+    Census, Change, Difference, Group, Measure, NUDGE, Scrubber, Secrets, State, Stored,
+    born_as_garbage, census, end_state, state, surplus,
 };
 
 use crate::{
     declare::{Check, Fault},
-    json::{finalizers, is_terminating, items, text},
-    model::{Event, FOREGROUND},
+    json::is_terminating,
+    model::Event,
     run::{Broken, Plan, Prepared, Record, Rest, run},
 };
 
@@ -170,32 +167,13 @@ fn stretch<'a>(
 ) -> (&'a [Stored], impl Iterator<Item = &'a Arc<Event>>) {
     let before = record.rests.iter().rfind(|earlier| earlier.step < rest.step);
     let versions = before.map_or(0, |before| before.version + 1)..=rest.version;
-    let garbage = born_as_garbage(record);
+    let garbage = born_as_garbage(record.changes.iter().map(|event| &event.stored));
     (
         before.map_or(&[], |before| &before.objects),
         record.changes.iter().filter(move |event| {
             versions.contains(&event.version) && !garbage.contains(event.stored.uid())
         }),
     )
-}
-
-/// The uids of objects whose owners had gone before they were made. No cache is in step across
-/// kinds, so any operator may replace a collected child before it hears that the root was deleted.
-fn born_as_garbage(record: &Record) -> HashSet<&str> {
-    let (mut gone, mut garbage) = (HashSet::new(), HashSet::new());
-    for event in &record.changes {
-        let owners = items(&event.object()["metadata"]["ownerReferences"]);
-        let is_orphan =
-            !owners.is_empty() && owners.iter().all(|owner| gone.contains(text(&owner["uid"])));
-        let is_garbage = event.stored.change == Change::Created && is_orphan;
-        let is_collecting = is_terminating(event.object())
-            && finalizers(event.object()).contains(&FOREGROUND.into());
-        if is_garbage || is_collecting || event.stored.change == Change::Deleted {
-            gone.insert(event.stored.uid());
-        }
-        garbage.extend(is_garbage.then(|| event.stored.uid()));
-    }
-    garbage
 }
 
 fn count(record: &Record, rest: &Rest) -> Census {

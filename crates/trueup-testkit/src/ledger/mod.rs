@@ -84,7 +84,11 @@ where
 
     /// Every change, in the server's order.
     pub fn history(&self) -> Vec<Entry<K>> {
-        self.book.borrow().history.clone()
+        self.history_from(0)
+    }
+
+    pub(crate) fn history_from(&self, index: usize) -> Vec<Entry<K>> {
+        self.book.borrow().history[index..].to_vec()
     }
 
     /// Waits, for up to a minute, until the totals satisfy `holds`.

@@ -1,6 +1,7 @@
 //! Pods that live and die without containers.
 
 mod kubelet;
+pub(crate) mod volumes;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -95,6 +96,11 @@ impl FakeNodes {
         self.policy.send_modify(|policy| policy.finish_deletions = true);
     }
 
+    /// Lets the pods of Jobs succeed once they are ready.
+    pub(crate) fn finish_jobs(&self) {
+        self.policy.send_modify(|policy| policy.finish_jobs = true);
+    }
+
     pub(crate) async fn start(
         client: Client,
         namespace: Option<&str>,
@@ -112,6 +118,7 @@ impl FakeNodes {
             state,
             bind,
             finish_deletions: true,
+            finish_jobs: false,
             pinned: HashSet::new(),
         });
         let tend = tend(client.clone(), updates, policy.subscribe());
@@ -133,6 +140,7 @@ struct Policy {
     state: PodState,
     bind: bool,
     finish_deletions: bool,
+    finish_jobs: bool,
     /// The uids of the pods that the test moves itself.
     pinned: HashSet<String>,
 }
@@ -151,7 +159,11 @@ impl Policy {
             return (graceful && self.finish_deletions).then_some(Step::FinishDeletion);
         }
         let state = kubelet::state_of(pod);
+        let is_of_job = || pod.owner_references().iter().any(|owner| owner.kind == "Job");
         match state {
+            PodState::Ready if self.finish_jobs && is_of_job() => {
+                Some(Step::Report(PodState::Succeeded))
+            }
             _ if state >= self.state || self.pinned.contains(&uid(pod)) => None,
             PodState::Unscheduled => self.bind.then_some(Step::Bind),
             PodState::Pending => Some(Step::Report(self.state)),

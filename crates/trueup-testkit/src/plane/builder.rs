@@ -17,7 +17,8 @@ use tokio::sync::Mutex;
 use super::{ControlPlane, servers::Servers};
 use crate::{Process, Result, assets::Assets, error::During, eventually};
 
-const GARBAGE_COLLECTOR: &str = "garbage-collector-controller";
+/// Controllers go by their short names, which old servers know too.
+const GARBAGE_COLLECTOR: &str = "garbagecollector";
 
 /// Settings for a [`ControlPlane`]. With none, it is etcd and kube-apiserver alone.
 #[derive(Clone, Debug, Default)]
@@ -40,17 +41,17 @@ impl Builder {
     /// Runs the garbage collector and the namespace controller. Without them, deleting an owner or a
     /// namespace deletes nothing else.
     pub fn garbage_collector(self) -> Self {
-        self.controllers([GARBAGE_COLLECTOR, "namespace-controller"])
+        self.controllers([GARBAGE_COLLECTOR, "namespace"])
     }
 
     /// Runs the ReplicaSet and Deployment controllers.
     pub fn workload_controllers(self) -> Self {
-        self.controllers(["replicaset-controller", "deployment-controller"])
+        self.controllers(["replicaset", "deployment"])
     }
 
     /// Runs the controller that fills in a ResourceQuota's status, without which it isn't enforced.
     pub fn quota_controller(self) -> Self {
-        self.controllers(["resourcequota-controller"])
+        self.controllers(["resourcequota"])
     }
 
     /// Runs these controllers of kube-controller-manager, named as its `--controllers` flag takes
@@ -59,7 +60,7 @@ impl Builder {
     ///
     /// A name that it doesn't know makes [`start`](Self::start) fail.
     pub fn controllers(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        self.controllers.extend(names.into_iter().map(|name| full_name(name.as_ref())));
+        self.controllers.extend(names.into_iter().map(|name| known_name(name.as_ref())));
         self
     }
 
@@ -103,32 +104,39 @@ impl Builder {
                 .companions
                 .push(plane.spawn(&plane.companion("kube-scheduler", plane.kubeconfig())?)?);
         }
-        if !self.controllers.is_empty() {
-            let controllers = Vec::from_iter(self.controllers.iter().map(String::as_str));
-            let mut manager =
-                plane.spawn(&plane.controller_manager(plane.kubeconfig(), &controllers)?)?;
-            // It checks its flags before it says this.
-            manager.until_printed("Golang settings").await?;
-            if self.controllers.contains(GARBAGE_COLLECTOR) {
-                await_collection(plane.client(), &mut manager).await?;
-            }
-            plane.companions.push(manager);
-        }
+        plane
+            .start_controllers(&Vec::from_iter(self.controllers.iter().map(String::as_str)))
+            .await?;
         Ok(plane)
     }
 }
 
 impl ControlPlane {
+    /// Runs `controllers` in a kube-controller-manager of their own.
+    pub(crate) async fn start_controllers(&mut self, controllers: &[&str]) -> Result<()> {
+        if controllers.is_empty() {
+            return Ok(());
+        }
+        let mut manager = self.spawn(&self.controller_manager(self.kubeconfig(), controllers)?)?;
+        // It checks its flags before it says this.
+        manager.until_printed("Golang settings").await?;
+        if controllers.contains(&GARBAGE_COLLECTOR) {
+            await_collection(self.client(), &mut manager).await?;
+        }
+        self.companions.push(manager);
+        Ok(())
+    }
+
     fn spawn(&self, command: &Command) -> Result<Process> {
         Process::spawn_in(self.admin.scratch.clone(), command)
     }
 }
 
-fn full_name(controller: &str) -> String {
+fn known_name(controller: &str) -> String {
     match &*controller.trim().to_lowercase() {
-        "garbagecollector" => GARBAGE_COLLECTOR,
-        "quota" => "resourcequota-controller",
-        "ttl" => "ttl-after-finished-controller",
+        "garbage-collector-controller" => GARBAGE_COLLECTOR,
+        "quota" => "resourcequota",
+        "ttl" => "ttl-after-finished",
         other => other,
     }
     .to_owned()

@@ -29,22 +29,10 @@ impl Credentials {
     }
 
     fn with_token(admin_token: String) -> Result<Self, rcgen::Error> {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "trueup-testkit");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-
-        let mut params = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?;
-        params.distinguished_name.push(DnType::CommonName, "localhost");
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        // Python 3.13 and later refuse a certificate without it.
-        params.use_authority_key_identifier_extension = true;
-        let serving_key = KeyPair::generate()?;
-
+        let Serving { authority, certificate, key } = Serving::new([])?;
         Ok(Self {
-            serving: params.signed_by(&serving_key, &authority)?,
-            serving_key,
+            serving: certificate,
+            serving_key: key,
             authority: authority.der().clone(),
             authority_pem: authority.pem(),
             service_account_key: KeyPair::generate()?,
@@ -69,6 +57,33 @@ impl Credentials {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth())
+    }
+}
+
+/// A server's certificate, from an authority of its own.
+pub(crate) struct Serving {
+    pub authority: CertifiedIssuer<'static, KeyPair>,
+    pub certificate: rcgen::Certificate,
+    pub key: KeyPair,
+}
+
+impl Serving {
+    /// For loopback and `hosts`.
+    pub fn new(hosts: impl IntoIterator<Item = String>) -> Result<Self, rcgen::Error> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "trueup-testkit");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+
+        let local = ["127.0.0.1".into(), "localhost".into()];
+        let mut params = CertificateParams::new(Vec::from_iter(local.into_iter().chain(hosts)))?;
+        params.distinguished_name.push(DnType::CommonName, "localhost");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python 3.13 and later refuse a certificate without it.
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Self { certificate: params.signed_by(&key, &authority)?, authority, key })
     }
 }
 

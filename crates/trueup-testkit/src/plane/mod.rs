@@ -24,7 +24,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 pub use self::builder::Builder;
-pub(crate) use self::builder::await_crd;
+pub(crate) use self::{builder::await_crd, servers::free_address};
 use self::{servers::Servers, services::Services};
 use crate::{
     Access, FakeNodes, PodState, Process, Proxy, Result, assets::Assets, error::During,

@@ -175,7 +175,7 @@ async fn start_api_server(command: &Command, admin: &Access) -> Result<Process> 
 
 /// A port below those that the system hands to outgoing connections, so that none of them takes it
 /// while the server restarts.
-fn free_address() -> io::Result<SocketAddr> {
+pub(crate) fn free_address() -> io::Result<SocketAddr> {
     let mut attempts = 0;
     loop {
         let port = 20_000 + (random()? % 12_000) as u16;

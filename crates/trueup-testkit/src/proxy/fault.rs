@@ -37,7 +37,8 @@ pub enum Fault {
     /// It is answered as priority and fairness would: 429 in plain text, with this `Retry-After`,
     /// rounded up to seconds.
     Throttle(Duration),
-    /// A get or list that allows staleness is answered as of this revision. Others are left alone.
+    /// A get or list that allows staleness is answered as of this revision, and a watch that may begin
+    /// at any revision begins at this one. Others are left alone.
     /// etcd keeps a revision for at least five minutes.
     StaleRead(Revision),
 }

@@ -73,6 +73,8 @@ pub struct Request {
     pub status: Option<u16>,
     /// The status that the server answered with, once it has. A fault can hide this from the client.
     pub server_status: Option<u16>,
+    /// The resource version in the server's answer to a write, or zero.
+    pub(crate) stored_version: u64,
 }
 
 impl Request {
@@ -85,6 +87,13 @@ impl Request {
     /// The body as JSON, or `Null` if it isn't.
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    /// Whether it is a write that the server has carried out.
+    pub(crate) fn is_accepted_write(&self) -> bool {
+        self.verb.is_write()
+            && matches!(self.server_status, Some(200..300))
+            && self.query("dryRun").is_none()
     }
 
     pub(super) fn new(head: &Parts, body: Bytes) -> Self {
@@ -120,6 +129,7 @@ impl Request {
             fault: None,
             status: None,
             server_status: None,
+            stored_version: 0,
         };
         let watches = watch_path
             || request.query("watch").is_some_and(|v| v != "0" && !v.eq_ignore_ascii_case("false"));

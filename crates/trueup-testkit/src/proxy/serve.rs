@@ -31,7 +31,7 @@ use super::{
     upstream::{Outgoing, Upstream},
     wire::Encoding,
 };
-use crate::lock;
+use crate::{feed::version, lock};
 
 #[derive(Debug)]
 pub(super) struct Server {
@@ -87,9 +87,11 @@ impl Server {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let mut request = Request::new(&head, body.clone());
-        let valve = (request.verb == Verb::Watch).then(|| {
-            // Events can't be told apart in a compressed stream.
+        if request.verb == Verb::Watch || request.verb.is_write() {
+            // These replies are read on their way.
             head.headers.remove(header::ACCEPT_ENCODING);
+        }
+        let valve = (request.verb == Verb::Watch).then(|| {
             let tap =
                 self.deliveries.get().map(|deliveries| Tap::new(deliveries, &request.resource));
             Valve::new(self.flow(&request.resource).subscribe(), tap)
@@ -169,13 +171,16 @@ impl Exchange {
 
     async fn forward(&self, outgoing: Outgoing) -> Outcome {
         let mut reply = self.server.upstream.send(outgoing).await?;
-        if self.request.verb == Verb::Create
-            && self.request.name.is_empty()
-            && reply.status().is_success()
-        {
+        if self.request.verb.is_write() && reply.status().is_success() {
             let body = reply.body_mut().collect().await?.to_bytes();
-            let name = Encoding::of(reply.headers()).identity(&body).name;
-            self.server.log.send_modify(|log| log[self.index].name = name);
+            let stored = Encoding::of(reply.headers()).identity(&body);
+            self.server.log.send_modify(|log| {
+                let request = &mut log[self.index];
+                request.stored_version = version(Some(&stored.resource_version));
+                if request.verb == Verb::Create && request.name.is_empty() {
+                    request.name = stored.name;
+                }
+            });
             *reply.body_mut() = reply::full(body);
         }
         self.note(Ok(reply))

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use futures::StreamExt;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use tokio::{
@@ -35,6 +36,10 @@ pub(super) enum Interruption {
     Expire,
 }
 
+/// Events that stand for a list at the start of a watch. Like a list, they are never held.
+#[derive(Clone)]
+pub(super) struct Opening(pub Bytes);
+
 /// One watch's view of its resource's [`Flow`].
 pub(super) struct Valve {
     flow: watch::Receiver<Flow>,
@@ -50,8 +55,10 @@ impl Valve {
     }
 
     /// Puts the valve on the server's reply to the watch.
-    pub fn fit(self, reply: Reply) -> Reply {
+    pub fn fit(self, mut reply: Reply) -> Reply {
         let encoding = Encoding::of(reply.headers());
+        let opening =
+            reply.extensions_mut().remove().map(|Opening(events)| Ok(Frame::data(events)));
         reply.map(|body| {
             let (buffer, queue) = Default::default();
             let events =
@@ -59,7 +66,7 @@ impl Valve {
             let frames = futures::stream::unfold(events, |mut events| async {
                 Some((events.next().await?.map(Frame::data), events))
             });
-            StreamBody::new(frames).boxed_unsync()
+            BodyExt::boxed_unsync(StreamBody::new(futures::stream::iter(opening).chain(frames)))
         })
     }
 }

@@ -22,10 +22,11 @@ pub(super) enum Encoding {
 
 /// Which object some bytes hold. Empty where they don't say.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Identity {
     pub namespace: String,
     pub name: String,
+    pub resource_version: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,7 +67,9 @@ impl Encoding {
             return serde_json::from_slice::<JsonObject>(object).unwrap_or_default().metadata;
         }
         let envelope = object.strip_prefix(MAGIC).unwrap_or_default();
-        Identity { namespace: text(envelope, &[2, 1, 3]), name: text(envelope, &[2, 1, 1]) }
+        let [name, namespace, resource_version] =
+            [1, 3, 6].map(|field| text(envelope, &[2, 1, field]));
+        Identity { namespace, name, resource_version }
     }
 
     /// An event's type, such as `ADDED`, and its object.

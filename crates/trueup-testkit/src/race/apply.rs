@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams},
     core::{ApiResource, DynamicObject, GroupVersion},
     discovery::{self, Scope},
 };
@@ -16,7 +16,11 @@ use super::{
     error::{Error, Result},
     manifest::{Manifest, Manifests},
 };
-use crate::{ControlPlane, feed::uid, plane::await_crd};
+use crate::{
+    ControlPlane,
+    feed::{uid, version_of},
+    plane::await_crd,
+};
 
 impl ControlPlane {
     /// Applies `manifests` in order, by server-side apply. An object that names no namespace goes to
@@ -49,6 +53,7 @@ pub(super) struct Applied {
     pub api: Api<DynamicObject>,
     pub name: String,
     pub uid: String,
+    pub version: u64,
 }
 
 impl Applier {
@@ -66,9 +71,33 @@ impl Applier {
         Ok(applied)
     }
 
-    /// The resources that have been discovered.
-    pub fn resources(&self) -> impl Iterator<Item = &ApiResource> {
-        self.kinds.values().map(|(resource, _)| resource)
+    /// As kubectl does. Returns the version at which the object is terminating, if it isn't gone.
+    pub async fn delete(&mut self, manifest: &Manifest) -> kube::Result<Option<u64>> {
+        let (kind, namespace, name) = manifest.key();
+        let api = match self.discover(manifest.text("/apiVersion"), kind).await? {
+            (resource, Scope::Cluster) => {
+                Api::<DynamicObject>::all_with(self.client.clone(), &resource)
+            }
+            (resource, Scope::Namespaced) => {
+                Api::namespaced_with(self.client.clone(), namespace, &resource)
+            }
+        };
+        self.start_over();
+        let left = api.delete(name, &DeleteParams::background()).await?.left();
+        Ok(left
+            .filter(|left| left.metadata.deletion_timestamp.is_some())
+            .map(|left| version_of(&left)))
+    }
+
+    /// Forgets the namespaces that it has made.
+    pub fn start_over(&mut self) {
+        self.namespaces.clear();
+    }
+
+    /// The resource of `manifest`, if it has been discovered.
+    pub fn resource_of(&self, manifest: &Manifest) -> Option<&ApiResource> {
+        let key = (manifest.text("/apiVersion").into(), manifest.text("/kind").into());
+        self.kinds.get(&key).map(|(resource, _)| resource)
     }
 
     async fn send(&mut self, manifest: &Manifest, fallback: &str) -> kube::Result<Applied> {
@@ -86,7 +115,13 @@ impl Applier {
             (manifest.text("/metadata/name"), PatchParams::apply(self.manager).force());
         let object: DynamicObject =
             api.patch(name, &params, &Patch::Apply(&manifest.object)).await?;
-        Ok(Applied { resource, api, name: name.into(), uid: uid(&object) })
+        Ok(Applied {
+            resource,
+            api,
+            name: name.into(),
+            uid: uid(&object),
+            version: version_of(&object),
+        })
     }
 
     pub async fn discover(
@@ -132,7 +167,7 @@ pub(super) fn refused(manifest: &Manifest, error: &kube::Error, secrets: &Secret
         kube::Error::Discovery(_) => {
             format!("the server has no {kind} in {api_version}; is its CRD in the set-up?")
         }
-        other => format!("couldn't apply it: {other}"),
+        other => format!("couldn't send it: {other}"),
     };
     Error::input(&manifest.place, reason)
 }

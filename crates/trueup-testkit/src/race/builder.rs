@@ -5,11 +5,14 @@ use std::time::Duration;
 use super::{
     error::Result,
     fault::FaultKind,
-    manifest::Manifests,
+    injection::Writes,
+    manifest::{Batch, Manifests},
     operator::Operator,
+    plan::Plan,
     report::Report,
-    schedule::{Scenario, Schedule, ScheduleFile},
-    search::{Plan, search},
+    scenario::Scenario,
+    schedule::{Schedule, ScheduleFile},
+    search::search,
 };
 
 /// A search for races in one operator.
@@ -19,6 +22,7 @@ pub struct Race {
     operator: Operator,
     scenario: Scenario,
     plan: Plan,
+    aim: Option<String>,
     budget: Duration,
     progress: bool,
 }
@@ -31,6 +35,7 @@ impl Race {
             operator,
             scenario: Scenario::default(),
             plan,
+            aim: None,
             budget: Duration::from_secs(600),
             progress: false,
         }
@@ -54,6 +59,19 @@ impl Race {
         self
     }
 
+    /// Deletes these, as `kubectl delete` would, in order with the [`step`](Self::step)s.
+    pub fn delete(mut self, manifests: Manifests) -> Self {
+        self.scenario.steps.push(Batch { delete: true, ..manifests.0 });
+        self
+    }
+
+    /// Strikes only this write, such as `create pods`, `update podsets/status`, `create secrets db-ca`,
+    /// or any write to `pods`. The faults that strike no write are left out.
+    pub fn aim(mut self, write: impl Into<String>) -> Self {
+        self.aim = Some(write.into());
+        self
+    }
+
     /// Tries only these faults.
     pub fn faults(mut self, faults: impl IntoIterator<Item = FaultKind>) -> Self {
         self.plan = Plan::Search(faults.into_iter().collect());
@@ -67,8 +85,8 @@ impl Race {
         self
     }
 
-    /// How long the operator must do nothing new to count as quiet. The default is a second; an
-    /// operator that pauses for longer in mid-work needs more.
+    /// How long the operator must do nothing new to count as quiet. The default is a second. A
+    /// pause in mid-work of up to six is noticed and allowed for; a longer one needs more.
     pub fn quiet_period(mut self, quiet: Duration) -> Self {
         self.scenario.quiet = quiet;
         self
@@ -86,7 +104,8 @@ impl Race {
         self
     }
 
-    /// Runs Kubernetes' Deployment and ReplicaSet controllers, for an operator that waits for them.
+    /// Runs Kubernetes' Deployment and ReplicaSet controllers. Those of the workloads that the operator
+    /// or a step makes are run in any case.
     pub fn workload_controllers(mut self) -> Self {
         self.scenario.workload_controllers = true;
         self
@@ -98,10 +117,11 @@ impl Race {
         self
     }
 
-    /// Neither faults nor compares `resource`, such as `secrets` or `deployments.apps`. Events and
-    /// Leases are always ignored.
+    /// Neither faults nor compares a resource, such as `secrets` or `deployments.apps`, an object, such
+    /// as `secrets/db`, or a field, such as `secrets/db:data.password`. Events and leader election are
+    /// always ignored.
     pub fn ignore(mut self, resource: impl Into<String>) -> Self {
-        self.scenario.ignored.push(resource.into());
+        self.scenario.ignored.0.push(resource.into());
         self
     }
 
@@ -113,7 +133,8 @@ impl Race {
 
     /// Runs the search. A race is a finding in the report; an error means that there is no verdict.
     pub async fn run(self) -> Result<Report> {
-        let Self { operator, scenario, plan, budget, progress } = self;
-        Box::pin(search(operator, scenario, plan, budget, progress)).await
+        let Self { operator, scenario, plan, aim, budget, progress } = self;
+        let aim = aim.as_deref().map(Writes::parse).transpose()?;
+        Box::pin(search(operator, scenario, plan, aim, budget, progress)).await
     }
 }

@@ -35,6 +35,13 @@ pub enum Error {
         /// How long the search was given.
         budget: Duration,
     },
+    /// No fault struck, so the search shows nothing.
+    #[error("no fault struck, so there is no verdict: {}", plain_line(.reason))]
+    #[non_exhaustive]
+    NoFault {
+        /// Why not.
+        reason: String,
+    },
     /// The control plane failed.
     #[error(transparent)]
     Kit(#[from] crate::Error),

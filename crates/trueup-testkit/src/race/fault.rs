@@ -1,11 +1,11 @@
-//! The faults, and the writes that they are aimed at.
+//! The faults.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use trueup_judge::Trouble;
 
 use super::error::Error;
-use crate::{Match, Request};
 
 /// A kind of trouble that every operator meets sooner or later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,12 +23,24 @@ pub enum FaultKind {
     Relist,
     /// The operator is killed after a write is stored and before it hears so, and is started again.
     Restart,
+    /// The operator reconnects, and is then restarted, to a server that is behind: reads that allow
+    /// staleness are answered from before something was deleted and made again.
+    StaleServer,
+    /// Two steps land before the operator sees the first.
+    MissedState,
 }
 
 impl FaultKind {
     /// Every fault.
-    pub const ALL: &[Self] =
-        &[Self::Lag, Self::LostReply, Self::LateCommit, Self::Relist, Self::Restart];
+    pub const ALL: &[Self] = &[
+        Self::Lag,
+        Self::LostReply,
+        Self::LateCommit,
+        Self::Relist,
+        Self::Restart,
+        Self::StaleServer,
+        Self::MissedState,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -37,7 +49,24 @@ impl FaultKind {
             Self::LateCommit => "late-commit",
             Self::Relist => "relist",
             Self::Restart => "restart",
+            Self::StaleServer => "stale-server",
+            Self::MissedState => "missed-state",
         }
+    }
+
+    pub(super) fn trouble(self) -> Trouble {
+        match self {
+            Self::Lag | Self::Relist => Trouble::Staleness,
+            Self::LostReply | Self::LateCommit => Trouble::Doubt,
+            Self::Restart => Trouble::Restart,
+            Self::StaleServer => Trouble::Rewind,
+            Self::MissedState => Trouble::Gap,
+        }
+    }
+
+    /// The others strike between steps.
+    pub(super) fn strikes_a_write(self) -> bool {
+        !matches!(self, Self::StaleServer | Self::MissedState)
     }
 
     pub(super) fn affects_watches(self) -> bool {
@@ -60,51 +89,4 @@ impl FromStr for FaultKind {
             Error::input(name, format_args!("no such fault; choose among {}", names.join(", ")))
         })
     }
-}
-
-/// A fault, for the first write of one sort in each step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Injection {
-    pub fault: FaultKind,
-    pub resource: String,
-    /// Such as `create` or `patch status`. With none, any write to the resource.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub write: Option<String>,
-}
-
-impl Injection {
-    pub fn new(fault: FaultKind, write: &Request) -> Self {
-        let sort = (!fault.affects_watches()).then(|| sort_of(write));
-        Self { fault, resource: write.resource.clone(), write: sort }
-    }
-
-    pub fn covers(&self, request: &Request) -> bool {
-        request.verb.is_write()
-            && request.resource == self.resource
-            && request.query("dryRun").is_none()
-            && self.write.as_ref().is_none_or(|write| *write == sort_of(request))
-    }
-
-    pub fn first_write(&self) -> Match {
-        let injection = self.clone();
-        Match::any().when(move |request| injection.covers(request)).first(1)
-    }
-}
-
-impl fmt::Display for Injection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fault, resource, write } = self;
-        match write.as_deref().map(|write| write.split_once(' ').ok_or(write)) {
-            None => write!(f, "{fault} on {resource}"),
-            Some(Err(verb)) => write!(f, "{fault} on {verb} {resource}"),
-            Some(Ok((verb, subresource))) => {
-                write!(f, "{fault} on {verb} {resource}/{subresource}")
-            }
-        }
-    }
-}
-
-fn sort_of(write: &Request) -> String {
-    format!("{} {}", write.verb, write.subresource).trim_end().into()
 }

@@ -12,9 +12,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    kustomize,
+};
 
-const MAX_BYTES: u64 = 32 << 20;
+pub(super) const MAX_BYTES: u64 = 32 << 20;
 const MAX_DEPTH: usize = 100;
 const MAX_OBJECTS: usize = 10_000;
 
@@ -26,6 +29,9 @@ pub struct Manifests(pub(super) Batch);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Batch {
     pub name: String,
+    /// Whether the objects are deleted, not applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delete: bool,
     pub objects: Vec<Manifest>,
 }
 
@@ -37,10 +43,23 @@ pub(super) struct Manifest {
 }
 
 impl Manifests {
-    /// Reads a file, or a folder's `.yaml`, `.yml` and `.json` files in order of name.
+    /// Reads a file, or a folder's `.yaml`, `.yml` and `.json` files in order of name. A folder with a
+    /// `kustomization.yaml` is built by the control plane's kubectl, which may first be downloaded.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.display().to_string();
+        if let Some(folder) = kustomize::folder(path) {
+            let mut built = Self::parse(&name, &kustomize::build(folder)?)?;
+            // The lines are of no file.
+            for manifest in &mut built.0.objects {
+                manifest.place = format!(
+                    "{name} ({} {})",
+                    manifest.text("/kind"),
+                    manifest.text("/metadata/name")
+                );
+            }
+            return Ok(built);
+        }
         let mut files = vec![path.to_owned()];
         if path.is_dir() {
             let entries = fs::read_dir(path)
@@ -49,7 +68,7 @@ impl Manifests {
             files.retain(|file| is_manifest(file));
             files.sort();
         }
-        let mut manifests = Batch { name, objects: Vec::new() };
+        let mut manifests = Batch::new(&name);
         for file in files {
             manifests.add_text(&file.display().to_string(), &read_text(&file)?)?;
         }
@@ -59,14 +78,14 @@ impl Manifests {
     /// Parses YAML or JSON: one document or several, each an object, a `List` or an array. Errors and
     /// reports call it `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let mut manifests = Batch { name: name.into(), objects: Vec::new() };
+        let mut manifests = Batch::new(name);
         manifests.add_text(name, text)?;
         manifests.not_empty().map(Self)
     }
 
     /// Takes typed objects, or JSON values. Errors and reports call them `name`.
     pub fn of(name: &str, objects: impl IntoIterator<Item: Serialize>) -> Result<Self> {
-        let mut manifests = Batch { name: name.into(), objects: Vec::new() };
+        let mut manifests = Batch::new(name);
         for object in objects {
             manifests.add(
                 name.into(),
@@ -83,8 +102,14 @@ impl Manifests {
 }
 
 impl Batch {
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), delete: false, objects: Vec::new() }
+    }
+
     fn add_text(&mut self, file: &str, text: &str) -> Result<()> {
-        let text = text.trim_start_matches('\u{feff}');
+        // Files that were joined each bring their byte order mark.
+        let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+        let text = &text.replace("}\u{feff}{", "}{");
         // JSON is YAML, except for several values in a row, as `jq` prints them.
         let documents = match json_documents(text) {
             Some(documents) => documents,
@@ -175,6 +200,12 @@ impl Manifest {
         self.object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// Its kind, namespace and name.
+    pub fn key(&self) -> (&str, &str, &str) {
+        let namespace = Some(self.text("/metadata/namespace")).filter(|name| !name.is_empty());
+        (self.text("/kind"), namespace.unwrap_or("default"), self.text("/metadata/name"))
+    }
+
     pub fn crd(&self) -> Result<Option<CustomResourceDefinition>> {
         let crd = (self.text("/kind") == "CustomResourceDefinition")
             .then(|| Deserialize::deserialize(&self.object));
@@ -186,7 +217,7 @@ impl Manifest {
 fn is_manifest(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let wanted = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
-    wanted && !name.starts_with('.') && !name.starts_with("kustomization.") && !file.is_dir()
+    wanted && !name.starts_with('.') && !file.is_dir()
 }
 
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes.
@@ -230,7 +261,7 @@ fn json_documents(text: &str) -> Option<Vec<(u64, Value)>> {
 
 fn yaml_documents(file: &str, text: &str) -> Result<Vec<(u64, Value)>> {
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_OBJECTS, max_nodes: 1_000_000, max_events: 2_000_000 },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_OBJECTS, max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
         // As kubectl reads `defaultMode: 0644`.
         legacy_octal_numbers: true,
         with_snippet: false,

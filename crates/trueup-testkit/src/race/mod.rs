@@ -23,17 +23,24 @@
 
 mod apply;
 mod builder;
+mod effects;
 mod error;
 mod fault;
+mod ignore;
+mod injection;
 mod judge;
+mod kustomize;
 mod manifest;
 mod operator;
+mod plan;
 mod recording;
 mod report;
 mod run;
+mod scenario;
 mod schedule;
 mod search;
 mod stored;
+mod webhooks;
 
 pub use self::{
     builder::Race,

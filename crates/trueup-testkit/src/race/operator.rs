@@ -5,8 +5,14 @@ use std::{env, ffi::OsString, fmt, fs, io, os::unix::fs::symlink, path::Path, pr
 use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    webhooks::Webhooks,
+};
+
 use crate::{Access, Process, error::During};
+
+const WEBHOOK_PORT: &str = "{webhook-port}";
 
 /// How to start the operator. It is started afresh for each run, and for each restart.
 pub struct Operator(Start);
@@ -21,6 +27,10 @@ impl Operator {
     ///
     /// `KUBECONFIG` is set to that path too. So that a program which ignores it can't find the user's
     /// cluster, `HOME` is a folder of links to the real one, in which `.kube/config` is ours.
+    ///
+    /// `{webhook-certs}` stands for a folder with `tls.crt` and `tls.key`, which is also where
+    /// controller-runtime looks by default. `{webhook-port}` stands for a free port, to which the
+    /// webhooks' Services then lead.
     pub fn command(command: impl IntoIterator<Item: Into<OsString>>) -> Self {
         Self(Start::Command(command.into_iter().map(Into::into).collect()))
     }
@@ -36,7 +46,13 @@ impl Operator {
         })))
     }
 
-    pub(super) fn start(&self, access: &Access) -> Result<Running> {
+    /// Whether it is told where to serve its webhooks.
+    pub(super) fn takes_webhook_port(&self) -> bool {
+        let names_it = |word: &OsString| word.to_string_lossy().contains(WEBHOOK_PORT);
+        matches!(&self.0, Start::Command(words) if words.iter().any(names_it))
+    }
+
+    pub(super) fn start(&self, access: &Access, webhooks: &Webhooks) -> Result<Running> {
         match &self.0 {
             Start::Task(start) => {
                 Ok(Running::Task(AbortOnDropHandle::new(tokio::spawn(start(access.clone())))))
@@ -44,10 +60,22 @@ impl Operator {
             Start::Command(words) => {
                 let (program, arguments) =
                     words.split_first().ok_or_else(|| Error::input("command", "is empty"))?;
-                let kubeconfig = access.kubeconfig().to_string_lossy();
+                let temporary = access.scratch.unique("tmp");
+                let certificates =
+                    webhooks.save(&temporary).during("save the operator's certificate")?;
+                let fill = |argument: &str| {
+                    argument
+                        .replace("{kubeconfig}", &access.kubeconfig().to_string_lossy())
+                        .replace("{webhook-certs}", &certificates.to_string_lossy())
+                        .replace(
+                            WEBHOOK_PORT,
+                            &webhooks.chosen_port.unwrap_or_default().to_string(),
+                        )
+                };
                 let mut command = Command::new(program);
+                command.env("TMPDIR", temporary);
                 command.args(arguments.iter().map(|argument| match argument.to_str() {
-                    Some(argument) => argument.replace("{kubeconfig}", &kubeconfig).into(),
+                    Some(argument) => fill(argument).into(),
                     None => argument.clone(),
                 }));
                 isolate(&mut command, access).during("make a home folder for the operator")?;

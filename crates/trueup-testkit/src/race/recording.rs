@@ -1,18 +1,25 @@
 //! The record of one run.
 
-use std::{collections::HashSet, ops::Range, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    time::Instant,
+};
 
-use trueup_judge::Secrets;
+use trueup_judge::{Scrubber, Secrets};
 
-use super::stored::StoredChange;
-use crate::{Request, Verb, feed::version_of, proxy::Delivery};
+use super::{fault::FaultKind, stored::StoredChange};
+use crate::{Change, Request, Verb, proxy::Delivery};
 
 #[derive(Debug)]
 pub(super) struct Recording {
     pub start: Instant,
+    pub fault: Option<FaultKind>,
+    /// Each time that the fault struck.
+    pub strikes: Vec<Instant>,
     /// Those that have ended.
     pub phases: Vec<Phase>,
-    /// The operator's requests, but for those to ignored resources.
+    /// The operator's requests, but for those to what is ignored.
     pub calls: Vec<Request>,
     pub deliveries: Vec<Delivery>,
     /// In the server's order.
@@ -33,17 +40,23 @@ pub(super) struct Phase {
     pub versions: Range<u64>,
     /// The versions up to the operator's first rest. A control run goes on after it.
     pub until_first_quiet: Range<u64>,
-    pub went_quiet: bool,
+    /// The version at which the step had been applied.
+    pub landed: u64,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Quiet,
+    Busy,
+    /// The next step came before the operator had seen this one.
+    Missed,
 }
 
 impl Recording {
     /// The writes that the server accepted.
     pub fn writes(&self) -> impl Iterator<Item = &Request> {
-        self.calls.iter().filter(|call| {
-            call.verb.is_write()
-                && matches!(call.server_status, Some(200..300))
-                && call.query("dryRun").is_none()
-        })
+        self.calls.iter().filter(|call| call.is_accepted_write())
     }
 
     pub fn writes_in(&self, phase: usize) -> impl Iterator<Item = &Request> {
@@ -60,10 +73,63 @@ impl Recording {
     }
 
     pub fn changes_in(&self, versions: Range<u64>) -> impl Iterator<Item = &StoredChange> {
-        self.changes.iter().filter(move |stored| versions.contains(&version_of(&*stored.object)))
+        self.changes.iter().filter(move |stored| versions.contains(&stored.version()))
+    }
+
+    /// The changes among `versions` that the operator made: its request, the object before, and after.
+    pub fn authored(
+        &self,
+        versions: &Range<u64>,
+    ) -> Vec<(&Request, Option<&StoredChange>, &StoredChange)> {
+        let mut writes = HashMap::<_, Vec<_>>::new();
+        for write in self.writes() {
+            writes.entry((&*write.resource, &*write.name)).or_default().push(write);
+        }
+        // By uid: the object, and since when it has been alive or, once it is leaving, has been that.
+        let mut lives = HashMap::<_, (&StoredChange, Instant)>::new();
+        let mut authored = Vec::new();
+        for stored in self.changes_in(0..versions.end) {
+            let (address, life) = (stored.address(), lives.get(stored.judged().uid()).copied());
+            let candidates = [address.name, ""].map(|name| writes.get(&(address.resource, name)));
+            let mut candidates =
+                (candidates.into_iter().flatten().flatten().copied()).filter(|call| {
+                    call.at <= stored.at && [address.namespace, ""].contains(&&*call.namespace)
+                });
+            let was_leaving = life.is_some_and(|(before, _)| before.judged().is_leaving());
+            let leaves = stored.judged().is_leaving() && !was_leaving;
+            let is_recent = |call: &Request| life.is_none_or(|(_, since)| call.at >= since);
+            // The answer to a deletion has no version. A write that changes nothing has another's.
+            let call = match stored.change {
+                Change::Existed => None,
+                _ if leaves => candidates.rfind(|call| is_deletion(call) && is_recent(call)),
+                Change::Deleted => candidates.rfind(|call| {
+                    !is_deletion(call) && call.subresource.is_empty() && is_recent(call)
+                }),
+                _ => candidates
+                    .find(|call| call.stored_version == stored.version() && !is_deletion(call)),
+            };
+            let since = match life {
+                Some(_) if leaves => stored.at,
+                Some((_, since)) => since,
+                None if stored.change == Change::Existed => self.start,
+                None => call.map_or(stored.at, |call| call.at),
+            };
+            lives.insert(stored.judged().uid(), (stored, since));
+            let call = call.filter(|_| versions.contains(&stored.version()));
+            authored.extend(call.map(|call| (call, life.map(|(before, _)| before), stored)));
+        }
+        authored
+    }
+
+    pub fn scrubber(&self) -> Scrubber {
+        Scrubber::new(self.changes.iter().map(StoredChange::judged), &self.applied)
     }
 
     pub fn seconds(&self, at: Instant) -> f64 {
         at.saturating_duration_since(self.start).as_millis() as f64 / 1000.0
     }
+}
+
+fn is_deletion(call: &Request) -> bool {
+    call.verb == Verb::Delete || call.subresource == "eviction"
 }

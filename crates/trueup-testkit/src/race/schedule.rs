@@ -1,20 +1,26 @@
-//! All that a run depends on besides the operator, and its file format.
+//! The file from which a finding is repeated.
 
-use std::{path::Path, time::Duration};
+use std::{io::Read, path::Path};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{
+    Compression,
+    read::{GzDecoder, GzEncoder},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trueup_judge::Secrets;
 
 use super::{
     error::{Error, Result},
-    fault::Injection,
-    manifest::{Batch, Manifest, read_text},
-    stored::StoredChange,
+    injection::Injection,
+    manifest::{MAX_BYTES, read_text},
+    scenario::Scenario,
 };
 
-const FORMAT: u64 = 1;
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// Format 2 adds to format 1: steps that delete, more aims, and packed objects.
+const FORMAT: u64 = 2;
+/// An object with more JSON than this, which is mostly a CRD, is saved as gzip in base64.
+const LARGEST_PLAIN: usize = 16 << 10;
 
 /// The manifests, settings and fault that led to a finding, for [`Race::replay`](super::Race::replay).
 /// It doesn't name the operator, so reading one never runs anything.
@@ -32,7 +38,7 @@ pub(super) struct ScheduleFile {
 }
 
 impl Schedule {
-    /// Reads a file that holds [`to_json`](Self::to_json)'s text.
+    /// Reads a file that holds [`to_json`](Self::to_json)'s text, of this or an earlier format.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (text, file) = (read_text(path.as_ref())?, path.as_ref().display());
         let text = text.trim_start_matches('\u{feff}');
@@ -42,19 +48,38 @@ impl Schedule {
                 format_args!("not a schedule: {error}"),
             )
         };
-        match serde_json::from_str::<Value>(text).map_err(broken)?["format"].as_u64() {
-            Some(FORMAT) => serde_json::from_str(text).map(Self).map_err(broken),
-            Some(other) => Err(Error::input(
-                &file,
-                format_args!("has format {other}; this version reads {FORMAT}"),
-            )),
-            None => Err(Error::input(&file, "not a schedule: it has no format version")),
+        let mut schedule =
+            match serde_json::from_str::<Value>(text).map_err(broken)?["format"].as_u64() {
+                Some(1..=FORMAT) => serde_json::from_str(text).map(Self).map_err(broken),
+                Some(other) => Err(Error::input(
+                    &file,
+                    format_args!("has format {other}; this version reads up to {FORMAT}"),
+                )),
+                None => Err(Error::input(&file, "not a schedule: it has no format version")),
+            }?;
+        let mut room = 4 * MAX_BYTES;
+        for manifest in schedule.0.scenario.manifests_mut() {
+            if let Value::String(packed) = &manifest.object {
+                manifest.object = unpack(packed, &mut room).ok_or_else(|| {
+                    Error::input(&file, "its packed objects are damaged, or larger than 128 MiB")
+                })?;
+            }
         }
+        Ok(schedule)
     }
 
     /// The schedule as JSON, with a format version.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&self.0).expect("a schedule has only strings for keys") + "\n"
+        let mut file = self.0.clone();
+        if file.format > 1 {
+            for manifest in file.scenario.manifests_mut() {
+                let text = manifest.object.to_string();
+                if text.len() > LARGEST_PLAIN {
+                    manifest.object = pack(&text).into();
+                }
+            }
+        }
+        serde_json::to_string_pretty(&file).expect("a schedule has only strings for keys") + "\n"
     }
 
     pub(super) fn new(scenario: &Scenario, injection: Option<&Injection>) -> Self {
@@ -66,103 +91,16 @@ impl Schedule {
     }
 }
 
-/// What every run of one search has in common.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Scenario {
-    #[serde(rename = "quietSeconds", with = "seconds")]
-    pub quiet: Duration,
-    #[serde(rename = "timeoutSeconds", with = "seconds")]
-    pub timeout: Duration,
-    pub nodes: bool,
-    pub workload_controllers: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub controllers: Vec<String>,
-    pub ignored: Vec<String>,
-    pub setup: Vec<Batch>,
-    pub steps: Vec<Batch>,
+fn pack(text: &str) -> String {
+    let mut packed = Vec::new();
+    let read = GzEncoder::new(text.as_bytes(), Compression::default()).read_to_end(&mut packed);
+    read.expect("a write to memory can't fail");
+    BASE64_STANDARD.encode(packed)
 }
 
-impl Default for Scenario {
-    fn default() -> Self {
-        Self {
-            quiet: Duration::from_secs(1),
-            timeout: Duration::from_secs(30),
-            nodes: true,
-            workload_controllers: false,
-            controllers: Vec::new(),
-            ignored: Vec::new(),
-            setup: Vec::new(),
-            steps: Vec::new(),
-        }
-    }
-}
-
-impl Scenario {
-    /// The values of the Secrets in its manifests, and of those in `changes`.
-    pub fn secrets(&self, changes: &[StoredChange]) -> Secrets {
-        let manifests = self.manifests().map(|manifest| &manifest.object);
-        Secrets::new(manifests, changes.iter().map(StoredChange::judged))
-    }
-
-    pub fn check(&self) -> Result<()> {
-        if self.steps.is_empty() {
-            return Err(Error::input("steps", "there must be at least one"));
-        }
-        if self.timeout.is_zero() || self.timeout > LONGEST_WAIT {
-            return Err(Error::input("timeout", "must be above zero, and at most a day"));
-        }
-        if self.quiet.is_zero() || self.quiet > self.timeout {
-            return Err(Error::input(
-                "quiet period",
-                format_args!("must be above zero, and at most the timeout of {:?}", self.timeout),
-            ));
-        }
-        self.manifests().try_for_each(Manifest::check)
-    }
-
-    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
-        self.setup.iter().chain(&self.steps).flat_map(|manifests| &manifests.objects)
-    }
-
-    /// How long to wait in silence for something that the reference run did, such as a retry.
-    pub fn patience(&self) -> Duration {
-        self.quiet * 10
-    }
-
-    /// Heartbeats, logs and questions about rights aren't work.
-    pub fn ignores(&self, group: &str, resource: &str) -> bool {
-        matches!(
-            (group, resource),
-            ("" | "events.k8s.io", "events")
-                | ("coordination.k8s.io" | "authentication.k8s.io" | "authorization.k8s.io", _)
-                | (_, "kopfpeerings" | "clusterkopfpeerings")
-        ) || self.ignored.iter().any(|name| is_name_of(name, group, resource))
-    }
-
-    /// A run's phases are the operator's start, and then each step.
-    pub fn phase_name(&self, phase: usize) -> String {
-        phase
-            .checked_sub(1)
-            .map_or("start-up".into(), |step| format!("step {phase} ({})", self.steps[step].name))
-    }
-}
-
-/// A resource is named as `deployments` or as `deployments.apps`.
-pub(super) fn is_name_of(name: &str, group: &str, plural: &str) -> bool {
-    name == plural || name.split_once('.') == Some((plural, group))
-}
-
-mod seconds {
-    use std::time::Duration;
-
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-    pub fn serialize<S: Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_f64(duration.as_secs_f64())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-        Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map_err(Error::custom)
-    }
+/// Takes what it needs from `room`, in bytes.
+fn unpack(packed: &str, room: &mut u64) -> Option<Value> {
+    let (packed, mut text) = (BASE64_STANDARD.decode(packed).ok()?, Vec::new());
+    *room -= GzDecoder::new(&packed[..]).take(*room).read_to_end(&mut text).ok()? as u64;
+    serde_json::from_slice(&text).ok()
 }

@@ -6,9 +6,10 @@ use kube::core::{ApiResource, DynamicObject};
 use serde_json::json;
 use trueup_judge::Stored;
 
-use crate::{Change, Entry};
+use super::ignore::{Address, Ignored};
+use crate::{Change, Entry, feed::version_of};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct StoredChange {
     pub at: Instant,
     pub resource: Arc<ApiResource>,
@@ -36,5 +37,34 @@ impl StoredChange {
 
     pub fn judged(&self) -> &Stored {
         &self.judged
+    }
+
+    pub fn version(&self) -> u64 {
+        version_of(&*self.object)
+    }
+
+    pub fn address(&self) -> Address<'_> {
+        let (ApiResource { group, plural, .. }, stored) = (&*self.resource, &self.judged);
+        Address { group, resource: plural, namespace: stored.namespace(), name: stored.name() }
+    }
+
+    /// As it is judged without the ignored fields.
+    pub fn without(mut self, ignored: &Ignored) -> Self {
+        let mut object = (*self.judged.object).clone();
+        ignored.strip(self.address(), &mut object);
+        self.judged.object = object.into();
+        self
+    }
+
+    /// Whether the two differ only in what the server notes of every write.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        let content = |stored: &Self| {
+            let mut object = (*stored.judged.object).clone();
+            for field in ["generation", "managedFields", "resourceVersion"] {
+                object["metadata"].as_object_mut().map(|metadata| metadata.remove(field));
+            }
+            object
+        };
+        self.change == Change::Modified && content(self) == content(earlier)
     }
 }

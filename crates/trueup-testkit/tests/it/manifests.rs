@@ -52,16 +52,59 @@ fn scalars_mean_what_they_do_to_kubectl_and_another_clusters_identity_is_dropped
 #[test]
 fn a_folder_gives_its_manifests_in_order_of_name() {
     let dir = tempfile::tempdir().unwrap();
-    for (name, text) in [
-        ("2.json", B),
-        ("1.yml", A),
-        ("README.md", "# no"),
-        ("kustomization.yaml", "resources: []"),
-    ] {
+    for (name, text) in [("2.json", B), ("1.yml", A), ("README.md", "# no")] {
         fs::write(dir.path().join(name), text).unwrap();
     }
     let listed = list(&Manifests::read(dir.path()).unwrap());
     assert_eq!(listed.replace(&format!("{}/", dir.path().display()), ""), "1.yml:1 a, 2.json:1 b");
+}
+
+#[test]
+fn joined_files_and_many_aliases_are_ordinary() {
+    let bom = '\u{feff}';
+    assert_eq!(
+        read(format!("{bom}{A}---\n{bom}{A}{bom}---\n{A}")),
+        "m.yaml:1 a, m.yaml:6 a, m.yaml:11 a"
+    );
+    assert_eq!(read(format!("{bom}{B}{bom}{B}\n{bom}{B}")), "m.yaml:1 b, m.yaml:1 b, m.yaml:2 b");
+    let aliases = String::from_iter((0..500).map(|n| format!("  k{n}: *same\n")));
+    assert_eq!(read(format!("{A}data:\n  first: &same x\n{aliases}")), "m.yaml:1 a");
+}
+
+#[test]
+fn a_kustomize_folder_is_built() {
+    let dir = tempfile::tempdir().unwrap();
+    let kustomization = dir.path().join("kustomization.yaml");
+    fs::write(dir.path().join("a.yaml"), A).unwrap();
+    fs::write(dir.path().join("unlisted.json"), B).unwrap();
+    fs::write(&kustomization, "namePrefix: my-\nresources: [a.yaml]").unwrap();
+    for path in [dir.path(), &kustomization] {
+        assert_eq!(
+            list(&Manifests::read(path).unwrap()),
+            format!("{} (ConfigMap my-a) my-a", path.display())
+        );
+    }
+    fs::write(&kustomization, "resources: [missing.yaml]").unwrap();
+    let error = Manifests::read(dir.path()).unwrap_err().to_string();
+    assert!(
+        error.contains("kustomize couldn't build it") && error.contains("missing.yaml"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_large_object_is_packed_in_a_schedule_and_opens_whole() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut schedule: Value =
+        serde_json::from_str(include_str!("../schedules/format-1.json")).unwrap();
+    schedule["format"] = 2.into();
+    schedule["steps"][0]["objects"][0]["object"]["spec"]["text"] = "moo ".repeat(100_000).into();
+    let reopen = |text: String| fs::write(&file, text).map(|()| Schedule::read(&file)).unwrap();
+    let plain = reopen(schedule.to_string()).unwrap();
+    assert!(plain.to_json().len() < 10_000);
+    assert_eq!(format!("{:?}", reopen(plain.to_json()).unwrap()), format!("{plain:?}"));
+    let damaged = reopen(plain.to_json().replace("H4sI", "H5sI")).unwrap_err();
+    assert!(damaged.to_string().contains("packed objects are damaged"), "{damaged}");
 }
 
 #[test]
@@ -103,11 +146,11 @@ fn an_absurd_manifest_is_refused() {
 #[test]
 fn a_schedule_of_another_format_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, r#"{"format": 2}"#).unwrap();
+    fs::write(&file, r#"{"format": 3}"#).unwrap();
     assert!(
         Schedule::read(&file)
             .unwrap_err()
             .to_string()
-            .ends_with("has format 2; this version reads 1")
+            .ends_with("has format 3; this version reads up to 2")
     );
 }

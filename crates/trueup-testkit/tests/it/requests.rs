@@ -3,9 +3,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{GetParams, ListParams};
+use kube::{
+    ResourceExt,
+    api::{GetParams, ListParams, WatchEvent, WatchParams},
+};
 use serde_json::json;
 use trueup_testkit::{Fault, Match, Process, Verb};
 
@@ -138,6 +141,21 @@ async fn only_reads_that_allow_staleness_are_answered_from_the_past() {
     assert_eq!(maps.get_with("old", &GetParams::any()).await.unwrap(), old);
     assert_eq!(code(&maps.get_with("new", &GetParams::any()).await), Some(404));
     assert_eq!(maps.list(&ListParams::default()).await.unwrap().items.len(), 2);
+
+    let events = async |params| {
+        let events =
+            maps.watch(&params, "0").await.unwrap().take(3).map(|event| match event.unwrap() {
+                WatchEvent::Added(map) => map.name_any(),
+                WatchEvent::Bookmark(mark) => format!("{:?}", mark.metadata.annotations),
+                other => panic!("{other:?}"),
+            });
+        events.collect::<Vec<_>>().await
+    };
+    assert_eq!(events(WatchParams::default().disable_bookmarks()).await, ["old", "new", "newer"]);
+    assert_eq!(
+        events(WatchParams::streaming_lists()).await,
+        ["old", r#"{"k8s.io/initial-events-end": "true"}"#, "new"]
+    );
 }
 
 #[tokio::test]

@@ -139,6 +139,9 @@ impl Routes {
         });
         match timeout_at(deadline, answering).await {
             Ok(Ok(answer)) => answer,
+            Ok(Err(error)) if error.is_cancelled() => {
+                call.failure(StatusCode::SERVICE_UNAVAILABLE, "the process is ending".into())
+            }
             // Its message may quote anything, and is in the log.
             Ok(Err(_)) => {
                 panics.inc();

@@ -1,18 +1,38 @@
 //! What a recording comes to at the end of a phase.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use trueup_judge::{Census, Change, Group, NUDGE, Scrubber, State};
+use trueup_judge::{Census, Change, Group, Measure, NUDGE, State, born_as_garbage};
 
 use crate::race::{recording::Recording, stored::StoredChange};
 
 /// The totals, leaving out the objects whose uids are `excluded`.
 pub(super) fn census(recording: &Recording, phase: usize, excluded: &HashSet<String>) -> Census {
-    let changes = recording.changes_through(phase).map(StoredChange::judged);
+    let changes = || recording.changes_through(phase).map(StoredChange::judged);
+    let garbage = born_as_garbage(changes());
     trueup_judge::census(
-        changes.filter(|stored| !excluded.contains(stored.uid())),
+        changes()
+            .filter(|stored| !excluded.contains(stored.uid()) && !garbage.contains(stored.uid())),
         &recording.applied,
     )
+}
+
+/// How many objects the operator itself has created and deleted.
+pub(super) fn own_work(recording: &Recording, phase: usize) -> BTreeMap<(Group, Measure), usize> {
+    let garbage = born_as_garbage(recording.changes_through(phase).map(StoredChange::judged));
+    let mut work = BTreeMap::new();
+    for (_, before, stored) in recording.authored(&(0..recording.phases[phase].versions.end)) {
+        let measure = match (before.map(StoredChange::judged), stored.judged()) {
+            (_, stored) if garbage.contains(stored.uid()) => continue,
+            (None, _) => Measure::Created,
+            (Some(before), stored) if stored.is_leaving() && !before.is_leaving() => {
+                Measure::Deleted
+            }
+            _ => continue,
+        };
+        *work.entry((Group::of(stored.judged(), &recording.applied), measure)).or_default() += 1;
+    }
+    work
 }
 
 /// The objects that the run has made or changed.
@@ -25,13 +45,13 @@ pub(super) fn state(recording: &Recording, phase: usize) -> State {
         };
     }
     let Recording { applied, secrets, .. } = recording;
-    trueup_judge::state(latest.into_values(), applied, &scrubber(recording), secrets)
+    trueup_judge::state(latest.into_values(), applied, &recording.scrubber(), secrets)
 }
 
 /// The uids of objects that were plainly one too many, with no other run to compare with: each was made
 /// and deleted within one phase, while an identical twin from that phase lived on.
 pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
-    let scrubber = scrubber(recording);
+    let scrubber = recording.scrubber();
     let mut duplicates = HashSet::new();
     for phase in &recording.phases {
         let changes =
@@ -70,8 +90,4 @@ pub(super) fn duplicates(recording: &Recording) -> HashSet<String> {
         }
     }
     duplicates
-}
-
-fn scrubber(recording: &Recording) -> Scrubber {
-    Scrubber::new(recording.changes.iter().map(StoredChange::judged), &recording.applied)
 }

@@ -1,52 +1,91 @@
 //! Telling how a difference came about.
 
-use std::{collections::HashSet, time::Instant};
-
-use kube::ResourceExt;
-use trueup_judge::{Difference, Group, Measure, qualified};
-
-use crate::{
-    Change, Fault, Request, Verb,
-    feed::uid,
-    proxy::Delivery,
-    race::{recording::Recording, stored::StoredChange},
+use std::{
+    collections::{HashMap, HashSet},
+    time::Instant,
 };
 
-/// A few moments of `phase`, in order, that explain `difference`.
+use kube::ResourceExt;
+use serde_json::json;
+use trueup_judge::{Difference, Group, Measure, qualified, subject_of};
+
+use crate::{
+    Change, Fault, Request,
+    feed::uid,
+    proxy::Delivery,
+    race::{
+        fault::FaultKind,
+        recording::{Phase, Recording},
+        stored::StoredChange,
+    },
+};
+
+const LIKENESSES: usize = 4;
+
+/// A few moments of `phase`, in order, that explain how `recording` differs from `reference`.
 pub(in crate::race) fn tell(
     recording: &Recording,
+    reference: Option<&Recording>,
     phase: usize,
     difference: &Difference,
 ) -> Vec<(Instant, String)> {
     let time = &recording.phases[phase].time;
+    // A fault may have struck in an earlier step, and show only now.
+    let strikes = || recording.strikes.iter().copied();
+    let struck = strikes().find(|at| time.contains(at)).or(strikes().rfind(|at| *at < time.start));
+    let is_faulted = |call: &&Request| call.fault.is_some() && call.verb.is_write();
     let faulted =
-        recording.calls.iter().find(|call| call.fault.is_some() && time.contains(&call.at));
-    let told = match difference {
-        Difference::Surplus { group, measure, expected, .. } if *measure != Measure::Peak => {
-            one_too_many(
-                recording,
-                phase,
-                faulted,
-                &counted_writes(recording, phase, group, *measure),
-                *expected,
-            )
+        struck.and_then(|at| recording.calls.iter().filter(is_faulted).rfind(|call| call.at <= at));
+    let since = faulted.map(|call| call.at).or(struck).unwrap_or(time.start);
+    let marks =
+        |until| recording.marks.iter().filter(move |(at, _)| (since..until).contains(at)).cloned();
+
+    let mut story = Vec::new();
+    if let Difference::Surplus { group, measure, expected, .. } = difference
+        && let writes = counted_writes(recording, phase, group, *measure)
+        && let wanted = reference.map(|reference| counted_writes(reference, phase, group, *measure))
+        && let Some(index) = first_too_many(&writes, wanted.as_deref(), *expected)
+    {
+        if recording.fault.is_none_or(FaultKind::strikes_a_write) {
+            story = what_led_to(recording, phase, faulted, &writes[..index], &writes[index]);
+        } else {
+            story.extend(
+                marks(writes[index].at())
+                    .chain(writes[index].call.map(|call| write_line(call, ""))),
+            );
         }
-        _ => None,
-    };
-    let mut story = told.unwrap_or_else(|| {
-        let since = faulted.map_or(time.start, |call| call.at);
-        let marks =
-            recording.marks.iter().filter(|(at, _)| (since..time.end).contains(at)).cloned();
-        let last = recording
-            .calls
-            .iter()
-            .rfind(|call| call.verb.is_write() && call.at > since && call.at < time.end);
-        let last = last
-            .map(|call| (call.at, format!("the operator's last write: {}", describe_call(call))));
-        faulted.map(|call| write_line(call, "")).into_iter().chain(marks).chain(last).collect()
-    });
+        let (stored, name) = (writes[index].stored, writes[index].stored.judged().label());
+        let what = if stored.change == Change::Created { "one" } else { "one deletion" };
+        story.push((stored.at, format!("{name} is {what} too many")));
+    } else {
+        story.extend(faulted.map(|call| write_line(call, "")).into_iter().chain(marks(time.end)));
+        story.push(last_word(recording, phase, difference, since));
+    }
     story.sort_by_key(|(at, _)| *at);
     story
+}
+
+/// The operator's last write to what differs, or the lack of one.
+fn last_word(
+    recording: &Recording,
+    phase: usize,
+    difference: &Difference,
+    since: Instant,
+) -> (Instant, String) {
+    let Phase { time, versions, .. } = &recording.phases[phase];
+    let subject = difference.subject();
+    let mut writes = recording.authored(&(0..versions.end));
+    writes.retain(|(call, _, stored)| {
+        call.at > since
+            && (matches!(difference, Difference::NeverQuiet)
+                || subject_of(stored.judged(), &recording.applied) == subject)
+    });
+    match writes.last() {
+        Some((call, ..)) => {
+            (call.at, format!("the operator's last write there: {}", describe_call(call)))
+        }
+        None => (time.end, format!("the operator has changed nothing more in {subject}")),
+    }
 }
 
 /// Such as `create pods/web-x7k2p: stored, but the reply is lost`.
@@ -75,6 +114,8 @@ pub(in crate::race) fn describe_call(call: &Request) -> String {
 struct CountedWrite<'a> {
     stored: &'a StoredChange,
     call: Option<&'a Request>,
+    /// What it may have in common with one in another run, from the most to the least.
+    looks: [String; LIKENESSES],
 }
 
 impl CountedWrite<'_> {
@@ -90,51 +131,68 @@ fn counted_writes<'a>(
     group: &Group,
     measure: Measure,
 ) -> Vec<CountedWrite<'a>> {
-    let creates = measure == Measure::Created;
-    let mut seen = HashSet::new();
+    let authored = recording.authored(&(0..recording.phases[phase].versions.end));
+    let calls = HashMap::<_, _>::from_iter(
+        authored.into_iter().map(|(call, _, stored)| (stored.version(), call)),
+    );
+    let (scrubber, mut seen) = (recording.scrubber(), HashSet::new());
     let counted = |stored: &&StoredChange| {
-        let counts =
-            if creates { stored.change == Change::Created } else { stored.judged().is_leaving() };
+        let counts = match measure {
+            Measure::Deleted => stored.judged().is_leaving(),
+            Measure::Created | Measure::Peak => stored.change == Change::Created,
+        };
         counts
             && Group::of(stored.judged(), &recording.applied) == *group
             && seen.insert(uid(&*stored.object))
     };
     let counted_write = |stored: &'a StoredChange| {
-        let asks = |call: &&Request| {
-            let right =
-                if creates { call.server_status == Some(201) } else { call.verb == Verb::Delete };
-            right && call.at <= stored.at && call.subresource.is_empty() && is_about(call, stored)
-        };
-        CountedWrite { stored, call: recording.writes().filter(asks).last() }
+        let start = stored.object.metadata.generate_name.clone().unwrap_or_default();
+        let labels = scrubber.fields(&json!({"metadata": {"labels": stored.object.labels()}}));
+        let looks =
+            [stored.judged().name().into(), format!("{start}{labels:?}"), start, String::new()];
+        CountedWrite { stored, call: calls.get(&stored.version()).copied(), looks }
     };
-    let mut counted_writes: Vec<_> =
-        recording.changes_through(phase).filter(counted).map(counted_write).collect();
+    let mut counted_writes =
+        Vec::from_iter(recording.changes_through(phase).filter(counted).map(counted_write));
     counted_writes.sort_by_key(CountedWrite::at);
     counted_writes
 }
 
-fn one_too_many(
+/// The first of `writes` that has no counterpart among the `wanted`, by the finest likeness that both
+/// runs share. So a second head is blamed, and not the last of the workers that came after it.
+fn first_too_many(
+    writes: &[CountedWrite<'_>],
+    wanted: Option<&[CountedWrite<'_>]>,
+    expected: usize,
+) -> Option<usize> {
+    let by_likeness = |likeness: usize| {
+        let mut room = HashMap::<_, isize>::new();
+        wanted?.iter().for_each(|write| *room.entry(&write.looks[likeness]).or_default() += 1);
+        writes.iter().all(|write| room.contains_key(&write.looks[likeness])).then_some(())?;
+        writes.iter().position(|write| {
+            let left = room.entry(&write.looks[likeness]).or_default();
+            *left -= 1;
+            *left < 0
+        })
+    };
+    (0..LIKENESSES).find_map(by_likeness).or((expected < writes.len()).then_some(expected))
+}
+
+/// The write that the operator lost track of, and how it came to make the `surplus` one.
+fn what_led_to(
     recording: &Recording,
     phase: usize,
     faulted: Option<&Request>,
-    counted_writes: &[CountedWrite<'_>],
-    expected: usize,
-) -> Option<Vec<(Instant, String)>> {
-    let (surplus, start) = (counted_writes.get(expected)?, recording.phases[phase].time.start);
-    let second = surplus.at();
-    let unseen = |call| Some((call, withheld(recording, call, second)?));
-    let earlier = counted_writes[..expected]
-        .iter()
-        .filter_map(|counted_write| counted_write.call)
-        .filter(|call| call.at >= start);
+    earlier: &[CountedWrite<'_>],
+    surplus: &CountedWrite<'_>,
+) -> Vec<(Instant, String)> {
+    let (second, start) = (surplus.at(), recording.phases[phase].time.start);
+    let is_unseen = |call: &&Request| withheld(recording, call, second).is_some();
+    let mut earlier = earlier.iter().filter_map(|write| write.call).filter(|call| call.at >= start);
     // A write whose outcome the operator never learned is the cause; lag only makes some write unseen.
     let doubted = faulted.filter(|call| !matches!(call.status, Some(200..300)));
-    let first = doubted.or(faulted
-        .into_iter()
-        .chain(earlier.clone())
-        .find_map(unseen)
-        .map(|(call, _)| call));
-    let first = first.or(faulted).or(earlier.clone().next_back());
+    let unseen = faulted.into_iter().chain(earlier.clone()).find(is_unseen);
+    let first = doubted.or(unseen).or(faulted).or(earlier.next_back());
 
     let mut story = Vec::from_iter(first.map(|call| write_line(call, "")));
     if let Some(event) = first.and_then(|call| withheld(recording, call, second)) {
@@ -152,13 +210,7 @@ fn one_too_many(
     story.extend(
         surplus.call.map(|call| write_line(call, if first.is_some() { " again" } else { "" })),
     );
-
-    let name = surplus.stored.judged().label();
-    story.push(match surplus.stored.change {
-        Change::Created => (surplus.stored.at, format!("{name} is one too many")),
-        _ => (surplus.stored.at, format!("{name} is one deletion too many")),
-    });
-    Some(story)
+    story
 }
 
 fn write_line(call: &Request, again: &str) -> (Instant, String) {
@@ -175,10 +227,4 @@ fn withheld<'a>(recording: &'a Recording, call: &Request, when: Instant) -> Opti
             && *arrived >= call.at
     })?;
     (event.arrived < when && event.delivered.is_none_or(|at| at > when)).then_some(event)
-}
-
-fn is_about(call: &Request, stored: &StoredChange) -> bool {
-    call.resource == stored.resource.plural
-        && stored.object.metadata.name.as_ref() == Some(&call.name)
-        && call.namespace == stored.object.namespace().unwrap_or_default()
 }

@@ -6,10 +6,8 @@ use serde::Serialize;
 use trueup_judge::{Difference, Line, Measure, Story, Trouble, advice};
 
 use crate::race::{
-    fault::{FaultKind, Injection},
-    judge::tell,
-    recording::Recording,
-    schedule::{Scenario, Schedule},
+    fault::FaultKind, injection::Injection, judge::tell, recording::Recording, scenario::Scenario,
+    schedule::Schedule,
 };
 
 /// A race. `Display` tells its story in a few lines.
@@ -22,7 +20,17 @@ pub struct Finding {
     pub(super) story: Vec<Line>,
     pub(super) fix: &'static str,
     #[serde(skip)]
+    pub(super) cause: Cause,
+    #[serde(skip)]
     schedule: Schedule,
+}
+
+/// Findings have one cause if the same sort of trouble does the same harm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Cause {
+    trouble: Option<Trouble>,
+    /// The subject and the field that matter most, in each step that went wrong.
+    symptoms: Vec<(String, Option<String>)>,
 }
 
 impl Finding {
@@ -41,38 +49,48 @@ impl Finding {
         &self.schedule
     }
 
-    /// `differences` isn't empty.
+    /// `verdicts` has each phase in which `recording` is worse, and how. Neither is empty.
     pub(in crate::race) fn new(
         scenario: &Scenario,
         injection: Option<&Injection>,
         recording: &Recording,
-        phase: usize,
-        differences: &[Difference],
+        reference: Option<&Recording>,
+        verdicts: &[(usize, Vec<Difference>)],
     ) -> Self {
+        let (phase, differences) = &verdicts[0];
+        let tell = |difference| tell(recording, reference, *phase, difference);
         // A deletion too many leads to a create too many, and the other way round: tell the earlier.
         let counted = differences.iter().filter(|difference| matches!(difference, Difference::Surplus { measure, .. } if *measure != Measure::Peak));
-        let main = counted
-            .min_by_key(|difference| tell(recording, phase, difference).last().map(|(at, _)| *at));
-        let main = main.unwrap_or(&differences[0]);
-        let phase_name = scenario.phase_name(phase);
-        let fault = injection.map(|injection| injection.fault);
-        let trouble = match fault {
-            Some(FaultKind::LostReply | FaultKind::LateCommit) => Trouble::Doubt,
-            Some(FaultKind::Restart) => Trouble::Restart,
-            Some(FaultKind::Lag | FaultKind::Relist) | None => Trouble::Staleness,
+        let main = counted.min_by_key(|difference| tell(difference).last().map(|(at, _)| *at));
+        // The status only echoes what has gone wrong elsewhere.
+        let is_echo = |difference: &&Difference| {
+            difference.field().is_some_and(|field| field.starts_with("status."))
         };
+        let main = main.or(differences.iter().min_by_key(is_echo)).unwrap_or(&differences[0]);
+        let later = verdicts[1..].iter().flat_map(|(phase, differences)| {
+            differences.iter().map(move |difference| format!("after step {phase}, {difference}"))
+        });
+        let firsts = verdicts[1..].iter().map(|(_, differences)| &differences[0]);
+        let symptoms = [main]
+            .into_iter()
+            .chain(firsts)
+            .map(|difference| (difference.subject(), difference.field().map(Into::into)));
+        let (phase_name, fault) =
+            (scenario.phase_name(*phase), injection.map(|injection| injection.fault));
+        let trouble = fault.map(FaultKind::trouble);
         Self {
             fault,
             title: injection.map_or_else(
                 || format!("Already racy with no fault, in {phase_name}"),
                 |injection| format!("Race under {injection}, in {phase_name}"),
             ),
-            differences: differences.iter().map(Difference::to_string).collect(),
-            story: tell(recording, phase, main)
+            differences: differences.iter().map(Difference::to_string).chain(later).collect(),
+            story: tell(main)
                 .into_iter()
                 .map(|(at, text)| Line { seconds: recording.seconds(at), text })
                 .collect(),
-            fix: advice(main, trouble),
+            fix: advice(main, trouble.unwrap_or(Trouble::Staleness)),
+            cause: Cause { trouble, symptoms: symptoms.collect() },
             schedule: Schedule::new(scenario, injection),
         }
     }

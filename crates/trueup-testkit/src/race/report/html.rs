@@ -14,7 +14,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const LANES: [(Lane, &str); 3] =
     [(Lane::Operator, "Operator"), (Lane::Watch, "Watch"), (Lane::Server, "Server")];
 
-pub(super) fn page(verdict: &str, runs: &[Run]) -> Markup {
+pub(super) fn page(verdict: &str, notes: &[String], runs: &[Run]) -> Markup {
     let mut sections: Vec<_> =
         runs.iter().enumerate().filter(|(_, run)| !run.timeline.is_empty()).collect();
     sections.sort_by_key(|(_, run)| run.finding().is_none());
@@ -29,6 +29,7 @@ pub(super) fn page(verdict: &str, runs: &[Run]) -> Markup {
             main {
                 p.brand { "trueup race" }
                 h1 { (verdict) }
+                @for note in notes { p { small { "Note: " (plain_line(note)) "." } } }
                 ul.runs { @for (index, run) in runs.iter().enumerate() { (list_item(index, run)) } }
                 @for (index, run) in sections {
                     section id={ "run-" (index) } {

@@ -20,7 +20,7 @@ pub(super) fn document(runs: &[Run]) -> String {
 
 fn suites(xml: &mut Writer<Vec<u8>>, runs: &[Run]) -> io::Result<()> {
     let failures = runs.iter().filter_map(Run::finding).count();
-    let skipped = runs.iter().filter(|run| matches!(run.outcome, Outcome::Skipped { .. })).count();
+    let skipped = runs.iter().filter(|run| run.why_skipped().is_some()).count();
     let time: f64 = runs.iter().map(|run| run.seconds).sum();
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     xml.create_element("testsuites").write_inner_content(|xml| {

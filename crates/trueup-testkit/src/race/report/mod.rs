@@ -14,12 +14,15 @@ pub use self::finding::Finding;
 pub(super) use self::outcome::{Outcome, Run};
 use trueup_judge::plain_line;
 
-/// What a search found. `Display` lists the runs, and tells each finding.
+/// What a search found. `Display` lists the runs, tells each cause once, and ends with the verdict.
 #[derive(Clone, Debug, Serialize)]
 #[must_use]
 pub struct Report {
     format: u64,
     clear: bool,
+    complete: bool,
+    /// How the search adapted, and which faults had nothing to aim at.
+    notes: Vec<String>,
     runs: Vec<Run>,
 }
 
@@ -29,22 +32,35 @@ impl Report {
         self.clear
     }
 
-    /// The races: at most one for each fault, and one for the runs without any.
+    /// Whether every run reached a verdict, with none [`skipped`](Self::skipped).
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// The races, in the order of [`FaultKind`](super::FaultKind): for each cause, the first that each
+    /// fault found.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.runs.iter().filter_map(Run::finding)
+        let mut findings = Vec::<&Finding>::new();
+        for found in self.runs.iter().filter_map(Run::finding) {
+            if findings
+                .iter()
+                .all(|other| (other.fault(), &other.cause) != (found.fault(), &found.cause))
+            {
+                findings.push(found);
+            }
+        }
+        findings.sort_by_key(|finding| finding.fault());
+        findings.into_iter()
     }
 
     /// The runs that reached no verdict, such as for want of budget: the name and the reason of each.
     pub fn skipped(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.runs.iter().filter_map(|run| match &run.outcome {
-            Outcome::Skipped { reason } => Some((&*run.name, &**reason)),
-            _ => None,
-        })
+        self.runs.iter().filter_map(|run| Some((&*run.name, run.why_skipped()?)))
     }
 
     /// One page that needs no other file and runs no script, with a timeline of each run.
     pub fn to_html(&self) -> String {
-        html::page(&self.verdict(), &self.runs).into_string()
+        html::page(&self.verdict(), &self.notes, &self.runs).into_string()
     }
 
     /// Every run with its outcome and its timeline, and a format version.
@@ -57,21 +73,38 @@ impl Report {
         junit::document(&self.runs)
     }
 
-    pub(super) fn new(runs: Vec<Run>) -> Self {
-        Self { format: 1, clear: runs.iter().all(|run| run.finding().is_none()), runs }
+    pub(super) fn new(runs: Vec<Run>, notes: Vec<String>) -> Self {
+        let clear = runs.iter().all(|run| run.finding().is_none());
+        let complete = runs.iter().all(|run| run.why_skipped().is_none());
+        Self { format: 1, clear, complete, notes, runs }
+    }
+
+    /// The first finding of each cause, with the names of the later runs that have that cause.
+    fn causes(&self) -> Vec<(&Finding, Vec<&str>)> {
+        let mut causes = Vec::<(&Finding, Vec<&str>)>::new();
+        for (name, found) in self.runs.iter().filter_map(|run| Some((&*run.name, run.finding()?))) {
+            match causes.iter_mut().find(|(first, _)| first.cause == found.cause) {
+                Some((_, others)) => others.push(name),
+                None => causes.push((found, Vec::new())),
+            }
+        }
+        causes
     }
 
     fn verdict(&self) -> String {
-        let (skipped, found) = (self.skipped().count(), self.findings().count());
+        let skipped = self.skipped().count();
         let runs = match self.runs.len() - skipped {
             1 => "1 run".into(),
             runs => format!("{runs} runs"),
         };
-        match found {
-            0 if skipped > 0 => format!("No race found in {runs}; {skipped} skipped."),
-            0 => format!("No race found in {runs}."),
-            1 => format!("1 race found in {runs}."),
-            _ => format!("{found} races found in {runs}."),
+        let races = match self.causes().len() {
+            0 => "No race".into(),
+            1 => "1 race".into(),
+            races => format!("{races} races"),
+        };
+        match skipped {
+            0 => format!("{races} found in {runs}."),
+            _ => format!("{races} found in {runs}; incomplete, with {skipped} skipped."),
         }
     }
 }
@@ -82,7 +115,11 @@ impl fmt::Display for Report {
             let line = format!("{:<8} {} ({})", run.outcome.word(), run.name, run.summary());
             writeln!(f, "{}", plain_line(&line))?;
         }
-        self.findings().try_for_each(|finding| write!(f, "\n{finding}"))?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "{:<8} {}", "note", plain_line(note)))?;
+        for (finding, others) in self.causes() {
+            write!(f, "\n{finding}")?;
+            others.iter().try_for_each(|name| writeln!(f, "  Also: {}", plain_line(name)))?;
+        }
         writeln!(f, "\n{}", self.verdict())
     }
 }

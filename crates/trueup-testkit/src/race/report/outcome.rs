@@ -67,6 +67,10 @@ impl Run {
         if let Outcome::Race { finding } = &self.outcome { Some(finding) } else { None }
     }
 
+    pub fn why_skipped(&self) -> Option<&str> {
+        if let Outcome::Skipped { reason } = &self.outcome { Some(reason) } else { None }
+    }
+
     pub(super) fn summary(&self) -> String {
         match (&self.outcome, self.writes) {
             (Outcome::Skipped { reason }, _) => reason.clone(),

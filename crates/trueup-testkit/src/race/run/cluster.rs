@@ -1,57 +1,62 @@
-//! A clean cluster for one run, and the engine's own writes to it.
+//! The cluster that runs take turns on, and the engine's own writes to it.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
-    core::ApiResource,
+    core::{ApiResource, DynamicObject, GroupVersionKind},
     discovery::{ApiGroup, Discovery},
 };
 use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 use trueup_judge::NUDGE;
 
+use super::inventory::Inventory;
 use crate::{
     ControlPlane, FakeNodes, PodState, Request, Revision,
     error::During,
+    nodes::volumes,
     race::{
         apply::{Applied, Applier, refused},
         error::{Error, Result},
-        manifest::Batch,
-        schedule::{Scenario, is_name_of},
+        ignore::{Ignored, is_election, is_name_of},
+        manifest::{Batch, Manifest},
+        scenario::Scenario,
     },
 };
 
 const MANAGER: &str = "trueup-race";
 
-pub(in crate::race) struct Cluster {
-    pub(super) client: Client,
-    /// From before anything was applied.
-    pub(super) start: Revision,
+pub(super) struct Cluster {
+    pub client: Client,
+    /// From before anything of this run was applied.
+    pub start: Revision,
     /// The objects of the manifests, by uid.
-    pub(super) applied: BTreeMap<String, Applied>,
+    pub applied: BTreeMap<String, Applied>,
     applier: Applier,
+    /// By name, the manifests of the CRDs that are as the control plane started with them.
+    crds: BTreeMap<String, Manifest>,
+    empty: Inventory,
     _nodes: Option<FakeNodes>,
-    pub(super) plane: ControlPlane,
+    _volumes: AbortOnDropHandle<()>,
+    pub plane: ControlPlane,
 }
 
 impl Cluster {
-    pub async fn start(scenario: Arc<Scenario>) -> Result<Self> {
+    pub async fn start(scenario: &Scenario, built_ins: &BTreeSet<&str>) -> Result<Self> {
         // The first definition of each CRD goes in ahead of the garbage collector, wherever it stands.
-        let mut crds = BTreeMap::new();
+        let (mut crds, mut builder) =
+            (BTreeMap::<String, Manifest>::new(), ControlPlane::builder());
         for manifest in scenario.manifests() {
-            if let Some(crd) = manifest.crd()? {
-                crds.entry(manifest.text("/metadata/name")).or_insert((crd, manifest));
+            let name = manifest.text("/metadata/name");
+            if let Some(crd) = manifest.crd()?.filter(|_| !crds.contains_key(name)) {
+                crds.insert(name.into(), manifest.clone());
+                builder = builder.crds([crd]);
             }
         }
-        let mut builder = ControlPlane::builder()
-            .garbage_collector()
-            .controllers(&scenario.controllers)
-            .crds(crds.values().map(|(crd, _)| crd.clone()));
+        builder = builder.garbage_collector().controllers(["pvc-protection"]);
+        builder = builder.controllers(&scenario.controllers).controllers(built_ins);
         if scenario.workload_controllers {
             builder = builder.workload_controllers();
         }
@@ -59,92 +64,166 @@ impl Cluster {
         let plane = builder.start().await.map_err(|error| match &error {
             crate::Error::Api { step, cause } => {
                 match crds.get(step.trim_start_matches("install the CRD ")) {
-                    Some((_, manifest)) => refused(manifest, cause, &secrets),
+                    Some(manifest) => refused(manifest, cause, &secrets),
                     None => error.into(),
                 }
             }
             _ => error.into(),
         })?;
 
+        let client = plane.client();
         let nodes =
             if scenario.nodes { Some(plane.nodes(None, PodState::Ready).await?) } else { None };
-        let (client, start) = (plane.client(), plane.revision().await?);
-        let applier = Applier::new(client.clone(), MANAGER, secrets);
-        let mut cluster =
-            Self { client, start, applied: BTreeMap::new(), applier, _nodes: nodes, plane };
+        nodes.iter().for_each(FakeNodes::finish_jobs);
+        let is_default_class = |class: &Manifest| {
+            class.object["metadata"]["annotations"][volumes::DEFAULT_CLASS] == "true"
+        };
+        if !scenario.manifests().any(|class| {
+            is_default_class(class) || class.key() == ("StorageClass", "default", "standard")
+        }) {
+            volumes::add_default_class(client.clone()).await?;
+        }
+        Ok(Self {
+            start: plane.revision().await?,
+            applied: BTreeMap::new(),
+            applier: Applier::new(client.clone(), MANAGER, secrets),
+            crds,
+            empty: Inventory::take(client.clone()).await?,
+            _nodes: nodes,
+            _volumes: volumes::provide(client.clone()).await?,
+            client,
+            plane,
+        })
+    }
+
+    /// Returns whether the cluster is now as it started.
+    pub async fn clean(&mut self) -> bool {
+        self.applied.clear();
+        self.applier.start_over();
+        let is_clean = self.empty.restore(&self.plane).await;
+        tracing::debug!(?is_clean, "cleaned the cluster");
+        is_clean.unwrap_or(false)
+    }
+
+    pub async fn set_up(&mut self, scenario: &Scenario) -> Result<()> {
+        self.start = self.plane.revision().await?;
         for manifests in &scenario.setup {
-            cluster.apply(manifests).await?;
+            self.apply(manifests).await?;
         }
         // So that they are observed from the start. A kind that the operator installs comes later.
-        for manifest in scenario.manifests() {
-            let _ = cluster
-                .applier
-                .discover(manifest.text("/apiVersion"), manifest.text("/kind"))
-                .await;
-        }
-        Ok(cluster)
-    }
-
-    /// The resources of the manifests that an operator may work on.
-    pub(super) fn resources(&self) -> impl Iterator<Item = &ApiResource> {
-        self.applier.resources().filter(|resource| !is_crd_or_namespace(resource))
-    }
-
-    pub(super) async fn apply(&mut self, manifests: &Batch) -> Result<()> {
-        for manifest in &manifests.objects {
-            let applied = self.applier.apply(manifest, "default").await?;
-            if !is_crd_or_namespace(&applied.resource) {
-                self.applied.insert(applied.uid.clone(), applied);
-            }
+        for manifest in scenario.steps.iter().flat_map(|step| &step.objects) {
+            let _ =
+                self.applier.discover(manifest.text("/apiVersion"), manifest.text("/kind")).await;
         }
         Ok(())
     }
 
+    /// The resources of the steps that an operator may work on.
+    pub fn resources(&self, scenario: &Scenario) -> Vec<&ApiResource> {
+        let mut seen = HashSet::new();
+        let manifests = scenario.steps.iter().flat_map(|step| &step.objects);
+        let kinds = manifests
+            .filter(|manifest| seen.insert((manifest.text("/apiVersion"), manifest.text("/kind"))));
+        kinds
+            .filter_map(|manifest| self.applier.resource_of(manifest))
+            .filter(|resource| !is_crd_or_namespace(resource))
+            .collect()
+    }
+
+    /// Returns the version at which the last object was stored.
+    pub async fn apply(&mut self, manifests: &Batch) -> Result<u64> {
+        let mut landed = self.plane.revision().await?.0;
+        for manifest in &manifests.objects {
+            let (kind, _, name) = manifest.key();
+            if kind == "CustomResourceDefinition" {
+                // Sending a large one again costs the server seconds.
+                if self.crds.get(name).is_some_and(|installed| installed.object == manifest.object)
+                {
+                    continue;
+                }
+                self.crds.remove(name);
+            }
+            let applied = self.applier.apply(manifest, "default").await?;
+            landed = landed.max(applied.version);
+            if !is_crd_or_namespace(&applied.resource) {
+                self.applied.insert(applied.uid.clone(), applied);
+            }
+        }
+        Ok(landed)
+    }
+
+    /// Returns the version at which the last object was terminating or gone.
+    pub async fn delete(
+        &mut self,
+        manifests: &Batch,
+        scenario: &Scenario,
+        must_exist: bool,
+    ) -> Result<u64> {
+        let mut landed = None;
+        for manifest in &manifests.objects {
+            self.crds.remove(manifest.text("/metadata/name"));
+            landed = match self.applier.delete(manifest).await {
+                Err(kube::Error::Api(status)) if status.code == 404 && !must_exist => None,
+                deleted => {
+                    deleted.map_err(|error| refused(manifest, &error, &scenario.secrets(&[])))?
+                }
+            };
+        }
+        match landed {
+            Some(version) => Ok(version),
+            None => Ok(self.plane.revision().await?.0),
+        }
+    }
+
     /// Annotates the applied objects of the `watched` resources: a change that asks for no work.
-    pub(super) async fn nudge(
+    pub async fn nudge(
         &self,
         phase: usize,
         watched: impl Fn(&str) -> bool,
-    ) -> Result<Vec<String>> {
+    ) -> Result<BTreeSet<String>> {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {NUDGE: phase.to_string()}}}));
-        let mut nudged = Vec::new();
+        let mut nudged = BTreeSet::new();
         for Applied { resource, api, name, .. } in
             self.applied.values().filter(|object| watched(&object.resource.plural))
         {
             match api.patch(name, &PatchParams::default(), &patch).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => continue,
+                // It has been deleted, or a webhook lets nobody touch it.
+                Err(kube::Error::Api(status)) if (400..500).contains(&status.code) => continue,
                 patched => patched.during(format_args!("annotate {name}"))?,
             };
-            nudged.push(format!("{} {name}", resource.kind));
+            nudged.insert(format!("{} {name}", resource.kind));
         }
-        nudged.sort();
         Ok(nudged)
     }
 
-    /// Spares a restarted operator the wait for the Leases that it wrote in `calls`.
-    pub(super) async fn free_leases(&self, calls: &[Request]) {
-        let writes = calls.iter().filter(|call| call.resource == "leases" && call.verb.is_write());
-        for (namespace, name) in
-            HashSet::<_>::from_iter(writes.map(|call| (&call.namespace, &call.name)))
-        {
-            let _ = Api::<Lease>::namespaced(self.client.clone(), namespace)
-                .delete(name, &Default::default())
-                .await;
+    /// Spares a restarted operator the wait for the locks that it took in `calls`.
+    pub async fn free_locks(&self, calls: &[Request]) {
+        let locks = calls.iter().filter(|call| is_election(call) && !call.name.is_empty());
+        let locks = locks
+            .map(|call| (&call.group, &call.version, &call.resource, &call.namespace, &call.name));
+        for (group, version, plural, namespace, name) in HashSet::<_>::from_iter(locks) {
+            let resource = ApiResource::from_gvk_with_plural(
+                &GroupVersionKind::gvk(group, version, ""),
+                plural,
+            );
+            let locks =
+                Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
+            let _ = locks.delete(name, &Default::default()).await;
         }
     }
 
     /// Refuses a name in `ignored` that stands for no resource, as a singular or a kind would.
-    pub(super) async fn check_resources(&self, ignored: &[String]) -> Result<()> {
-        if ignored.is_empty() {
+    pub async fn check_resources(&self, ignored: &Ignored) -> Result<()> {
+        if ignored.resources().next().is_none() {
             return Ok(());
         }
-        let discovery = Discovery::new(self.client.clone()).run_aggregated().await;
-        let discovery = discovery.during("list the resources")?;
+        let discovery =
+            Discovery::new(self.client.clone()).run().await.during("list the resources")?;
         let served = Vec::from_iter(discovery.groups().flat_map(ApiGroup::resources_by_stability));
-        let is_served = |name: &&String| {
+        let is_served = |name: &str| {
             served.iter().any(|(resource, _)| is_name_of(name, &resource.group, &resource.plural))
         };
-        ignored.iter().find(|name| !is_served(name)).map_or(Ok(()), |name| {
+        ignored.resources().find(|name| !is_served(name)).map_or(Ok(()), |name| {
             let reason = "can't be ignored: no resource has that plural name, such as `secrets`";
             Err(Error::input(name, reason))
         })

@@ -1,16 +1,15 @@
-//! How each fault is played.
+//! How each fault that strikes a write is played.
 
-use std::time::Duration;
-
-use trueup_judge::Difference;
+use std::time::{Duration, Instant};
 
 use super::state::{Purpose, Run};
 use crate::{
     Fault, Match, Request, Rule, Verb,
     race::{
+        effects::effects,
         error::Result,
-        fault::{FaultKind, Injection},
-        schedule::Scenario,
+        fault::FaultKind,
+        injection::{Place, Writes},
     },
 };
 
@@ -18,41 +17,51 @@ use crate::{
 const SINGLE_EVENTS: usize = 2;
 
 impl Run<'_> {
-    /// Lies in wait for the write.
-    pub(super) fn arm(&self, injection: &Injection) -> Rule {
-        let write = injection.first_write();
-        match injection.fault {
+    /// Lies in wait for the write. What a write does shows only once it is stored, so to find one by
+    /// its place, each of its sort is held in turn.
+    pub(super) fn arm(&self, fault: FaultKind, writes: &Writes) -> Rule {
+        let (sort, ignored) = (writes.clone(), self.scenario.ignored.clone());
+        let all = Match::any().when(move |call| sort.covers(call) && !ignored.has_request(call));
+        match fault {
+            _ if writes.only.is_some() => self.proxy.inject(all, Fault::HoldReply),
             FaultKind::Lag => {
-                self.proxy.inject_and_hold(write, Fault::DelayRequest(Duration::ZERO))
+                self.proxy.inject_and_hold(all.first(1), Fault::DelayRequest(Duration::ZERO))
             }
-            FaultKind::LostReply => self.proxy.inject_and_hold(write, Fault::LoseReply),
-            FaultKind::LateCommit => self.proxy.inject(write, Fault::CommitLate(Duration::MAX)),
-            FaultKind::Relist => self.proxy.inject_and_hold(write, Fault::HoldReply),
-            FaultKind::Restart => self.proxy.inject(write, Fault::HoldReply),
+            FaultKind::LostReply => self.proxy.inject_and_hold(all.first(1), Fault::LoseReply),
+            FaultKind::LateCommit => {
+                self.proxy.inject(all.first(1), Fault::CommitLate(Duration::MAX))
+            }
+            FaultKind::Relist => self.proxy.inject_and_hold(all.first(1), Fault::HoldReply),
+            _ => self.proxy.inject(all.first(1), Fault::HoldReply),
         }
     }
 
     /// Plays the fault out once the write comes, and leaves the network healthy.
-    pub(super) async fn play_fault(&mut self, injection: &Injection, rule: Rule) -> Result<()> {
-        let (patience, resource) = (self.scenario.patience(), &injection.resource);
-        self.until(self.scenario.timeout, |run| {
-            rule.hits() > 0 || run.observer.silence() > patience
-        })
-        .await?;
-        if rule.hits() > 0 {
+    pub(super) async fn strike(
+        &mut self,
+        fault: FaultKind,
+        writes: &Writes,
+        mut rule: Rule,
+    ) -> Result<()> {
+        let resource = &writes.resource;
+        if self.await_write(fault, writes, &mut rule).await? {
+            self.strikes.push(Instant::now());
             self.observer.note_activity();
-            match injection.fault {
+            match fault {
                 FaultKind::Lag => self.lag(resource).await?,
                 FaultKind::LostReply => {
-                    self.leave_in_doubt(injection).await?;
+                    self.leave_in_doubt(writes).await?;
                     self.mark(format!("the events of {resource} flow again"));
                 }
                 FaultKind::LateCommit => {
-                    self.leave_in_doubt(injection).await?;
+                    self.leave_in_doubt(writes).await?;
                     self.mark("the write that was answered 504 reaches the server".into());
                 }
                 FaultKind::Relist => self.relist(resource, &rule).await?,
-                FaultKind::Restart => self.restart().await?,
+                _ => {
+                    self.kill().await?;
+                    self.launch().await?;
+                }
             }
         }
         rule.remove();
@@ -60,10 +69,41 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Whether it came.
+    async fn await_write(
+        &mut self,
+        fault: FaultKind,
+        writes: &Writes,
+        rule: &mut Rule,
+    ) -> Result<bool> {
+        let (patience, deadline) = (self.patience(), Instant::now() + self.scenario.timeout);
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            self.until(left, |run| rule.hits() > 0 || run.observer.silence() > patience).await?;
+            let Some(place) = writes.only.as_ref().filter(|_| rule.hits() > 0) else {
+                return Ok(rule.hits() > 0);
+            };
+            self.observer.sync(Some(&writes.resource), &self.scenario.ignored).await?;
+            let has_come = self.has_come(writes, place);
+            if has_come || left.is_zero() || self.observer.silence() > patience {
+                return Ok(has_come);
+            }
+            std::mem::replace(rule, self.arm(fault, writes)).remove();
+        }
+    }
+
+    fn has_come(&self, writes: &Writes, place: &Place) -> bool {
+        let recording = self.so_far();
+        let effects = effects(&recording, place.step);
+        effects.iter().any(|effect| {
+            writes.covers(effect.call) && effect.places.iter().any(|(other, _)| other == place)
+        })
+    }
+
     /// A nudge wakes most operators. One that filters its root's events still wakes for the first of
     /// its own writes' events, while the rest are missing.
     async fn lag(&mut self, resource: &str) -> Result<()> {
-        let brief = self.scenario.quiet / 2;
+        let brief = self.quiet_period() - self.scenario.quiet / 2;
         self.pause(brief).await?;
         if !self.has_surplus() && self.nudge().await? {
             self.pause(brief).await?;
@@ -88,22 +128,21 @@ impl Run<'_> {
     }
 
     /// Gives the operator time to act on the error, however slowly it works, and through a back-off.
-    async fn leave_in_doubt(&mut self, injection: &Injection) -> Result<()> {
-        let Scenario { quiet, timeout, .. } = *self.scenario;
-        let patience = self.scenario.patience();
-        self.until(timeout, |run| {
-            !run.may_yet_repeat(injection) || run.observer.silence() > patience
+    async fn leave_in_doubt(&mut self, writes: &Writes) -> Result<()> {
+        let patience = self.patience();
+        self.until(self.scenario.timeout, |run| {
+            !run.may_yet_repeat(writes) || run.observer.silence() > patience
         })
         .await?;
-        self.pause(quiet).await
+        self.pause(self.quiet_period()).await
     }
 
     /// Whether the faulted write is a create or a delete that the operator has yet to follow up, by
     /// asking for that name again or by sending one more than in the reference run.
-    fn may_yet_repeat(&self, injection: &Injection) -> bool {
+    fn may_yet_repeat(&self, writes: &Writes) -> bool {
         let Purpose::Trial(_, baseline) = self.purpose else { return false };
         let mut calls = self.calls();
-        calls.retain(|call| call.at >= self.began && call.resource == injection.resource);
+        calls.retain(|call| call.at >= self.began && call.resource == writes.resource);
         let mut since = calls.iter().skip_while(|call| call.fault.is_none());
         let Some(faulted) = since.next() else { return false };
         let asks_again = |call: &Request| {
@@ -111,10 +150,10 @@ impl Run<'_> {
                 && (&call.namespace, &call.name) == (&faulted.namespace, &faulted.name)
         };
         let due =
-            baseline.reference().writes_in(self.phases.len()).filter(|call| injection.covers(call));
+            baseline.reference().writes_in(self.phases.len()).filter(|call| writes.covers(call));
         matches!(faulted.verb, Verb::Create | Verb::Delete)
             && !since.any(asks_again)
-            && calls.iter().filter(|call| injection.covers(call)).count() <= due.count()
+            && calls.iter().filter(|call| writes.covers(call)).count() <= due.count()
     }
 
     async fn relist(&mut self, resource: &str, rule: &Rule) -> Result<()> {
@@ -124,32 +163,8 @@ impl Run<'_> {
         self.proxy.expire_watches(resource);
         self.proxy.release_events(resource);
         rule.remove();
-        self.until(self.scenario.patience(), |run| watches(run) > before).await?;
+        self.until(self.patience(), |run| watches(run) > before).await?;
         self.observer.note_activity();
         Ok(())
-    }
-
-    /// The old operator's writes are let finish first: one that lands after a restart is a late commit.
-    /// The new one gets a new proxy, so that nothing left of the old can reach the server.
-    async fn restart(&mut self) -> Result<()> {
-        self.mark("the operator is killed".into());
-        self.running = None;
-        self.quiet(self.scenario.quiet / 10, self.scenario.timeout).await?;
-        let old = std::mem::replace(&mut self.proxy, Self::proxy(&self.cluster).await?);
-        self.observer.change_proxy();
-        self.retired.0.extend(old.requests_from(0));
-        self.retired.1.extend(old.deliveries());
-        drop(old);
-        self.cluster.free_leases(&self.retired.0).await;
-        self.launch().await
-    }
-
-    /// Gives the operator time to react. It is bounded, as some create for as long as events are held.
-    async fn pause(&mut self, length: Duration) -> Result<()> {
-        self.quiet(length, length * 2).await.map(drop)
-    }
-
-    fn has_surplus(&self) -> bool {
-        matches!(self.purpose, Purpose::Trial(_, baseline) if self.differences(baseline).iter().any(Difference::is_surplus))
     }
 }

@@ -10,12 +10,17 @@ use kube::{
     Api,
     core::{ApiResource, DynamicObject, GroupVersionKind},
 };
+use trueup_judge::Stored;
 
 use super::cluster::Cluster;
 use crate::{
-    Counts, Ledger, Proxy, Request, Verb,
-    feed::version_of,
-    race::{error::Result, schedule::Scenario, stored::StoredChange},
+    Ledger, Proxy, Request, Verb,
+    race::{
+        error::Result,
+        ignore::{Ignored, is_lock},
+        scenario::Scenario,
+        stored::StoredChange,
+    },
 };
 
 /// A request that has been made this often since the last change is polling, not progress.
@@ -26,6 +31,12 @@ const LONGEST_WRITE: Duration = Duration::from_secs(10);
 pub(super) struct Observer {
     /// By group and plural name.
     ledgers: BTreeMap<(String, String), Observed>,
+    /// Without what is ignored.
+    changes: Vec<StoredChange>,
+    /// By uid, the latest of those.
+    latest: HashMap<String, usize>,
+    /// Whole, since even an ignored value must be hidden.
+    secrets: Vec<Stored>,
     /// How many requests have been looked at, and how many at the start of the log have been answered.
     seen: usize,
     answered: usize,
@@ -36,13 +47,17 @@ pub(super) struct Observer {
 struct Observed {
     resource: Arc<ApiResource>,
     ledger: Ledger<DynamicObject>,
-    counts: Counts,
+    /// How many of its entries have been taken.
+    taken: usize,
 }
 
 impl Observer {
     pub fn new() -> Self {
         Self {
             ledgers: BTreeMap::new(),
+            changes: Vec::new(),
+            latest: HashMap::new(),
+            secrets: Vec::new(),
             seen: 0,
             answered: 0,
             repeats: HashMap::new(),
@@ -71,16 +86,14 @@ impl Observer {
     }
 
     pub async fn look(&mut self, cluster: &Cluster, proxy: &Proxy, scenario: &Scenario) {
-        for ApiResource { group, version, plural, .. } in cluster.resources() {
-            if !scenario.ignores(group, plural) {
-                self.observe(cluster, group, version, plural).await;
-            }
+        for ApiResource { group, version, plural, .. } in cluster.resources(scenario) {
+            self.observe(cluster, scenario, group, version, plural).await;
         }
         let recent = proxy.requests_from(self.answered);
         let new = &recent[self.seen - self.answered..];
-        for call in new.iter().filter(|call| !scenario.ignores(&call.group, &call.resource)) {
+        for call in new.iter().filter(|call| !scenario.ignored.has_request(call)) {
             if call.verb.is_write() {
-                self.observe(cluster, &call.group, &call.version, &call.resource).await;
+                self.observe(cluster, scenario, &call.group, &call.version, &call.resource).await;
             }
             let repeats = self.repeats.entry((call.verb, call.uri.path().into())).or_default();
             *repeats += 1;
@@ -90,21 +103,21 @@ impl Observer {
         }
         self.seen += new.len();
         self.answered += recent.iter().take_while(|call| !in_flight(call)).count();
-
-        let mut changed = false;
-        for Observed { ledger, counts, .. } in self.ledgers.values_mut() {
-            changed |= std::mem::replace(counts, ledger.counts()) != *counts;
-        }
-        if changed {
-            self.note_activity();
-        }
+        self.take_changes(&scenario.ignored);
     }
 
-    /// Starts a ledger, from the start of the run, unless there is one or the resource can't be listed.
+    /// Starts a ledger, from the start of the run, unless there is one or there should be none.
     /// In the report, what has happened so far gets the present time, so the sooner the better.
-    pub async fn observe(&mut self, cluster: &Cluster, group: &str, version: &str, plural: &str) {
+    pub async fn observe(
+        &mut self,
+        cluster: &Cluster,
+        scenario: &Scenario,
+        group: &str,
+        version: &str,
+        plural: &str,
+    ) {
         let key = (group.to_owned(), plural.to_owned());
-        if self.ledgers.contains_key(&key) {
+        if self.ledgers.contains_key(&key) || scenario.ignored.has_resource(group, plural) {
             return;
         }
         let start = async {
@@ -123,11 +136,7 @@ impl Observer {
                 Some(cluster.start),
             )
             .await;
-            Some(Observed {
-                resource: Arc::new(resource),
-                ledger: ledger.ok()?,
-                counts: Counts::default(),
-            })
+            Some(Observed { resource: Arc::new(resource), ledger: ledger.ok()?, taken: 0 })
         };
         if let Some(observed) = start.await {
             self.ledgers.insert(key, observed);
@@ -135,24 +144,50 @@ impl Observer {
         }
     }
 
-    pub async fn sync(&self) -> Result<()> {
-        futures::future::try_join_all(self.ledgers.values().map(|observed| observed.ledger.sync()))
+    /// Catches up with the server, on `only` one resource or on all.
+    pub async fn sync(&mut self, only: Option<&str>, ignored: &Ignored) -> Result<()> {
+        let due = self
+            .ledgers
+            .values()
+            .filter(|observed| only.is_none_or(|only| observed.resource.plural == only));
+        futures::future::try_join_all(Vec::from_iter(due.map(|observed| observed.ledger.sync())))
             .await?;
+        self.take_changes(ignored);
         Ok(())
     }
 
+    /// In the server's order.
     pub fn changes(&self) -> Vec<StoredChange> {
-        let mut changes = Vec::new();
-        for Observed { resource, ledger, .. } in self.ledgers.values() {
-            changes.extend(
-                ledger
-                    .history()
-                    .into_iter()
-                    .map(|entry| StoredChange::new(resource.clone(), entry)),
-            );
-        }
-        changes.sort_by_key(|stored| version_of(&*stored.object));
+        let mut changes = self.changes.clone();
+        changes.sort_by_key(StoredChange::version);
         changes
+    }
+
+    pub fn secrets(&self) -> &[Stored] {
+        &self.secrets
+    }
+
+    fn take_changes(&mut self, ignored: &Ignored) {
+        let mut new = Vec::new();
+        for Observed { resource, ledger, taken } in self.ledgers.values_mut() {
+            let entries = ledger.history_from(*taken);
+            *taken += entries.len();
+            new.extend(entries.into_iter().map(|entry| StoredChange::new(resource.clone(), entry)));
+        }
+        self.secrets.extend(
+            new.iter().map(StoredChange::judged).filter(|stored| stored.is_secret()).cloned(),
+        );
+        new.retain(|stored| {
+            !ignored.has_object(stored.address()) && !is_lock(&stored.judged().object)
+        });
+        for stored in new.into_iter().map(|stored| stored.without(ignored)) {
+            let uid = stored.judged().uid();
+            if !self.latest.get(uid).is_some_and(|&index| stored.repeats(&self.changes[index])) {
+                self.latest.insert(uid.into(), self.changes.len());
+                self.changes.push(stored);
+                self.note_activity();
+            }
+        }
     }
 }
 

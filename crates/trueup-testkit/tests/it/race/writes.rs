@@ -1,4 +1,4 @@
-//! The race engine, against Kubernetes' own ReplicaSet controller and operators with one flaw each.
+//! The faults that strike a write.
 
 use std::{
     collections::HashSet,
@@ -9,16 +9,15 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
-use kube::{Api, CustomResourceExt, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use trueup_testkit::{
     Access, Ledger,
     race::{FaultKind, Manifests, Operator, Race, Report, Schedule},
 };
 
-use crate::support::{Herd, HerdSpec, object, plane, pod};
-
-const QUIET: Duration = Duration::from_millis(500);
+use super::{QUIET, over_a_herd, verdicts};
+use crate::support::{Herd, object, plane, pod};
 
 /// How an operator keeps a ConfigMap for each member of a herd.
 #[derive(Clone, Copy, PartialEq)]
@@ -114,27 +113,10 @@ async fn race(habit: Habit, faults: &[FaultKind]) -> Report {
     over_a_herd(Operator::task(move |access| herder(access, habit)), faults).run().await.unwrap()
 }
 
-fn over_a_herd(operator: Operator, faults: &[FaultKind]) -> Race {
-    Race::new(operator)
-        .setup(Manifests::of("crd", [Herd::crd()]).unwrap())
-        .step(Manifests::of("<b>herd</b>", [Herd::new("cows", HerdSpec { size: 2 })]).unwrap())
-        .faults(faults.iter().copied())
-        .without_nodes()
-        .quiet_period(QUIET)
-}
-
-/// The fault and the first difference of each finding.
-fn verdicts(report: &Report) -> Vec<(Option<FaultKind>, &str)> {
-    report
-        .findings()
-        .map(|finding| (finding.fault(), finding.differences().next().unwrap()))
-        .collect()
-}
-
 #[tokio::test]
 async fn an_operator_whose_repeats_are_refused_is_cleared_under_every_fault() {
     let report = race(Habit::NumbersThem, FaultKind::ALL).await;
-    assert!(report.to_string().ends_with("No race found in 6 runs.\n"), "{report}");
+    assert!(report.to_string().ends_with("No race found in 7 runs.\n"), "{report}");
     assert!(report.to_json().contains("answered 409"));
 }
 

@@ -1,6 +1,9 @@
 //! `trueup race`: find stale-cache races in any operator.
 
+mod steps;
+
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs,
     io::{self, Write},
@@ -14,31 +17,39 @@ use anyhow::{Context, Result, ensure};
 use trueup::args::duration;
 use trueup_testkit::race::{FaultKind, Manifests, Operator, Race, Report, Schedule};
 
+use self::steps::{Step, Steps};
 use crate::terminal;
 
 /// The arguments of `trueup race`.
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exit status: 0 if no race was found, 1 if one was, 2 if the search couldn't run.\n\n\
+    after_help = "Exit status: 0 if no race was found, 1 if one was, 2 if there is no verdict, \
+    3 if --strict is given and runs were skipped.\n\n\
     Example:\n  trueup race --setup crds.yaml --step create.yaml --step scale-down.yaml -- ./my-operator --its-flags"
 )]
 pub struct Args {
     /// Manifests to apply before the operator starts: a file or a folder. Repeatable
     #[arg(long, value_name = "FILE")]
     setup: Vec<PathBuf>,
-    /// Manifests to apply once the operator has gone quiet: a file or a folder. Repeatable
-    #[arg(long, value_name = "FILE", required_unless_present = "replay")]
-    step: Vec<PathBuf>,
-    /// Which of lag, lost-reply, late-commit, relist and restart to try [default: all]
+    #[command(flatten)]
+    steps: Steps,
+    /// Which of lag, lost-reply, late-commit, relist, restart, stale-server and missed-state to try
+    /// [default: all]
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
     faults: Vec<FaultKind>,
+    /// Strike only this write, such as pods, "update podsets/status" or "create secrets db-ca"
+    #[arg(long, value_name = "WRITE")]
+    aim: Option<String>,
     /// Repeat the run that a finding saved, with its manifests and settings
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["setup", "step", "faults"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["setup", "step", "delete", "faults", "aim"])]
     replay: Option<PathBuf>,
 
     /// Stop after this long, and skip the runs that are left
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     budget: Duration,
+    /// Exit with 3, not 0, if runs were skipped
+    #[arg(long)]
+    strict: bool,
     /// How long the operator must do nothing new to count as quiet [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     quiet_period: Option<Duration>,
@@ -48,14 +59,14 @@ pub struct Args {
     /// Leave pods unscheduled, instead of making them ready on fake nodes
     #[arg(long)]
     no_nodes: bool,
-    /// Run Kubernetes' Deployment and ReplicaSet controllers
+    /// Run Kubernetes' Deployment and ReplicaSet controllers, even if the reference run needs neither
     #[arg(long)]
     workload_controllers: bool,
     /// Run these controllers of kube-controller-manager, such as statefulset, job, ttl or daemonset
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     kube_controllers: Vec<String>,
-    /// Neither fault nor compare these resources, by plural name. Events and leases never are
-    #[arg(long, value_name = "RESOURCE,...", value_delimiter = ',')]
+    /// Neither fault nor compare these, such as secrets, secrets/db or secrets/db:data.password
+    #[arg(long, value_name = "RESOURCE[/NAME][:FIELD],...", value_delimiter = ',')]
     ignore: Vec<String>,
 
     /// Write an HTML page with a timeline of each run
@@ -71,7 +82,8 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER", default_value = "trueup-race")]
     schedules: PathBuf,
 
-    /// The operator. It gets KUBECONFIG, and {kubeconfig} in an argument becomes that path
+    /// The operator. It gets KUBECONFIG, and {kubeconfig} in an argument becomes that path. Likewise
+    /// {webhook-certs} becomes a folder with tls.crt and tls.key, and {webhook-port} a free port
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -79,8 +91,9 @@ pub struct Args {
 /// Runs the search. Failures are printed here, since their exit status must differ from a finding's.
 pub async fn run(args: Args) -> ExitCode {
     match search(&args).await {
-        Ok(report) if report.is_clear() => ExitCode::SUCCESS,
-        Ok(_) => ExitCode::from(1),
+        Ok(report) if !report.is_clear() => ExitCode::from(1),
+        Ok(report) if args.strict && !report.is_complete() => ExitCode::from(3),
+        Ok(_) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::report(&error);
             ExitCode::from(2)
@@ -101,15 +114,32 @@ async fn search(args: &Args) -> Result<Report> {
     outputs.iter().try_for_each(|(path, _)| make_room(path))?;
 
     let report = race.run().await?;
+    let text = report.to_string();
+    let (body, verdict) = text.trim_end().rsplit_once('\n').unwrap_or_default();
     // A reader that has left, such as `head`, changes neither the files nor the exit status.
-    let _ = write!(io::stdout(), "{report}");
+    let _ = writeln!(io::stdout(), "{body}");
+    if args.replay.is_none() {
+        save_schedules(&report, &args.schedules);
+    }
+    let _ = writeln!(io::stdout(), "{verdict}");
     for (path, render) in outputs {
         save(path, &render(&report), 0o666)?;
     }
-    for finding in report.findings().filter(|_| args.replay.is_none()) {
+    Ok(report)
+}
+
+/// As `lag.json`, `lag-2.json` and so on. The verdict stands in a folder that can't be written.
+fn save_schedules(report: &Report, folder: &Path) {
+    let mut counts = BTreeMap::new();
+    for finding in report.findings() {
         let name = finding.fault().map_or("no-fault".into(), |fault| fault.to_string());
-        let path = args.schedules.join(name).with_extension("json");
-        // The verdict stands in a folder that can't be written. A schedule holds the steps' Secrets.
+        let path = folder.join(
+            match *counts.entry(finding.fault()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => format!("{name}.json"),
+                count => format!("{name}-{count}.json"),
+            },
+        );
+        // A schedule holds the steps' Secrets.
         match save(&path, &finding.schedule().to_json(), 0o600) {
             Ok(()) => {
                 _ = writeln!(io::stdout(), "To repeat: trueup race --replay {path:?} -- COMMAND")
@@ -117,7 +147,6 @@ async fn search(args: &Args) -> Result<Report> {
             Err(error) => terminal::report(&error),
         }
     }
-    Ok(report)
 }
 
 impl Args {
@@ -130,8 +159,14 @@ impl Args {
         for path in &self.setup {
             race = race.setup(Manifests::read(path)?);
         }
-        for path in &self.step {
-            race = race.step(Manifests::read(path)?);
+        for step in &self.steps.0 {
+            race = match step {
+                Step::Apply(path) => race.step(Manifests::read(path)?),
+                Step::Delete(path) => race.delete(Manifests::read(path)?),
+            };
+        }
+        if let Some(write) = &self.aim {
+            race = race.aim(write);
         }
         if !self.faults.is_empty() {
             race = race.faults(self.faults.iter().copied());
