@@ -126,24 +126,24 @@ pub(super) fn is_lock(object: &Value) -> bool {
     object["metadata"]["annotations"].get(LEADER).is_some()
 }
 
-/// `path` is written as findings show it. A key may have dots in it, and `[Ready]` chooses by `type`.
+/// `path` is written as findings show it. A key may have dots in it, `*` is any key, and `[Ready]`
+/// chooses by `type`.
 fn remove(value: &mut Value, path: &str) {
     match value {
         Value::Object(fields) => {
-            fields.remove(path);
-            for (key, field) in fields {
-                if let Some(rest) =
-                    path.strip_prefix(key.as_str()).filter(|rest| rest.starts_with(['.', '[']))
-                {
+            fields.retain(|key, field| {
+                let rest = path.strip_prefix(key.as_str()).or(path.strip_prefix('*'));
+                if let Some(rest) = rest.filter(|rest| rest.starts_with(['.', '['])) {
                     remove(field, rest.trim_start_matches('.'));
                 }
-            }
+                rest != Some("")
+            });
         }
         Value::Array(items) => {
             let chosen = path.strip_prefix('[').and_then(|rest| rest.split_once(']'));
             let (label, rest) = chosen.unwrap_or(("", path));
             items.retain_mut(|item| {
-                let is_chosen = label.is_empty() || item["type"] == label;
+                let is_chosen = matches!(label, "" | "*") || item["type"] == label;
                 if is_chosen {
                     remove(item, rest.trim_start_matches('.'));
                 }
@@ -185,13 +185,14 @@ mod tests {
     fn a_field_is_named_as_a_finding_shows_it() {
         let mut object = json!({
             "labels": {"a.io/b": 1, "a": 2},
+            "members": {"web-1": {"up": true}, "web-2": {"up": true, "age": 1}},
             "list": [{"type": "Ready", "x": 1}, {"type": "Old", "x": 2}, {"type": "New", "x": 3, "y": 4}],
         });
-        ignored(":labels.a.io/b deployments:list[Ready].x :list[Old] :.list.y pods:labels")
+        ignored(":labels.a.io/b deployments:list[Ready].x :list[Old] :.list.y :members.*.up pods:labels")
             .strip(WEB, &mut object);
         assert_eq!(
             object,
-            json!({"labels": {"a": 2}, "list": [{"type": "Ready"}, {"type": "New", "x": 3}]})
+            json!({"labels": {"a": 2}, "members": {"web-1": {}, "web-2": {"age": 1}}, "list": [{"type": "Ready"}, {"type": "New", "x": 3}]})
         );
     }
 }

@@ -106,7 +106,11 @@ impl Recording {
                     !is_deletion(call) && call.subresource.is_empty() && is_recent(call)
                 }),
                 _ => candidates
-                    .find(|call| call.stored_version == stored.version() && !is_deletion(call)),
+                    .find(|call| call.stored_version == stored.version() && !is_deletion(call))
+                    .filter(|call| {
+                        call.subresource == "status"
+                            || !life.is_some_and(|(before, _)| stored.is_status_write(before))
+                    }),
             };
             let since = match life {
                 Some(_) if leaves => stored.at,

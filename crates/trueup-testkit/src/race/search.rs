@@ -8,6 +8,7 @@ use trueup_judge::plain_line;
 
 use super::{
     error::{Error, Result},
+    fault::FaultKind,
     injection::{Injection, Target, Writes},
     judge::{Baseline, judge_alone, judge_pair},
     operator::Operator,
@@ -58,10 +59,8 @@ pub(super) async fn search(
         }
         Plan::Replay(injection) => (Vec::from_iter(injection), Vec::new()),
     };
+    let is_choice = idle.len() < FaultKind::ALL.len();
     idle.retain(|fault| injections.iter().all(|injection| injection.fault != *fault));
-    let lack =
-        |fault| format!("{fault} has nothing to aim at: {}", plan::lack(fault, aim.is_some()));
-    search.lacks.extend(idle.into_iter().map(lack));
     search.bar.inc_length(injections.len() as u64);
 
     let (mut baseline, mut failure) = (Baseline::new(reference), None);
@@ -71,6 +70,12 @@ pub(super) async fn search(
             failure.get_or_insert(error);
         }
         search.bar.inc(1);
+    }
+    for fault in idle {
+        match plan::lack(fault, aim.is_some()) {
+            lack if is_choice => search.runs.push(Run::skipped(fault.to_string(), fault, lack)),
+            lack => search.lacks.push(format!("{fault} has nothing to aim at: {lack}")),
+        }
     }
     // What has been found is worth more than an error.
     if !search.has_finding() {
@@ -112,8 +117,13 @@ impl Search {
         if struck && !baseline.is_confirmed() && !baseline.judge(&recording).is_empty() {
             self.bar.inc_length(1);
             if let Some(control) = self.run(Purpose::Control).await? {
+                let had_surplus = baseline.has_surplus(&recording);
                 baseline.widen(&control);
                 self.record_faultless(Purpose::Control, &control, Some(baseline.reference()));
+                // The run was cut short for what has turned out to be allowed.
+                if had_surplus && !baseline.has_surplus(&recording) {
+                    return Box::pin(self.try_fault(injection, baseline)).await;
+                }
             }
         }
         let skipped = |reason: &str| Outcome::Skipped { reason: reason.into() };

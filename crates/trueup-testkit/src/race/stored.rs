@@ -58,11 +58,23 @@ impl StoredChange {
 
     /// Whether the two differ only in what the server notes of every write.
     pub fn repeats(&self, earlier: &Self) -> bool {
+        self.equals_but_for(earlier, None)
+    }
+
+    /// Whether only a write to the status subresource can have made it from `earlier`.
+    pub fn is_status_write(&self, earlier: &Self) -> bool {
+        let mut managers = self.object.metadata.managed_fields.iter().flatten();
+        managers.any(|manager| manager.subresource.as_deref() == Some("status"))
+            && self.equals_but_for(earlier, Some("status"))
+    }
+
+    fn equals_but_for(&self, earlier: &Self, part: Option<&str>) -> bool {
         let content = |stored: &Self| {
             let mut object = (*stored.judged.object).clone();
             for field in ["generation", "managedFields", "resourceVersion"] {
                 object["metadata"].as_object_mut().map(|metadata| metadata.remove(field));
             }
+            object.as_object_mut().zip(part).map(|(object, part)| object.remove(part));
             object
         };
         self.change == Change::Modified && content(self) == content(earlier)

@@ -80,3 +80,17 @@ async fn no_error_shows_a_value() {
         assert!(error.starts_with("m.yaml:") && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn the_values_of_ignored_secrets_are_hidden_too() {
+    let operator = Operator::task(async |access| {
+        let secret =
+            object(json!({"metadata": {"name": "made"}, "stringData": {"password": "hunter2"}}));
+        let secrets = Api::<Secret>::default_namespaced(access.client());
+        secrets.create(&Default::default(), &secret).await.unwrap();
+        Ledger::start(secrets).await.unwrap().until(|counts| counts.live == 2).await.unwrap();
+        "can't log in with hunter2"
+    });
+    let error = race(operator, json!({})).ignore("secrets").run().await.unwrap_err().to_string();
+    assert!(error.contains("can't log in with (hidden)"), "{error}");
+}

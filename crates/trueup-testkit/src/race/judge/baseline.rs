@@ -67,6 +67,14 @@ impl Baseline {
         self.outcomes.len() > 1
     }
 
+    /// Whether `recording` has more of something than it should, at the end of any phase.
+    pub fn has_surplus(&self, recording: &Recording) -> bool {
+        self.judge(recording)
+            .iter()
+            .flat_map(|(_, differences)| differences)
+            .any(Difference::is_surplus)
+    }
+
     pub fn reference(&self) -> &Recording {
         &self.reference
     }
@@ -130,6 +138,7 @@ impl Baseline {
     fn at_rest(&self, recording: &Recording, phase: usize, counts: &Census) -> Vec<Difference> {
         let mut differences =
             end_state(&state(recording, phase), &self.at(phase, |outcome| &outcome.state));
+        excuse_passing_conditions(&mut differences);
         let undone =
             match recording.phases[..phase].iter().position(|phase| phase.ending == Ending::Missed)
             {
@@ -160,6 +169,25 @@ impl Baseline {
     fn at<'a, T>(&'a self, phase: usize, part: impl Fn(&'a Outcome) -> T) -> Vec<T> {
         self.outcomes.iter().map(|run| part(&run[phase])).collect()
     }
+}
+
+/// A condition that was true for a moment is left false in a run that saw that moment, and absent in
+/// one that didn't.
+fn excuse_passing_conditions(differences: &mut Vec<Difference>) {
+    let passing = Vec::from_iter(differences.iter().filter_map(|difference| match difference {
+        Difference::EndState { subject, what, found, expected }
+            if matches!([&**found, expected], ["unset", "False"] | ["False", "unset"]) =>
+        {
+            Some((subject.clone(), what.strip_suffix("].status")?.to_owned() + "]"))
+        }
+        _ => None,
+    }));
+    differences.retain(|difference| {
+        !passing.iter().any(|(subject, condition)| {
+            difference.subject() == *subject
+                && difference.field().is_some_and(|field| field.starts_with(condition))
+        })
+    });
 }
 
 fn outcomes(recording: &Recording) -> Vec<Outcome> {

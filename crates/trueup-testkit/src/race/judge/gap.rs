@@ -10,9 +10,11 @@ use crate::{
 };
 
 const CLAIMS: &str = "persistentvolumeclaims";
+/// What Kubernetes' own workloads keep of an earlier spec, too.
+const KEPT: [&str; 3] = [CLAIMS, "controllerrevisions", "replicasets"];
 
 /// Drops the differences that only show that there was less history: what Kubernetes' own controllers
-/// wrote, the template from which a replica was made, and leftovers of a root that was never seen.
+/// wrote, the template from which a replica was made, and leftovers of a spec that was never seen.
 pub(super) fn excuse(differences: &mut Vec<Difference>, runs: [&Recording; 2], phase: usize) {
     let (mut objects, mut written) = (HashMap::new(), HashSet::new());
     for run in runs {
@@ -41,11 +43,16 @@ pub(super) fn excuse(differences: &mut Vec<Difference>, runs: [&Recording; 2], p
             let is_built_in =
                 !stored.resource.group.contains('.') || stored.resource.group.ends_with(".k8s.io");
             is_replica(stored)
+                || field.starts_with("spec.volumeClaimTemplates")
                 || is_built_in
                     && field.starts_with("status.")
                     && !found.applied.contains(stored.judged().uid())
         });
+        let is_kept_from_before = KEPT.contains(&&*stored.resource.plural)
+            && matches!(difference, Difference::EndState { found, expected, .. }
+                if difference.field().is_none() && found.parse::<usize>().ok() < expected.parse().ok());
         written.contains(&subject)
+            && !is_kept_from_before
             && !is_history
             && (made.contains(&subject) || !has_deleted(found))
     });

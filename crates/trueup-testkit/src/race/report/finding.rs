@@ -1,6 +1,10 @@
 //! A race, and how to understand and fix it.
 
-use std::fmt;
+use std::{
+    collections::HashSet,
+    fmt,
+    mem::{Discriminant, discriminant},
+};
 
 use serde::Serialize;
 use trueup_judge::{Difference, Line, Measure, Story, Trouble, advice};
@@ -25,12 +29,19 @@ pub struct Finding {
     schedule: Schedule,
 }
 
-/// Findings have one cause if the same sort of trouble does the same harm.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What sort of trouble did what harm.
+#[derive(Clone, Debug)]
 pub(super) struct Cause {
     trouble: Option<Trouble>,
-    /// The subject and the field that matter most, in each step that went wrong.
-    symptoms: Vec<(String, Option<String>)>,
+    /// How each subject or field differs, but for the status.
+    symptoms: HashSet<(Discriminant<Difference>, String, Option<String>)>,
+}
+
+impl Cause {
+    /// Whether `later` shows nothing that this doesn't.
+    pub fn explains(&self, later: &Self) -> bool {
+        self.trouble == later.trouble && self.symptoms.is_superset(&later.symptoms)
+    }
 }
 
 impl Finding {
@@ -70,11 +81,11 @@ impl Finding {
         let later = verdicts[1..].iter().flat_map(|(phase, differences)| {
             differences.iter().map(move |difference| format!("after step {phase}, {difference}"))
         });
-        let firsts = verdicts[1..].iter().map(|(_, differences)| &differences[0]);
-        let symptoms = [main]
-            .into_iter()
-            .chain(firsts)
-            .map(|difference| (difference.subject(), difference.field().map(Into::into)));
+        let all = verdicts.iter().flat_map(|(_, differences)| differences);
+        let symptoms =
+            all.filter(|difference| !is_echo(difference)).chain([main]).map(|difference| {
+                (discriminant(difference), difference.subject(), difference.field().map(Into::into))
+            });
         let (phase_name, fault) =
             (scenario.phase_name(*phase), injection.map(|injection| injection.fault));
         let trouble = fault.map(FaultKind::trouble);

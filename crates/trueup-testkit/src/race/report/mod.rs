@@ -44,7 +44,7 @@ impl Report {
         for found in self.runs.iter().filter_map(Run::finding) {
             if findings
                 .iter()
-                .all(|other| (other.fault(), &other.cause) != (found.fault(), &found.cause))
+                .all(|other| other.fault() != found.fault() || !other.cause.explains(&found.cause))
             {
                 findings.push(found);
             }
@@ -83,7 +83,7 @@ impl Report {
     fn causes(&self) -> Vec<(&Finding, Vec<&str>)> {
         let mut causes = Vec::<(&Finding, Vec<&str>)>::new();
         for (name, found) in self.runs.iter().filter_map(|run| Some((&*run.name, run.finding()?))) {
-            match causes.iter_mut().find(|(first, _)| first.cause == found.cause) {
+            match causes.iter_mut().find(|(first, _)| first.cause.explains(&found.cause)) {
                 Some((_, others)) => others.push(name),
                 None => causes.push((found, Vec::new())),
             }

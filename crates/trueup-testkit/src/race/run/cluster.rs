@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
@@ -152,7 +153,7 @@ impl Cluster {
         Ok(landed)
     }
 
-    /// Returns the version at which the last object was terminating or gone.
+    /// Returns the version at which the first object with a finalizer was terminating, or else all were gone.
     pub async fn delete(
         &mut self,
         manifests: &Batch,
@@ -162,17 +163,28 @@ impl Cluster {
         let mut landed = None;
         for manifest in &manifests.objects {
             self.crds.remove(manifest.text("/metadata/name"));
-            landed = match self.applier.delete(manifest).await {
+            let terminating = match self.applier.delete(manifest).await {
                 Err(kube::Error::Api(status)) if status.code == 404 && !must_exist => None,
                 deleted => {
                     deleted.map_err(|error| refused(manifest, &error, &scenario.secrets(&[])))?
                 }
             };
+            landed = landed.or(terminating);
         }
         match landed {
             Some(version) => Ok(version),
             None => Ok(self.plane.revision().await?.0),
         }
+    }
+
+    /// Whether a namespace is being deleted, which takes its controller seconds.
+    pub async fn has_terminating_namespace(&self) -> Result<bool> {
+        let namespaces =
+            Api::<Namespace>::all(self.client.clone()).list_metadata(&Default::default()).await;
+        Ok(namespaces
+            .during("list the namespaces")?
+            .iter()
+            .any(|namespace| namespace.metadata.deletion_timestamp.is_some()))
     }
 
     /// Annotates the applied objects of the `watched` resources: a change that asks for no work.

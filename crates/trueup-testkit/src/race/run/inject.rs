@@ -1,6 +1,9 @@
 //! How each fault that strikes a write is played.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use super::state::{Purpose, Run};
 use crate::{
@@ -17,13 +20,15 @@ use crate::{
 const SINGLE_EVENTS: usize = 2;
 
 impl Run<'_> {
-    /// Lies in wait for the write. What a write does shows only once it is stored, so to find one by
-    /// its place, each of its sort is held in turn.
+    /// Lies in wait for the write. What a write does shows only once it is stored, so for a restart
+    /// each of its sort is held in turn.
     pub(super) fn arm(&self, fault: FaultKind, writes: &Writes) -> Rule {
         let (sort, ignored) = (writes.clone(), self.scenario.ignored.clone());
-        let all = Match::any().when(move |call| sort.covers(call) && !ignored.has_request(call));
+        let futile = self.futile_names(writes);
+        let all = Match::any().when(move |call| {
+            sort.covers(call) && !ignored.has_request(call) && !futile.contains(&call.name)
+        });
         match fault {
-            _ if writes.only.is_some() => self.proxy.inject(all, Fault::HoldReply),
             FaultKind::Lag => {
                 self.proxy.inject_and_hold(all.first(1), Fault::DelayRequest(Duration::ZERO))
             }
@@ -32,8 +37,26 @@ impl Run<'_> {
                 self.proxy.inject(all.first(1), Fault::CommitLate(Duration::MAX))
             }
             FaultKind::Relist => self.proxy.inject_and_hold(all.first(1), Fault::HoldReply),
-            _ => self.proxy.inject(all.first(1), Fault::HoldReply),
+            _ => self.proxy.inject(all, Fault::HoldReply),
         }
+    }
+
+    /// The names for which the reference's writes in this step were all refused, as a create is that
+    /// comes on every pass.
+    fn futile_names(&self, writes: &Writes) -> HashSet<String> {
+        let Purpose::Trial(_, baseline) = self.purpose else { return HashSet::new() };
+        let reference = baseline.reference();
+        let time = &reference.phases[self.phases.len()].time;
+        let calls =
+            || reference.calls.iter().filter(|call| time.contains(&call.at) && writes.covers(call));
+        let accepted = HashSet::<_>::from_iter(
+            calls().filter(|call| call.is_accepted_write()).map(|call| &call.name),
+        );
+        calls()
+            .map(|call| &call.name)
+            .filter(|name| !name.is_empty() && !accepted.contains(name))
+            .cloned()
+            .collect()
     }
 
     /// Plays the fault out once the write comes, and leaves the network healthy.
@@ -80,11 +103,20 @@ impl Run<'_> {
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             self.until(left, |run| rule.hits() > 0 || run.observer.silence() > patience).await?;
-            let Some(place) = writes.only.as_ref().filter(|_| rule.hits() > 0) else {
+            if rule.hits() == 0 || fault != FaultKind::Restart {
                 return Ok(rule.hits() > 0);
+            }
+            let has_come = match &writes.only {
+                Some(place) => {
+                    self.observer.sync(Some(&writes.resource), &self.scenario.ignored).await?;
+                    self.has_come(writes, place)
+                }
+                // A crash after a conflict would show nothing.
+                None => self
+                    .recording()
+                    .writes()
+                    .any(|call| call.at >= self.began && writes.covers(call)),
             };
-            self.observer.sync(Some(&writes.resource), &self.scenario.ignored).await?;
-            let has_come = self.has_come(writes, place);
             if has_come || left.is_zero() || self.observer.silence() > patience {
                 return Ok(has_come);
             }

@@ -117,7 +117,9 @@ impl Observer {
         plural: &str,
     ) {
         let key = (group.to_owned(), plural.to_owned());
-        if self.ledgers.contains_key(&key) || scenario.ignored.has_resource(group, plural) {
+        if self.ledgers.contains_key(&key)
+            || scenario.ignored.has_resource(group, plural) && plural != "secrets"
+        {
             return;
         }
         let start = async {

@@ -1,6 +1,6 @@
 //! The course of one run.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use super::{
     built_ins,
@@ -95,6 +95,10 @@ impl Run<'_> {
 
     async fn land(&mut self, phase: usize) -> Result<()> {
         let Some(step) = self.scenario.step(phase) else { return self.launch().await };
+        let deadline = Instant::now() + self.scenario.timeout;
+        while self.cluster.has_terminating_namespace().await? && Instant::now() < deadline {
+            self.until(self.scenario.quiet / 4, |_| false).await?;
+        }
         self.mark(format!("{} lands", self.scenario.phase_name(phase)));
         self.landed = if step.delete {
             let must_exist = matches!(self.purpose, Purpose::Reference);

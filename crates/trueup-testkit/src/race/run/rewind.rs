@@ -86,11 +86,11 @@ impl Run<'_> {
     }
 
     fn resources_of_steps(&self) -> BTreeSet<String> {
-        self.cluster
-            .resources(self.scenario)
-            .into_iter()
-            .map(|resource| resource.plural.clone())
-            .collect()
+        let mut resources = self.cluster.resources(self.scenario);
+        resources.retain(|resource| {
+            !self.scenario.ignored.has_resource(&resource.group, &resource.plural)
+        });
+        resources.into_iter().map(|resource| resource.plural.clone()).collect()
     }
 
     fn resources_read(&self) -> BTreeSet<String> {

@@ -24,7 +24,7 @@ impl Run<'_> {
     /// for twice that. Returns whether it is quiet in the end.
     pub(super) async fn linger(&mut self) -> Result<bool> {
         let Scenario { quiet, timeout, .. } = *self.scenario;
-        if self.phases.is_empty() {
+        if self.phases.is_empty() && self.recording().writes().next().is_none() {
             return Ok(true);
         }
         loop {

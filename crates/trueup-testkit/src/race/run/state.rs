@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
         purpose: Purpose<'a>,
     ) -> Result<Self> {
         let (proxy, start, mut observer) = (proxy(cluster).await?, Instant::now(), Observer::new());
-        for plural in ["pods", "persistentvolumeclaims"] {
+        for plural in ["pods", "persistentvolumeclaims", "secrets"] {
             observer.observe(cluster, scenario, "", "v1", plural).await;
         }
         if let Purpose::Trial(_, baseline) = purpose {

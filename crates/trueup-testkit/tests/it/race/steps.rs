@@ -10,7 +10,7 @@ use kube::{
     api::{ListParams, Patch},
 };
 use serde_json::{Value, json};
-use trueup_testkit::race::{FaultKind, Race, Schedule};
+use trueup_testkit::race::{FaultKind, Manifests, Race, Schedule};
 
 use super::{cows, ensure, maps, on_each_change, over_a_herd, reconciler, verdicts};
 use crate::support::{Herd, object, pod};
@@ -59,6 +59,28 @@ async fn a_stale_server_convicts_only_the_operator_whose_reads_allow_it() {
     let operator = on_each_change(ListParams::default().match_any(), deletes_by_name);
     let again = Race::replay(operator, Schedule::read(&file).unwrap()).run().await.unwrap();
     assert_eq!(verdicts(&again), verdicts(&stale));
+}
+
+#[tokio::test]
+async fn a_namespace_can_be_deleted_and_made_again() {
+    let shop = || {
+        Manifests::parse("shop", "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}")
+            .unwrap()
+    };
+    let till = || {
+        Manifests::parse(
+            "till",
+            "{apiVersion: v1, kind: Secret, metadata: {name: till, namespace: shop}}",
+        )
+        .unwrap()
+    };
+    let operator = reconciler(async |client, _| {
+        ensure(&client, json!({"metadata": {"name": "barn"}})).await.map(drop)
+    });
+    let race =
+        over_a_herd(operator, &[FaultKind::Restart]).setup(shop()).delete(shop()).step(till());
+    let report = race.run().await.unwrap();
+    assert!(report.to_string().ends_with("No race found in 2 runs.\n"), "{report}");
 }
 
 async fn note_size(client: &Client, size: i32) -> kube::Result<()> {
@@ -159,8 +181,7 @@ async fn workloads_run_and_claims_grow_unasked_and_each_run_starts_clean_on_one_
         SERVERS.lock().unwrap().push(default.uid());
         uses_workloads(client, herd).await
     });
-    let crd =
-        trueup_testkit::Manifests::of("crd", [<Herd as kube::CustomResourceExt>::crd()]).unwrap();
+    let crd = Manifests::of("crd", [<Herd as kube::CustomResourceExt>::crd()]).unwrap();
     let race = Race::new(operator)
         .setup(crd)
         .step(cows(1))

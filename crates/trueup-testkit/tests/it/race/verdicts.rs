@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::Service;
 use kube::{
     Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
@@ -33,7 +34,7 @@ async fn set(client: &Client, name: &str, annotations: Value) -> kube::Result<()
 
 /// Takes the second of each pair for granted once the first exists.
 async fn two_flaws(client: Client, _: Herd) -> kube::Result<()> {
-    ensure(&client, named("settings")).await?;
+    _ = maps(&client).create(&Default::default(), &object(named("settings"))).await;
     if ensure(&client, named("authority")).await? {
         ensure(&client, named("certificate")).await?;
     }
@@ -130,6 +131,34 @@ async fn a_pause_in_mid_work_and_an_election_in_a_config_map_are_no_race() {
     );
     assert!(elected.to_string().ends_with("No race found in 2 runs.\n"), "{elected}");
     assert!(!elected.to_json().contains("configmaps/lock"));
+}
+
+#[tokio::test]
+async fn a_condition_that_one_run_never_had_is_no_race_unless_it_is_true() {
+    let search = async |status: &'static str| {
+        let operator = reconciler(move |client, _| async move {
+            let services = kube::Api::<Service>::default_namespaced(client);
+            if services.get_opt("web").await?.is_none() {
+                let service =
+                    json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
+                services.create(&Default::default(), &object(service)).await?;
+                let condition = json!({
+                    "type": "Progressing", "status": status, "reason": "Done", "message": "",
+                    "lastTransitionTime": "2020-01-01T00:00:00Z",
+                });
+                let patch = Patch::Merge(json!({"status": {"conditions": [condition]}}));
+                services.patch_status("web", &Default::default(), &patch).await?;
+            }
+            Ok(())
+        });
+        over_a_herd(operator, &[FaultKind::Restart]).aim("create services").run().await.unwrap()
+    };
+    let (passing, lasting) = tokio::join!(search("False"), search("True"));
+    assert!(passing.is_clear(), "{passing}");
+    assert!(
+        lasting.to_string().contains("[Progressing].status ends as unset, not True"),
+        "{lasting}"
+    );
 }
 
 #[tokio::test]
