@@ -38,57 +38,26 @@ pub(super) async fn search(
     let mut search = Search {
         runner: Runner::new(operator, scenario.clone())?,
         scenario,
+        budget,
         deadline: Instant::now() + budget.min(CENTURY),
         bar: bar(progress),
         runs: Vec::new(),
         lacks: Vec::new(),
     };
 
-    let reference = search.run(Purpose::Reference).await?.ok_or(Error::Budget { budget })?;
-    search.record_faultless(Purpose::Reference, &reference, None);
-    if let Err(unfit) = search.check_fit(&reference) {
-        return if search.has_finding() {
-            Ok(Report::new(search.runs, Vec::new()))
-        } else {
-            Err(unfit)
-        };
+    if let Some(report) = search.sweep(&plan, aim.as_ref()).await? {
+        return Ok(report);
     }
-    let (injections, mut idle) = match plan {
-        Plan::Search(faults) => {
-            (plan::injections(&faults, aim.as_ref(), &search.scenario, &reference)?, faults)
-        }
-        Plan::Replay(injection) => (Vec::from_iter(injection), Vec::new()),
-    };
-    let is_choice = idle.len() < FaultKind::ALL.len();
-    idle.retain(|fault| injections.iter().all(|injection| injection.fault != *fault));
-    search.bar.inc_length(injections.len() as u64);
-
-    let (mut baseline, mut failure) = (Baseline::new(reference), None);
-    for injection in &injections {
-        if let Err(error) = search.try_fault(injection, &mut baseline).await {
-            search.skip(injection, error.to_string().lines().next().unwrap_or_default());
-            failure.get_or_insert(error);
-        }
-        search.bar.inc(1);
-    }
-    for fault in idle {
-        match plan::lack(fault, aim.is_some()) {
-            lack if is_choice => search.runs.push(Run::skipped(fault.to_string(), fault, lack)),
-            lack => search.lacks.push(format!("{fault} has nothing to aim at: {lack}")),
-        }
-    }
-    // What has been found is worth more than an error.
-    if !search.has_finding() {
-        failure.or_else(|| search.lack_of_verdict(budget)).map_or(Ok(()), Err)?;
-    }
-    let notes = search.adaptations(&baseline).chain(search.lacks.clone()).collect();
-    Ok(Report::new(search.runs, notes))
+    (search.runs, search.lacks) = Default::default();
+    search.runner.linger_longer();
+    Ok(search.sweep(&plan, aim.as_ref()).await?.expect("a search starts over only once"))
 }
 
 struct Search {
     runner: Runner,
     /// As the user gave it.
     scenario: Scenario,
+    budget: Duration,
     deadline: Instant,
     bar: ProgressBar,
     runs: Vec<Run>,
@@ -97,6 +66,55 @@ struct Search {
 }
 
 impl Search {
+    /// Every run of the plan. `None` if the reference turns out to have been cut off.
+    async fn sweep(&mut self, plan: &Plan, aim: Option<&Writes>) -> Result<Option<Report>> {
+        let reference =
+            self.run(Purpose::Reference).await?.ok_or(Error::Budget { budget: self.budget })?;
+        self.record_faultless(Purpose::Reference, &reference, None);
+        if let Err(unfit) = self.check_fit(&reference) {
+            return if self.has_finding() { Ok(Some(self.report(Vec::new()))) } else { Err(unfit) };
+        }
+        let (injections, faults) = match plan {
+            Plan::Search(faults) => {
+                (plan::injections(faults, aim, &self.scenario, &reference)?, &faults[..])
+            }
+            Plan::Replay(injection) => (Vec::from_iter(injection.clone()), &[][..]),
+        };
+        self.bar.inc_length(injections.len() as u64);
+
+        let (mut baseline, mut failure) = (Baseline::new(reference), None);
+        for injection in &injections {
+            if let Err(error) = self.try_fault(injection, &mut baseline).await {
+                self.skip(injection, error.to_string().lines().next().unwrap_or_default());
+                failure.get_or_insert(error);
+            }
+            if baseline.was_cut_off(self.scenario.quiet) && !self.runner.lingers_longer() {
+                return Ok(None);
+            }
+            self.bar.inc(1);
+        }
+        for &fault in
+            faults.iter().filter(|fault| injections.iter().all(|other| other.fault != **fault))
+        {
+            let lack = plan::lack(fault, aim.is_some());
+            if faults.len() < FaultKind::ALL.len() {
+                self.runs.push(Run::skipped(fault.to_string(), fault, lack));
+            } else {
+                self.lacks.push(format!("{fault} has nothing to aim at: {lack}"));
+            }
+        }
+        // What has been found is worth more than an error.
+        if !self.has_finding() {
+            failure.or_else(|| self.lack_of_verdict()).map_or(Ok(()), Err)?;
+        }
+        let notes = self.adaptations(&baseline).chain(self.lacks.clone()).collect();
+        Ok(Some(self.report(notes)))
+    }
+
+    fn report(&mut self, notes: Vec<String>) -> Report {
+        Report::new(std::mem::take(&mut self.runs), notes)
+    }
+
     async fn try_fault(&mut self, injection: &Injection, baseline: &mut Baseline) -> Result<()> {
         let mut recording = self.run(Purpose::Trial(injection, baseline)).await?;
         // Whether the operator makes some writes, such as a passing status, is down to timing.
@@ -192,11 +210,13 @@ impl Search {
     }
 
     /// An error, if faults were asked for and none has a verdict.
-    fn lack_of_verdict(&self, budget: Duration) -> Option<Error> {
+    fn lack_of_verdict(&self) -> Option<Error> {
         let trials = Vec::from_iter(self.runs.iter().filter(|run| run.fault.is_some()));
         let reasons = trials.iter().map(|run| run.why_skipped()).collect::<Option<Vec<_>>>()?;
         match reasons.first() {
-            Some(_) if Instant::now() >= self.deadline => Some(Error::Budget { budget }),
+            Some(_) if Instant::now() >= self.deadline => {
+                Some(Error::Budget { budget: self.budget })
+            }
             Some(reason) => Some(Error::NoFault { reason: (*reason).into() }),
             None => {
                 (!self.lacks.is_empty()).then(|| Error::NoFault { reason: self.lacks.join("; ") })
@@ -215,7 +235,8 @@ impl Search {
                 format!("the operator paused for {:.1} s in {name}, so the quiet period there is that much longer", pause.as_secs_f64())
             })
         });
-        started.chain(paused)
+        let again = "the first reference run was cut off in mid-work, so the search started over";
+        self.runner.lingers_longer().then(|| again.into()).into_iter().chain(started).chain(paused)
     }
 
     fn skip(&mut self, injection: &Injection, reason: &str) {

@@ -67,6 +67,16 @@ impl Baseline {
         self.outcomes.len() > 1
     }
 
+    /// Whether the second run went on after a longer pause than the reference saw, to do more.
+    pub fn was_cut_off(&self, quiet: Duration) -> bool {
+        let [reference, control] = &self.outcomes[..] else { return false };
+        reference.iter().zip(control).any(|(short, long)| {
+            let does_more =
+                |(work, count)| short.own_work.get(work).is_none_or(|done| done < count);
+            long.pause > short.pause.max(quiet) && long.own_work.iter().any(does_more)
+        })
+    }
+
     /// Whether `recording` has more of something than it should, at the end of any phase.
     pub fn has_surplus(&self, recording: &Recording) -> bool {
         self.judge(recording)

@@ -51,7 +51,11 @@ pub(super) fn excuse(differences: &mut Vec<Difference>, runs: [&Recording; 2], p
         let is_kept_from_before = KEPT.contains(&&*stored.resource.plural)
             && matches!(difference, Difference::EndState { found, expected, .. }
                 if difference.field().is_none() && found.parse::<usize>().ok() < expected.parse().ok());
+        // The operator never got to add its finalizer.
+        let is_gone_sooner = matches!(difference, Difference::EndState { found, .. } if difference.field().is_none() && found == "0")
+            && stored.judged().is_leaving();
         written.contains(&subject)
+            && !is_gone_sooner
             && !is_kept_from_before
             && !is_history
             && (made.contains(&subject) || !has_deleted(found))

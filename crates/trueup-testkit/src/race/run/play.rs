@@ -1,6 +1,9 @@
 //! The course of one run.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use super::{
     built_ins,
@@ -20,7 +23,11 @@ pub(super) enum Played {
 
 impl Run<'_> {
     /// `running` has the controllers that earlier runs turned out to lack.
-    pub(super) async fn play(mut self, running: &BTreeSet<&'static str>) -> Result<Played> {
+    pub(super) async fn play(
+        mut self,
+        running: &BTreeSet<&'static str>,
+        linger: Duration,
+    ) -> Result<Played> {
         for phase in 0..=self.scenario.steps.len() {
             if !self.begin(phase).await? {
                 self.end_phase(None, Ending::Missed).await?;
@@ -41,7 +48,7 @@ impl Run<'_> {
                         Vec::from_iter(&built_ins::needed(&run.so_far(), run.scenario) - running)
                     };
                     let went_quiet = self.settle_freely().await?
-                        && (!lacking(&self).is_empty() || self.linger().await?);
+                        && (!lacking(&self).is_empty() || self.linger(linger).await?);
                     match lacking(&self) {
                         none if none.is_empty() => went_quiet,
                         lacking => return Ok(Played::Lacking(lacking)),
@@ -51,7 +58,7 @@ impl Run<'_> {
                     let went_quiet = self.settle_freely().await?;
                     rested = Some(self.next_version().await?);
                     went_quiet
-                        && self.linger().await?
+                        && self.linger(linger).await?
                         && (!self.nudge().await?
                             || self.quiet(self.scenario.quiet, self.scenario.timeout).await?)
                 }

@@ -11,9 +11,6 @@ use crate::race::{
     scenario::Scenario,
 };
 
-/// How long a run with no fault waits for more work, once the operator seems to have finished.
-const LINGER: Duration = Duration::from_secs(6);
-
 impl Run<'_> {
     /// With nothing to compare with, silence is all there is to go by.
     pub(super) async fn settle_freely(&mut self) -> Result<bool> {
@@ -22,14 +19,14 @@ impl Run<'_> {
 
     /// Sees whether the operator was only pausing. After a pause that ends in new work, it waits
     /// for twice that. Returns whether it is quiet in the end.
-    pub(super) async fn linger(&mut self) -> Result<bool> {
+    pub(super) async fn linger(&mut self, least: Duration) -> Result<bool> {
         let Scenario { quiet, timeout, .. } = *self.scenario;
         if self.phases.is_empty() && self.recording().writes().next().is_none() {
             return Ok(true);
         }
         loop {
             let pause = longest_pause(&self.so_far(), self.phases.len());
-            let length = LINGER.max(quiet * 3).max(pause * 2).min(timeout);
+            let length = least.max(pause * 2).min(timeout);
             let Some(left) = length.checked_sub(self.idleness()) else {
                 return self.quiet(quiet, timeout).await;
             };

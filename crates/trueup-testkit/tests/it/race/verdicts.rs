@@ -1,7 +1,7 @@
 //! What is a finding and what isn't, and how a search says what it couldn't do.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
     time::Duration,
 };
 
@@ -107,6 +107,14 @@ async fn a_pause_in_mid_work_and_an_election_in_a_config_map_are_no_race() {
         }
         ensure(&client, named("second")).await.map(drop)
     });
+    static IS_COLD: AtomicBool = AtomicBool::new(true);
+    let slow_at_first = reconciler(async |client, _| {
+        if ensure(&client, named("first")).await? {
+            let seconds = if IS_COLD.swap(false, Ordering::Relaxed) { 3600 } else { 2 };
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+        }
+        ensure(&client, named("second")).await.map(drop)
+    });
     let elected = Operator::task(async |access| {
         let (client, me) = (access.client(), random());
         let leader =
@@ -123,7 +131,13 @@ async fn a_pause_in_mid_work_and_an_election_in_a_config_map_are_no_race() {
         kube::Result::<()>::Ok(())
     });
     let search = |operator| over_a_herd(operator, &[FaultKind::Restart]).run();
-    let (slept, elected) = tokio::try_join!(search(sleeper), search(elected)).unwrap();
+    let (slept, cut_off, elected) =
+        tokio::try_join!(search(sleeper), search(slow_at_first), search(elected)).unwrap();
+    let text = cut_off.to_string();
+    assert!(
+        text.contains("started over") && text.ends_with("No race found in 3 runs.\n"),
+        "{text}"
+    );
     let text = slept.to_string();
     assert!(
         text.contains("the operator paused for 3.") && text.ends_with("No race found in 3 runs.\n"),
