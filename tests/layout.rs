@@ -63,12 +63,12 @@ fn webhooks() {
 fn bench() {
     check("bench/src", "contender options results fleet replay running workloads report");
     check("bench/src/fleet", "encoded template");
-    check("bench/src/replay", "wire query discovery pods sets");
+    check("bench/src/replay", "wire query discovery lease pods sets");
     check("bench/src/report", "table plot targets");
     check(
         "bench/src/workloads",
         "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
-         large late_crds cycles black_hole admission",
+         large late_crds cycles black_hole admission shards standby",
     );
 }
 

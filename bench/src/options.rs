@@ -28,7 +28,7 @@ pub struct Options {
     /// Pod events, sent at 2,000 a second.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 10_000_000))]
     pub events: usize,
-    /// Pods on the real server, for `cold-start`. Each costs the server about 200 KB.
+    /// Pods on the real server, for `cold-start` and `standby`. Each costs the server about 200 KB.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 200_000))]
     pub real_pods: usize,
     /// PodSets of ten pods, for `replicas`.
@@ -86,6 +86,10 @@ pub enum Workload {
     BlackHole,
     /// Mutate pods in an admission webhook (no server).
     Admission,
+    /// One, three and five replicas, sharded by root (replay server).
+    Shards,
+    /// A cold and a warm standby take over (real server).
+    Standby,
 }
 
 fn within(low: u64, high: u64) -> clap::builder::RangedU64ValueParser<usize> {

@@ -109,9 +109,13 @@ impl Endpoint {
 
     /// How many reconciles have ended, whatever their result.
     pub async fn reconciles(self) -> Result<f64> {
+        self.sum("controller_runtime_reconcile_total{").await
+    }
+
+    /// The sum of the series that start with `prefix`.
+    pub async fn sum(self, prefix: &str) -> Result<f64> {
         let metrics = self.get("/metrics").await?;
-        let lines =
-            metrics.lines().filter(|line| line.starts_with("controller_runtime_reconcile_total{"));
+        let lines = metrics.lines().filter(|line| line.starts_with(prefix));
         lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
     }
 

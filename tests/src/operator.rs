@@ -119,8 +119,13 @@ impl Endpoint {
         send(http::Request::post(format!("http://{}{path}", self.0)).body(body).unwrap()).await
     }
 
+    /// The status and the body of a path on the metrics port.
+    pub async fn ask(&self, path: &str) -> Option<(u16, String)> {
+        get(self.0, path).await
+    }
+
     pub async fn scrape(&self) -> String {
-        get(self.0, "/metrics").await.map(|(_, body)| body).unwrap_or_default()
+        self.ask("/metrics").await.map(|(_, body)| body).unwrap_or_default()
     }
 
     /// The sum of the series that start with `prefix`.

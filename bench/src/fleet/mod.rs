@@ -18,6 +18,8 @@ pub struct Fleet {
     pub selectors: usize,
     /// For each app, its pod when unready and when ready.
     templates: Vec<[EncodedTemplate; 2]>,
+    /// Each set controls its app's pods, and counts those alone.
+    is_owned: bool,
 }
 
 /// What a PodHealthySet's status says.
@@ -39,7 +41,24 @@ impl Fleet {
     pub fn new(pods: usize, selectors: usize) -> Self {
         let apps = selectors.max(pods / 100).max(1);
         let templates = |app| [false, true].map(|ready| EncodedTemplate::new(&App(app).pod(ready)));
-        Self { pods, selectors, templates: (0..apps).map(templates).collect() }
+        Self { pods, selectors, templates: (0..apps).map(templates).collect(), is_owned: false }
+    }
+
+    /// One set for each app of 100 pods, in place of its ReplicaSet.
+    pub fn owned_by_sets(pods: usize) -> Self {
+        let template = |app: usize, ready| {
+            let mut pod = App(app).pod(ready);
+            let owner = &mut pod["metadata"]["ownerReferences"][0];
+            (owner["name"], owner["uid"]) =
+                (json!(format!("set-{app}")), json!(Self::uid_of_set(app)));
+            EncodedTemplate::new(&pod)
+        };
+        let templates = (0..pods / 100).map(|app| [false, true].map(|ready| template(app, ready)));
+        Self { pods, selectors: pods / 100, templates: templates.collect(), is_owned: true }
+    }
+
+    pub fn uid_of_set(set: usize) -> String {
+        format!("00000000-0000-4000-8000-{set:012}")
     }
 
     /// Each pod at the start. One in 16 is unready.
@@ -91,7 +110,7 @@ impl Fleet {
             count.ready += u64::from(state.ready);
         }
         let count = |set: usize| {
-            if !selects_group(set) {
+            if self.is_owned || !selects_group(set) {
                 return apps[set];
             }
             let group = (set + 1 - APPS_PER_GROUP..=set).filter(|&app| App(app).tier() != "batch");

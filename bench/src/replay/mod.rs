@@ -1,9 +1,10 @@
 //! A stand-in for the API server, for more pods than a real one can hold on one machine.
 //!
-//! It serves discovery, lists and watches of pods and PodHealthySets, and status patches, over
+//! It serves discovery, lists and watches of pods and PodHealthySets, status patches and a Lease, over
 //! plain HTTP on loopback.
 
 mod discovery;
+mod lease;
 mod pods;
 mod query;
 mod sets;
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::{Count, Encoding, Fleet};
+use lease::Lease;
 pub use pods::Pods;
 use query::Query;
 pub use sets::Sets;
@@ -88,13 +90,13 @@ async fn serve(
     sets: Arc<Sets>,
     silence: CancellationToken,
 ) {
-    let mut connections = JoinSet::new();
+    let (mut connections, lease) = (JoinSet::new(), Arc::<Lease>::default());
     while let Ok((stream, _)) = listener.accept().await {
         let _ = stream.set_nodelay(true);
-        let (pods, sets) = (pods.clone(), sets.clone());
+        let (pods, sets, lease) = (pods.clone(), sets.clone(), lease.clone());
         let service = hyper::service::service_fn(move |request| {
-            let (pods, sets) = (pods.clone(), sets.clone());
-            async move { Ok::<_, Infallible>(route(request, pods, sets).await) }
+            let (pods, sets, lease) = (pods.clone(), sets.clone(), lease.clone());
+            async move { Ok::<_, Infallible>(route(request, pods, sets, &lease).await) }
         });
         let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
         let silence = silence.clone();
@@ -108,7 +110,12 @@ async fn serve(
     }
 }
 
-async fn route(request: Request<Incoming>, pods: Arc<Pods>, sets: Arc<Sets>) -> Reply {
+async fn route(
+    request: Request<Incoming>,
+    pods: Arc<Pods>,
+    sets: Arc<Sets>,
+    lease: &Lease,
+) -> Reply {
     let (head, body) = request.into_parts();
     let accept = head.headers.get("accept").and_then(|accept| accept.to_str().ok()).unwrap_or("");
     let protobuf = accept.starts_with(trueup_protobuf::CONTENT_TYPE);
@@ -134,6 +141,8 @@ async fn route(request: Request<Incoming>, pods: Arc<Pods>, sets: Arc<Sets>) -> 
             let patch = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
             sets.patch_status(name, &patch)
         }
+        (method, ["apis", _, _, "namespaces", _, "leases", ..]) => lease
+            .answer(method, &body.collect().await.map(|body| body.to_bytes()).unwrap_or_default()),
         (&Method::GET, path) if let Some(document) = discovery::document(path) => {
             wire::json(&document)
         }

@@ -33,7 +33,7 @@ impl Sets {
         let stored = |index: usize| {
             let mut set = fleet.set(index);
             let metadata = &mut set["metadata"];
-            metadata["uid"] = format!("00000000-0000-4000-8000-{index:012}").into();
+            metadata["uid"] = Fleet::uid_of_set(index).into();
             metadata["resourceVersion"] = (index + 1).to_string().into();
             metadata["creationTimestamp"] = "2026-03-01T00:00:00Z".into();
             metadata["generation"] = 1.into();

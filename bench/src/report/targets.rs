@@ -6,7 +6,7 @@ use crate::options::Workload::{self, *};
 use crate::results::{Figure, Results, Series, number};
 use crate::workloads::{
     admission, black_hole, cold_start, counting, cycles, flips, large, late_crds, relists,
-    replicas, roots, scaling,
+    replicas, roots, scaling, shards, standby,
 };
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
@@ -59,7 +59,11 @@ fn targets() -> Vec<Target> {
         at_most(BlackHole, black_hole::RISE, 1.1),
         best(Admission, admission::CPU, 0.5),
         best(Admission, admission::P99, 1.0),
+        at_most(Shards, shards::TIME, 1.0 / 4.5),
     ]);
+    targets.extend(shards::LARGEST.map(|metric| at_most(Shards, metric, 1.15)));
+    targets.extend(standby::WARM.map(|metric| at_most(Standby, metric, 3.0)));
+    targets.extend(standby::RATIO.map(|metric| at_most(Standby, metric, 1.0 / 3.0)));
     targets
 }
 

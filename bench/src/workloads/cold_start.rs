@@ -54,7 +54,7 @@ pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
 }
 
 /// Creates each pod and writes its status, as its controller and its kubelet would.
-async fn store_pods(client: &Client, fleet: &Fleet) -> Result<()> {
+pub async fn store_pods(client: &Client, fleet: &Fleet) -> Result<()> {
     eprintln!("storing {} pods", fleet.pods);
     let namespaces: BTreeSet<_> = (0..fleet.selectors)
         .map(|set| fleet.set(set)["metadata"]["namespace"].to_string())

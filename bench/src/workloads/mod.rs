@@ -15,6 +15,8 @@ pub mod roots;
 mod rounds;
 pub mod scaling;
 mod sets;
+pub mod shards;
+pub mod standby;
 mod subject;
 
 use anyhow::Result;
@@ -38,6 +40,8 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::Cycles => cycles::run(options, &mut run).await,
         Workload::BlackHole => black_hole::run(options, &mut run).await,
         Workload::Admission => admission::run(options, &mut run).await,
+        Workload::Shards => shards::run(options, &mut run).await,
+        Workload::Standby => standby::run(options, &mut run).await,
     }?;
     Ok(run)
 }

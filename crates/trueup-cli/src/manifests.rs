@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use trueup::{Installation, Selector};
+use trueup::{Installation, Selector, ShardBy};
 
 use crate::{
     run::{Controllers, LEASE},
@@ -28,6 +28,9 @@ pub struct Args {
     /// The namespace of the Deployment, its ServiceAccount and its Lease
     #[arg(long, value_name = "NAME", default_value = "trueup-system")]
     install_namespace: String,
+    /// Have all replicas work at once, each on a share [default: one leader]
+    #[arg(long, value_name = "UNIT")]
+    shard_by: Option<ShardBy>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -36,6 +39,7 @@ pub fn run(args: Args) -> Result<()> {
     installation.namespace = args.install_namespace;
     installation.namespaces = args.namespaces;
     installation.namespace_selector = args.namespace_selector;
+    installation.shard_by = args.shard_by;
     installation.crds = trueup_controllers::crds();
     installation.args.push("run".into());
     if let names @ [_, ..] = &args.controllers.names[..] {

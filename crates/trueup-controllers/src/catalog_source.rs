@@ -88,7 +88,7 @@ pub struct CatalogSourceStatus {
 pub fn controller() -> Controller {
     Controller::new(reconcile)
         .reads(Source::<Content>::all())
-        .reads(Source::<PodState>::all())
+        .reads(Source::<PodState>::all().only_children())
         .writes::<Pod>(&["create", "delete"])
         .applies::<Service>()
         .applies::<ServiceAccount>()

@@ -80,7 +80,9 @@ pub struct PodSetStatus {
 
 /// The controller named `podset`.
 pub fn controller() -> Controller {
-    Controller::new(reconcile).reads(Source::<PodState>::all()).writes::<Pod>(&["create", "delete"])
+    Controller::new(reconcile)
+        .reads(Source::<PodState>::all().only_children())
+        .writes::<Pod>(&["create", "delete"])
 }
 
 async fn reconcile(set: Arc<PodSet>, cx: Context<PodSet>) -> Result<Action, Error> {

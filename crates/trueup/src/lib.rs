@@ -55,6 +55,7 @@ pub use crate::{
     },
     types::{
         action::Action,
+        buckets::ShardBy,
         error::Error,
         key::Key,
         manager_error::ManagerError,

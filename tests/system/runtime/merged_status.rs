@@ -22,7 +22,9 @@ async fn a_part_lands_in_mid_pass_beside_other_writers() {
             gate.wait().await;
             cx.merge_status(json!({"certificates": null}), step(true)).await?;
             cx.merge_status(json!({"running": 1}), step(true)).await?;
-            Ok::<_, Error>(Action::await_change())
+            gate.wait().await;
+            // The other writer's edit has woken the key, and its next pass would undo these steps.
+            std::future::pending::<Result<Action, Error>>().await
         }
     });
     let _operator = rig.run(controller).await;
@@ -33,8 +35,9 @@ async fn a_part_lands_in_mid_pass_beside_other_writers() {
     rig.proxy.hold_events("websites");
     add_theirs(&rig, "blog").await;
     gate.wait().await;
-    let site =
-        rig.until("Website", "blog", |site| condition(site, "Migrated")["status"] == "True").await;
+    gate.wait().await;
+    let site = rig.get("Website", "blog").await;
+    assert_eq!(condition(&site, "Migrated")["status"], "True");
     let status = &site["status"];
     assert_eq!(
         json!([status["running"], status["visits"], status["certificates"]]),

@@ -4,42 +4,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::Patch;
 use kube::{Config, ResourceExt};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
-use trueup::{Action, Context, Controller, Error, Manager, Selector, Source, View};
+use trueup::{Action, Context, Controller, Error, Manager, Selector, Source};
 use trueup_controllers::pod_healthy_set::PodHealthySet;
 
 use crate::notes::note;
-
-#[derive(Deserialize, PartialEq, Serialize)]
-struct Readiness {
-    status: Status,
-}
-
-#[derive(Deserialize, PartialEq, Serialize)]
-struct Status {
-    conditions: Vec<Condition>,
-}
-
-#[derive(Deserialize, PartialEq, Serialize)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
-
-impl View for Readiness {
-    type Of = Pod;
-}
-
-impl Readiness {
-    fn is_ready(&self) -> bool {
-        let mut conditions = self.status.conditions.iter();
-        conditions.any(|condition| condition.r#type == "Ready" && condition.status == "True")
-    }
-}
+use crate::readiness::Readiness;
 
 pub async fn run(home: Config, members: Vec<Config>) -> Result<()> {
     let count = members.len();

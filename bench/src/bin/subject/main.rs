@@ -6,8 +6,11 @@ mod black_hole;
 mod cycles;
 mod late_crds;
 mod notes;
+mod readiness;
+mod shard;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -40,6 +43,12 @@ enum Work {
         #[arg(long)]
         certificates: PathBuf,
     },
+    Shard {
+        #[arg(value_parser = trueup::args::duration)]
+        wait: Duration,
+        #[command(flatten)]
+        manager: Box<trueup::args::ManagerArgs>,
+    },
 }
 
 /// On one thread, as `trueup run` is.
@@ -51,6 +60,7 @@ async fn main() -> Result<()> {
         Work::LateCrds { kinds } => late_crds::run(home, kinds).await,
         Work::Cycles { warm_up, cycles } => cycles::run(home, warm_up, cycles).await,
         Work::Admission { port, certificates } => admission::run(home, port, certificates).await,
+        Work::Shard { wait, manager } => shard::run(*manager, wait).await,
         Work::BlackHole { members } => {
             let members = members.iter().map(|member| config(member)).collect::<Result<_>>()?;
             black_hole::run(home, members).await

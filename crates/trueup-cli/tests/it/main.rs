@@ -11,6 +11,7 @@ mod new;
 mod race;
 mod run;
 mod scope;
+mod shards;
 mod trace;
 mod tunnel;
 

@@ -6,14 +6,16 @@
 
 mod checks;
 mod scenario;
+mod shards;
 mod weather;
 mod world;
 
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 
-use crate::scenario::{Outcome, simulate};
+use crate::scenario::Outcome;
 
-const DEFAULT_SEEDS: u64 = 2000;
+/// Runs a seed, with or without a trace.
+type Simulation = fn(u64, bool) -> Outcome;
 
 /// A quarter of a seed's time goes to the allocator.
 #[global_allocator]
@@ -27,6 +29,7 @@ fn setting(name: &str) -> Option<u64> {
 
 /// Runs seeds on all cores, until `most` of them have broken a promise in a way that `counts`.
 fn search(
+    simulate: Simulation,
     seeds: Range<u64>,
     most: usize,
     counts: impl Fn(&str) -> bool + Sync,
@@ -49,23 +52,34 @@ fn search(
 
 #[test]
 fn every_seed_keeps_every_promise() {
+    check(scenario::simulate, 2000);
+}
+
+#[test]
+fn every_seed_keeps_shards_apart() {
+    check(shards::simulate, 1000);
+}
+
+fn check(simulate: Simulation, default_seeds: u64) {
     if let Some(seed) = setting("TRUEUP_SEED") {
         let Outcome { violation, trace } = simulate(seed, true);
         println!("{}", trace.join("\n"));
         return assert_eq!(violation, None);
     }
     let first = setting("TRUEUP_FIRST_SEED").unwrap_or(0);
-    let seeds = first..first + setting("TRUEUP_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let seeds = first..first + setting("TRUEUP_SEEDS").unwrap_or(default_seeds);
     let broken = match std::env::var("TRUEUP_PROMISE") {
-        Ok(promise) => search(seeds, 1, |violation| violation.starts_with(&promise)),
-        Err(_) => search(seeds, 10, |_| true),
+        Ok(promise) => search(simulate, seeds, 1, |violation| violation.starts_with(&promise)),
+        Err(_) => search(simulate, seeds, 10, |_| true),
     };
     assert!(broken.is_empty(), "replay one of these with TRUEUP_SEED: {broken:#?}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..20 {
-        assert_eq!(simulate(seed, true).trace, simulate(seed, true).trace, "seed {seed}");
+    for simulate in [scenario::simulate, shards::simulate] {
+        for seed in 0..20 {
+            assert_eq!(simulate(seed, true).trace, simulate(seed, true).trace, "seed {seed}");
+        }
     }
 }

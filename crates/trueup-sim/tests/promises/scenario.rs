@@ -15,11 +15,26 @@ use crate::{
 };
 
 #[expect(dead_code, reason = "the simulation is the program's main")]
-mod quickstart {
+pub mod quickstart {
     include!("../../../../examples/quickstart.rs");
 
     pub fn controller() -> Controller {
         Controller::new(reconcile).reads(Source::<Pod>::all())
+    }
+
+    /// Each pass begins with `enter`, and keeps what that returns until its end.
+    pub fn entered<F>(enter: impl Fn(String) -> F + Send + Sync + 'static) -> Controller
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let pass = move |set, cx: Context<PodSet>| {
+            let entering = enter(cx.key().name().into());
+            async move {
+                let _entered = entering.await;
+                reconcile(set, cx).await
+            }
+        };
+        Controller::new(pass).reads(Source::<Pod>::all().only_children())
     }
 }
 
@@ -285,6 +300,6 @@ fn annotate(world: &mut World, resource: &str, object: &Value) {
     world.write("patch", resource, object, json!({"metadata": {"annotations": annotations}}));
 }
 
-fn pick<T: Copy, const N: usize>(choices: [T; N]) -> T {
+pub fn pick<T: Copy, const N: usize>(choices: [T; N]) -> T {
     choices[fastrand::usize(..N)]
 }

@@ -72,7 +72,7 @@ where
             {
                 let name = slots.name(index);
                 let is_free = !taken.contains(name) && !out_of_sight.contains(name);
-                if is_free && self.reader(cx).get(name)?.is_none() && chosen.insert(index) {
+                if is_free && self.reader(cx).holder(name)?.is_none() && chosen.insert(index) {
                     creates.push(name.to_owned());
                 }
                 if creates.len() == size {
@@ -109,7 +109,7 @@ where
         let request = cx.creation(&Kind::of::<V::Of>(), child, &PostParams::default())?;
         let created = cx.send::<V::Of>(request).await;
         // Reading the name again keeps this create from waking the key.
-        let holder = self.reader(cx).get(&name)?;
+        let holder = self.reader(cx).holder(&name)?;
         match created {
             Ok(child)
                 if self.among.matches(child.labels())
@@ -143,7 +143,7 @@ where
         let is_child = cx.is_marked_as_child(holder.meta());
         match self.reader(cx).selector()?.matches(holder.labels()) {
             false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
-            selected => Ok(!selected),
+            selected => Ok(!selected || (!is_child && self.reader(cx).lacks_strangers()?)),
         }
     }
 

@@ -23,7 +23,7 @@ pub(crate) use self::{
 };
 pub use self::{set::Running, trigger::Trigger};
 use crate::{
-    Action, Applied, Context, Effect, Source, View,
+    Action, Applied, Context, Effect, ManagerError, ShardBy, Source, View,
     children::Marks,
     names,
     object::source::{AnySource, Purpose, is_namespaced},
@@ -152,7 +152,18 @@ impl Controller {
         std::iter::once(&self.roots).chain(&self.reads)
     }
 
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self, shard_by: Option<ShardBy>) -> Result<(), ManagerError> {
+        let invalid = |rule| ManagerError::Settings(format!("controller {}: {rule}", self.name));
+        if shard_by == Some(ShardBy::Namespace) && !self.roots.namespaced {
+            let kind = &self.roots.resource.kind;
+            return Err(invalid(format!(
+                "{kind} is cluster-scoped, so it can't be sharded by namespace: shard by root"
+            )));
+        }
+        self.check_declarations().map_err(invalid)
+    }
+
+    fn check_declarations(&self) -> Result<(), String> {
         self.sources().try_for_each(AnySource::check)?;
         self.limits.check()?;
         let kept_for = |purpose| self.reads.iter().filter(move |source| source.purpose == purpose);

@@ -72,9 +72,7 @@ impl Controllers {
     }
 
     pub fn add(self: &Arc<Self>, controller: Controller) -> Result<Running, ManagerError> {
-        let invalid =
-            |rule| ManagerError::Settings(format!("controller {}: {rule}", controller.name));
-        controller.check().map_err(invalid)?;
+        controller.check(self.registry.hub.settings().shard_by)?;
         let mut state = self.state.lock();
         if self.stopping.is_cancelled() {
             return Err(ManagerError::Stopped);

@@ -26,8 +26,14 @@ pub struct Cache {
     pub unwatched_since: Option<Instant>,
     /// How many of the columns a list has filled.
     pub(super) filled_columns: usize,
-    /// How many a list has filled since the process began to lead. Passes read only these.
-    pub(super) listed_columns: usize,
+    /// The store has been shown to be current since this take of buckets, and so since all before it.
+    pub(super) proven: u64,
+    /// The last take before the latest list began.
+    pub(super) proving: u64,
+    /// The version of that list, if the watch's reaching it would do as well as the list's end.
+    pub(super) proof: Option<Version>,
+    /// Why lists keep failing to prove the store current, while its watch goes on.
+    pub unproven_because: Option<String>,
     /// The cache ends with the last of these.
     pub(super) users: Vec<User>,
 }
@@ -83,7 +89,10 @@ impl Cache {
             absorbed: 0,
             unwatched_since: Some(now),
             filled_columns: 0,
-            listed_columns: 0,
+            proven: 0,
+            proving: 0,
+            proof: None,
+            unproven_because: None,
             users: Vec::new(),
         }
     }
@@ -92,16 +101,24 @@ impl Cache {
         self.availability == Availability::Current
     }
 
-    /// Why a column can't be read, if it can't. Only the first `usable` columns can.
-    pub(super) fn check(&self, column: usize, usable: usize) -> Result<(), Error> {
+    /// Whether a list has filled a column, and the store has been proven current since a take.
+    pub(super) fn is_full(&self, column: usize, take: u64) -> bool {
+        column < self.filled_columns && take <= self.proven
+    }
+
+    /// Whether the server has been found without the resource since a take.
+    pub(super) fn is_absent(&self, take: u64) -> bool {
+        self.availability == Availability::Absent && take <= self.proven
+    }
+
+    /// Why a column can't be read for the buckets of a take, if it can't.
+    pub(super) fn check(&self, column: usize, take: u64) -> Result<(), Error> {
         let collection = &self.store.collection;
         let reason = match &self.availability {
-            Availability::Current if column < usable => return Ok(()),
-            Availability::Current | Availability::Listing => {
-                return Err(Error::Rebuilding { kind: collection.resource.kind.clone() });
-            }
-            Availability::Absent => NOT_SERVED,
+            Availability::Current if self.is_full(column, take) => return Ok(()),
+            Availability::Absent if self.is_absent(take) => NOT_SERVED,
             Availability::Failing(reason) => reason,
+            _ => return Err(Error::Rebuilding { kind: collection.resource.kind.clone() }),
         };
         Err(Error::Unavailable { what: collection.to_string(), reason: reason.into() })
     }
@@ -113,20 +130,24 @@ impl Engine {
         self.feed(id, None, now, |store| store.end_list(version));
         let cache = &mut self.caches[id];
         let columns = cache.store.collection.columns.len();
-        let has_widened = std::mem::replace(&mut cache.listed_columns, columns) < columns;
-        cache.filled_columns = columns;
+        let has_widened = std::mem::replace(&mut cache.filled_columns, columns) < columns;
         cache.lists += 1;
         if cache.is_current() && has_widened {
             self.announce_state(id, now);
         }
         self.set_availability(id, Availability::Current, now);
-        self.attach_roots(id, now);
+        self.prove(id, now);
     }
 
     /// The server no longer has the resource, so nothing that the store holds exists.
     pub fn evict(&mut self, id: CacheId, now: Instant) {
+        let was_absent = self.caches[id].availability == Availability::Absent;
         self.set_availability(id, Availability::Absent, now);
         self.feed(id, None, now, Store::empty);
+        let cache = &mut self.caches[id];
+        if std::mem::replace(&mut cache.proven, cache.proving) < cache.proving && was_absent {
+            self.announce_state(id, now);
+        }
         self.caches[id].epoch += 1;
     }
 
@@ -176,7 +197,9 @@ impl Engine {
                 self.keys.controllers[user.controller].sources[user.source].source.optional
             };
             let obstacle = match &cache.availability {
-                Availability::Current if cache.filled_columns == collection.columns.len() => None,
+                Availability::Current if cache.filled_columns == collection.columns.len() => {
+                    cache.unproven_because.as_deref()
+                }
                 Availability::Current | Availability::Listing => Some("not listed yet"),
                 Availability::Absent => {
                     (!cache.users.iter().all(is_optional)).then_some(NOT_SERVED)
@@ -194,7 +217,7 @@ impl Engine {
     }
 
     /// Tells those who wait for the store to look at it again.
-    fn announce_state(&mut self, id: CacheId, now: Instant) -> Cause {
+    pub(super) fn announce_state(&mut self, id: CacheId, now: Instant) -> Cause {
         let cache = &self.caches[id];
         let reason = if cache.is_current() { "became available" } else { "became unavailable" };
         let cause = Cause::Notice { object: cache.store.collection.to_string().into(), reason };

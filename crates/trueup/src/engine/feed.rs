@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     Cache, CacheId, Cause, Change, ControllerId, Delta, Departed, Engine, KeyId, ReadId, Store,
     cache::{Role, User},
+    keys::KeyState,
     readers::Effects,
 };
 use crate::{
@@ -57,6 +58,9 @@ impl Engine {
         if cache.is_current() && !woke {
             cache.absorbed += deltas.len() as u64;
         }
+        if cache.proof.is_some_and(|version| cache.store.watched() >= version) {
+            self.prove(id, now);
+        }
     }
 
     pub(super) fn root_deleted(&mut self, controller: ControllerId, cluster: &str, key: &Key) {
@@ -68,16 +72,21 @@ impl Engine {
     }
 
     pub(super) fn forget(&mut self, id: KeyId) {
-        let state = self.keys.remove(id);
-        let store = self.roots_of(state.controller, state.root.cache);
+        let KeyState { controller, key, root, memory, .. } = &self.keys.states[id];
+        let store = self.roots_of(*controller, root.cache);
         let may_exist = store.is_none_or(|store| !store.collection.selects_all());
-        if let Some(memory) = state.memory.filter(|_| may_exist) {
-            let cluster = state.root.collection.cluster.clone();
-            let departed = Departed { cluster, key: state.key, memory };
-            self.keys.controllers[state.controller].departed.push(departed);
-            self.keys.rouse(state.controller);
+        if let Some(memory) = memory.clone().filter(|_| may_exist) {
+            let (controller, cluster) = (*controller, root.collection.cluster.clone());
+            let departed = Departed { cluster, key: key.clone(), memory };
+            self.keys.controllers[controller].departed.push(departed);
+            self.keys.rouse(controller);
         }
-        state.reads.into_iter().for_each(|read| self.unsubscribe(id, read));
+        self.drop_key(id);
+    }
+
+    /// Ends a key whose root needs nothing more from this process.
+    pub(super) fn drop_key(&mut self, id: KeyId) {
+        self.keys.remove(id).reads.into_iter().for_each(|read| self.unsubscribe(id, read));
     }
 
     /// The store, if it still holds roots of this controller.
@@ -155,7 +164,9 @@ impl Engine {
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             self.root_deleted(user.controller, &change.collection.cluster.name, &old.key());
         }
-        if let Some(key) = new.map(Record::key) {
+        let proven = self.caches[cache].proven;
+        let is_ours = |key: &Key| self.share.admits(key).is_some_and(|take| take <= proven);
+        if let Some(key) = new.map(Record::key).filter(is_ours) {
             let id = self.keys.for_root(user, cache, &change.collection, key);
             self.keys.changed(id, None, change, now);
         }

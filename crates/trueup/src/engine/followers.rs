@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     Availability, Cache, CacheId, ControllerId, Delta, Engine, Pacing, Question, StoreView,
     cache::{Role, User},
+    sources::Wanted,
 };
 use crate::{
     Error, Key,
@@ -21,6 +22,7 @@ pub struct Follower {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Following {
+    /// Not on a cold standby.
     AsLeader,
     OnEveryReplica,
     /// On every replica, and the keys of the objects that change are kept for it.
@@ -34,7 +36,7 @@ impl Engine {
         following: Following,
         now: Instant,
     ) -> ControllerId {
-        let id = self.add_user([(source, Role::Follows)], Pacing::default(), now);
+        let id = self.add_user(vec![Wanted::whole(source, Role::Follows)], Pacing::default(), now);
         self.keys.controllers[id].follower = Some(Follower { following, changed: BTreeSet::new() });
         id
     }
@@ -50,7 +52,7 @@ impl Engine {
         let wanted = &self.keys.controllers[follower].sources[0];
         let check = |&(cache, column): &(CacheId, usize)| match &self.caches[cache] {
             Cache { availability: Availability::Absent, .. } if may_be_absent => Ok(()),
-            cache => cache.check(column, cache.filled_columns),
+            cache => cache.check(column, 0),
         };
         let mut found = Vec::new();
         for stores in wanted.clusters.values() {
@@ -61,6 +63,13 @@ impl Engine {
             }
         }
         Ok(found)
+    }
+
+    /// The last take of buckets since which all of a follower's stores have been proven current.
+    pub fn proven_for(&self, follower: ControllerId) -> u64 {
+        let stores = self.keys.controllers[follower].sources[0].clusters.values();
+        let stores = stores.flat_map(|it| it.by_namespace.values().chain(&it.namespaces));
+        stores.map(|(cache, _)| self.caches[*cache].proven).min().unwrap_or(u64::MAX)
     }
 
     /// Answers a follower's question, which isn't recorded.
@@ -87,22 +96,6 @@ impl Engine {
 
     pub fn is_standby(&self) -> bool {
         self.is_standby
-    }
-
-    pub fn stand_by(&mut self) {
-        self.is_standby = true;
-    }
-
-    /// The process has won the Lease. A store that was watched meanwhile may lack the last leader's
-    /// writes, so passes wait for a new list of it. Followers go on reading.
-    pub fn lead(&mut self) {
-        if std::mem::take(&mut self.is_standby) {
-            for cache in Vec::from_iter(self.caches.iter().map(|(cache, _)| cache)) {
-                self.caches[cache].listed_columns = 0;
-                self.relist(cache);
-            }
-            self.changed.members.extend(self.members.values().map(|member| member.id.clone()));
-        }
     }
 
     pub(super) fn tell_follower(&mut self, cache: CacheId, user: User, delta: &Delta) {

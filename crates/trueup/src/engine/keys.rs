@@ -33,8 +33,8 @@ pub struct ControllerState {
     pub ids: BTreeMap<SmolStr, HashMap<Key, KeyId>>,
     pub queue: Queue,
     pub sources: Vec<Wanted>,
-    /// The keys that wait for their sources, by their root's store and namespace.
-    pub held: BTreeMap<(CacheId, SmolStr), BTreeSet<KeyId>>,
+    /// The keys that wait for their sources, by their root's store, namespace and take.
+    pub held: BTreeMap<(CacheId, SmolStr, u64), BTreeSet<KeyId>>,
     /// A source has changed in a way that may end such a wait.
     pub must_reconsider: bool,
     pub departed: Vec<Departed>,

@@ -64,11 +64,11 @@ impl Engine {
         }
     }
 
-    /// Says whether some members may be missing, because their Secrets have yet to be read.
-    pub fn await_members(&mut self, are_awaited: bool, now: Instant) {
-        if std::mem::replace(&mut self.members_are_awaited, are_awaited) && !are_awaited {
+    /// Says for which takes of buckets no member is missing: none, while their Secrets are unread.
+    pub fn prove_members(&mut self, take: Option<u64>, now: Instant) {
+        if std::mem::replace(&mut self.members_proven, take) < take {
             let cause = Cause::Notice { object: "members".into(), reason: "became available" };
-            self.announce(&Topic::Members, &cause, now);
+            self.announce(&Topic::MembersProven, &cause, now);
         }
     }
 
@@ -76,10 +76,8 @@ impl Engine {
     pub fn read_members(&mut self, pass: PassId) -> Result<Vec<SmolStr>, Error> {
         self.check_open(pass)?;
         self.depend_on(pass, Topic::Members);
-        match self.members_are_awaited {
-            true => Err(Error::Rebuilding { kind: "Secret".into() }),
-            false => Ok(self.members.keys().cloned().collect()),
-        }
+        self.check_members(pass)?;
+        Ok(self.members.keys().cloned().collect())
     }
 
     /// A member that isn't down, as a recorded read.
@@ -91,10 +89,7 @@ impl Engine {
                 Err(Error::cluster_unavailable(name, why))
             }
             Some(member) => Ok(member.id.clone()),
-            None if self.members_are_awaited => {
-                self.read_members(pass).and(Err(Error::no_member(name)))
-            }
-            None => Err(Error::no_member(name)),
+            None => self.check_members(pass).and(Err(Error::no_member(name))),
         }
     }
 
@@ -113,6 +108,15 @@ impl Engine {
         caches
             .filter_map(|(id, cache)| (cache.store.collection.cluster == *cluster).then_some(id))
             .collect()
+    }
+
+    /// The last holder of the root's bucket may have made children in a member that is news here.
+    fn check_members(&mut self, pass: PassId) -> Result<(), Error> {
+        if Some(self.share.take_of(&self.keys.states[pass.key].key)) <= self.members_proven {
+            return Ok(());
+        }
+        self.depend_on(pass, Topic::MembersProven);
+        Err(Error::Rebuilding { kind: "Secret".into() })
     }
 
     fn announce_member(&mut self, cluster: &ClusterId, reason: &'static str, now: Instant) {

@@ -3,6 +3,7 @@
 //! One [`Engine`] holds every store and key under one lock. That is what makes a read and its
 //! recording, or a delta and its wake-ups, a single step.
 
+mod assignment;
 mod backoff;
 mod cache;
 mod cause;
@@ -22,6 +23,7 @@ mod queue;
 mod readers;
 mod reads;
 mod recovery;
+mod share;
 mod sources;
 mod start;
 mod store;
@@ -40,6 +42,7 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 pub use self::{
+    assignment::{Assignment, FORMAT, Orders, Replica, Table},
     backoff::backoff,
     cache::{Availability, Cache, StoreView},
     cause::{Cause, Causes, Change},
@@ -66,6 +69,7 @@ use self::{
     members::Member,
     queue::{Lane, Queue},
     readers::Readers,
+    share::Share,
     store::Delta,
     topics::{Topic, Topics},
 };
@@ -92,12 +96,14 @@ pub struct Engine {
     pub random: Rng,
     /// What the tasks that do the IO have yet to catch up with.
     pub changed: Changed,
+    pub share: Share,
     places: HashMap<Place, Vec<CacheId>>,
     members: BTreeMap<SmolStr, Member>,
     /// How many members have ever been added.
     memberships: u64,
-    members_are_awaited: bool,
-    /// The process waits for the Lease, so no root has a key, and only followers' stores are watched.
+    /// The last take of buckets before the members' Secrets were read, if they have been.
+    members_proven: Option<u64>,
+    /// The process waits cold for its first bucket, so only followers' stores are watched.
     is_standby: bool,
     /// How many deltas have borne on a question.
     deltas: u64,
@@ -121,10 +127,11 @@ impl Engine {
             passes: 0,
             random,
             changed: Changed::default(),
+            share: Share::default(),
             places: HashMap::new(),
             members: BTreeMap::new(),
             memberships: 0,
-            members_are_awaited: false,
+            members_proven: Some(u64::MAX),
             is_standby: false,
             deltas: 0,
             keys: Keys::default(),

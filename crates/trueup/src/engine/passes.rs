@@ -172,6 +172,8 @@ impl Engine {
         let slowed = self.keys.controllers[controller].queue.finish(pass.key, ending, now);
         if running.root_deleted {
             self.start_afresh(pass.key, now);
+        } else if self.share.admits(&self.keys.states[pass.key].key).is_none() {
+            self.drop_key(pass.key);
         }
         slowed
     }
@@ -193,12 +195,18 @@ impl Engine {
         let (controller, key, root) = (*controller, key.clone(), root.clone());
         let causes = std::mem::take(causes);
         self.forget(id);
-        let store = self.roots_of(controller, root.cache);
+        let store =
+            self.roots_of(controller, root.cache).filter(|_| self.share.admits(&key).is_some());
         if store.is_some_and(|store| store.get(&key.namespace, &key.name).is_some()) {
             let id = self.keys.add(controller, key, root);
             self.keys.states[id].causes = causes;
             self.keys.controllers[controller].queue.wake(id, super::Lane::Live, now);
         }
+    }
+
+    pub(super) fn is_running(&self, pass: PassId) -> bool {
+        let running = self.keys.states.get(pass.key).and_then(|state| state.pass.as_ref());
+        running.is_some_and(|running| running.serial == pass.serial)
     }
 
     fn state(&mut self, pass: PassId) -> Option<&mut KeyState> {

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use super::{
-    Answer, Availability, CacheId, ControllerId, Engine, PassId, Question, ReadId, StoreView,
-    Topic, sources::Stores,
+    Answer, CacheId, ControllerId, Engine, PassId, Question, ReadId, StoreView, Topic,
+    sources::Stores,
 };
 use crate::{
     Error, Key,
@@ -88,9 +88,10 @@ impl Engine {
         let mut is_served = true;
         for StoreView { cache, column, .. } in self.stores(pass, scope)? {
             self.depend_on(pass, Topic::Served(cache));
-            match self.caches[cache].availability {
-                Availability::Absent => is_served = false,
-                _ => self.check_readable(pass, cache, column)?,
+            match self.caches[cache].is_absent(self.share.take_of(&self.keys.states[pass.key].key))
+            {
+                true => is_served = false,
+                false => self.check_readable(pass, cache, column)?,
             }
         }
         Ok(is_served)
@@ -158,7 +159,7 @@ impl Engine {
 
     fn check_readable(&mut self, pass: PassId, cache: CacheId, column: usize) -> Result<(), Error> {
         self.caches[cache]
-            .check(column, self.caches[cache].listed_columns)
+            .check(column, self.share.take_of(&self.keys.states[pass.key].key))
             .inspect_err(|_| self.depend_on(pass, Topic::Readable(cache)))
     }
 

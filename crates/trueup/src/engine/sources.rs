@@ -13,9 +13,9 @@ use super::{
     cache::{Role, User},
 };
 use crate::{
-    Source, View,
+    Key, Source, View,
     object::{
-        Collection, Place,
+        Collection, Cut, Place,
         source::{AnySource, Clusters, Namespaces},
     },
     types::cluster::ClusterId,
@@ -25,6 +25,7 @@ use crate::{
 pub struct Wanted {
     pub source: AnySource,
     role: Role,
+    pub cut: Option<Cut>,
     pub clusters: BTreeMap<ClusterId, Stores>,
 }
 
@@ -46,6 +47,12 @@ impl View for Name {
     const METADATA_ONLY: bool = true;
 }
 
+impl Wanted {
+    pub(super) fn whole(source: AnySource, role: Role) -> Self {
+        Self { source, role, cut: None, clusters: BTreeMap::new() }
+    }
+}
+
 impl Engine {
     /// The first source is the roots. All must be [resolved](AnySource::resolved).
     pub fn add_controller(
@@ -54,8 +61,12 @@ impl Engine {
         pacing: Pacing,
         now: Instant,
     ) -> ControllerId {
-        let roles = std::iter::once(Role::AwaitsRoots).chain(std::iter::repeat(Role::Reads));
-        self.add_user(sources.into_iter().zip(roles), pacing, now)
+        let want = |(position, source): (usize, &AnySource)| {
+            let role = if position == 0 { Role::AwaitsRoots } else { Role::Reads };
+            let cut = self.share.by.and_then(|by| Cut::of(&sources, position, by));
+            Wanted { cut, ..Wanted::whole(source.clone(), role) }
+        };
+        self.add_user(sources.iter().enumerate().map(want).collect(), pacing, now)
     }
 
     /// None of its passes may be running.
@@ -100,7 +111,7 @@ impl Engine {
             Namespaces::Named(names) => names.iter().map(Into::into).collect(),
             Namespaces::Matching(selector) => {
                 let names = Source::<Name>::all().matching(selector).any;
-                let (cache, column) = self.cache_for(&names, cluster, "", now);
+                let (cache, column) = self.cache_for(&names, None, cluster, "", now);
                 let user = User { controller: id, source, column, role: Role::Namespaces };
                 self.caches[cache].users.push(user);
                 self.changed.stores.extend(self.is_standby.then_some(cache));
@@ -159,18 +170,21 @@ impl Engine {
         }
     }
 
-    /// Gives every object a key, in each controller that has waited for this store's list.
-    pub(super) fn attach_roots(&mut self, id: CacheId, now: Instant) {
-        if self.is_standby {
-            return;
-        }
-        let Cache { store, users, listed_columns, .. } = &mut self.caches[id];
-        let is_due =
-            |user: &&mut User| user.role == Role::AwaitsRoots && user.column < *listed_columns;
-        for user in users.iter_mut().filter(is_due) {
+    /// Gives a key to each root that has waited for this store: all that it is proven for, in a
+    /// controller that is new to it, and in the others, those of the takes after `attached`.
+    pub(super) fn attach_roots(&mut self, id: CacheId, attached: u64, now: Instant) {
+        let Cache { store, users, filled_columns, proven, .. } = &mut self.caches[id];
+        for user in users {
+            let takes = match user.role {
+                Role::AwaitsRoots if user.column < *filled_columns => 0..=*proven,
+                Role::Roots if attached < *proven => attached + 1..=*proven,
+                _ => continue,
+            };
             user.role = Role::Roots;
-            for (_, record) in store.records() {
-                let key = self.keys.for_root(*user, id, &store.collection, record.key());
+            let is_due =
+                |key: &Key| self.share.admits(key).is_some_and(|take| takes.contains(&take));
+            for key in store.records().map(|(_, record)| record.key()).filter(is_due) {
+                let key = self.keys.for_root(*user, id, &store.collection, key);
                 self.keys.wake(key, Cause::Startup, now);
             }
         }
@@ -178,14 +192,12 @@ impl Engine {
 
     pub(super) fn add_user(
         &mut self,
-        sources: impl IntoIterator<Item = (AnySource, Role)>,
+        sources: Vec<Wanted>,
         pacing: Pacing,
         now: Instant,
     ) -> ControllerId {
-        let want = |(source, role)| Wanted { source, role, clusters: BTreeMap::new() };
-        let (sources, queue) =
-            (sources.into_iter().map(want), Queue::new(pacing, self.random.fork()));
-        let id = self.keys.controllers.insert(ControllerState::new(sources.collect(), queue));
+        let queue = Queue::new(pacing, self.random.fork());
+        let id = self.keys.controllers.insert(ControllerState::new(sources, queue));
         for source in 0..self.keys.controllers[id].sources.len() {
             let clusters = match self.wanted(id, source).source.clusters {
                 Clusters::Members => self.members().map(|member| member.id.clone()).collect(),
@@ -204,21 +216,23 @@ impl Engine {
         namespace: &str,
         now: Instant,
     ) {
-        let Wanted { source: wanted, role, .. } = self.wanted(id, source);
-        let (wanted, role) = (wanted.clone(), *role);
-        let (cache, column) = self.cache_for(&wanted, cluster, namespace, now);
+        let Wanted { source: wanted, role, cut, .. } = self.wanted(id, source);
+        let (wanted, role, cut) = (wanted.clone(), *role, *cut);
+        let (cache, column) = self.cache_for(&wanted, cut, cluster, namespace, now);
         self.caches[cache].users.push(User { controller: id, source, column, role });
         let stores = self.wanted(id, source).clusters.entry(cluster.clone()).or_default();
         stores.by_namespace.insert(namespace.into(), (cache, column));
-        self.attach_roots(cache, now);
+        self.attach_roots(cache, self.caches[cache].proven, now);
         // A standby may have had the store already, without watching it.
         self.changed.stores.extend(self.is_standby.then_some(cache));
     }
 
-    /// Finds or makes the store, and the source's column in it.
+    /// Finds or makes the store, and the source's column in it. A store whose users would cut it
+    /// in different ways is kept whole.
     fn cache_for(
         &mut self,
         source: &AnySource,
+        cut: Option<Cut>,
         cluster: &ClusterId,
         namespace: &str,
         now: Instant,
@@ -229,6 +243,7 @@ impl Engine {
             namespace: (!namespace.is_empty()).then(|| namespace.into()),
             selector: source.selector.clone(),
             fields: source.fields.clone(),
+            cut,
             columns: Vec::new(),
         };
         let link = self.link(cluster).cloned();
@@ -247,6 +262,12 @@ impl Engine {
             neighbours.push(id);
             id
         });
+        let cache = &mut self.caches[id];
+        if cache.store.collection.cut.is_some_and(|own| Some(own) != cut) {
+            cache.store.uncut();
+            cache.filled_columns = 0;
+            self.relist(id);
+        }
         let store = &mut self.caches[id].store;
         if let Some(column) = store.collection.column_of(&*source.column) {
             return (id, column);

@@ -66,19 +66,20 @@ impl Engine {
     /// Sets aside the keys at the head of the queue that can't run yet, and takes back those that can.
     fn hold_back(&mut self, id: ControllerId, now: Instant) {
         let (caches, controller) = (&self.caches, &mut self.keys.controllers[id]);
-        let may_start = |root: CacheId, namespace: &str| {
+        let may_start = |root: CacheId, namespace: &str, take: u64| {
             caches.get(root).is_some_and(|root| {
                 let cluster = &root.store.collection.cluster;
                 root.is_current()
                     && controller
                         .sources
                         .iter()
-                        .all(|wanted| is_full(caches, wanted, cluster, namespace))
+                        .all(|wanted| is_full(caches, wanted, cluster, namespace, take))
             })
         };
         if std::mem::take(&mut controller.must_reconsider) {
-            let is_over = |(root, namespace): &(CacheId, smol_str::SmolStr), _: &mut _| {
-                caches.get(*root).is_none() || may_start(*root, namespace)
+            let is_over = |(root, namespace, take): &(CacheId, smol_str::SmolStr, u64),
+                           _: &mut _| {
+                caches.get(*root).is_none() || may_start(*root, namespace, *take)
             };
             for (_, keys) in controller.held.extract_if(.., is_over) {
                 keys.into_iter().for_each(|key| controller.queue.hold(key, false));
@@ -86,13 +87,14 @@ impl Engine {
         }
         while let Some(key) = controller.queue.next(now) {
             let state = &self.keys.states[key];
-            if may_start(state.root.cache, &state.key.namespace) {
+            let take = self.share.take_of(&state.key);
+            if may_start(state.root.cache, &state.key.namespace, take) {
                 break;
             }
             controller.queue.hold(key, true);
             controller
                 .held
-                .entry((state.root.cache, state.key.namespace.clone()))
+                .entry((state.root.cache, state.key.namespace.clone(), take))
                 .or_default()
                 .insert(key);
         }
@@ -104,15 +106,22 @@ impl Engine {
 ///
 /// No root waits for another member, or for another namespace that a label has chosen: the owner of
 /// one must not be able to hold up the rest.
-fn is_full(caches: &Ids<Cache>, wanted: &Wanted, cluster: &ClusterId, namespace: &str) -> bool {
+fn is_full(
+    caches: &Ids<Cache>,
+    wanted: &Wanted,
+    cluster: &ClusterId,
+    namespace: &str,
+    take: u64,
+) -> bool {
     let home = ClusterId::default();
     let cluster = if wanted.source.clusters == Clusters::Home { &home } else { cluster };
     let Some(stores) = wanted.clusters.get(cluster) else { return true };
     let is_settled = |&(cache, column): &(CacheId, usize), may_fail: bool| {
         let cache = &caches[cache];
         match cache.availability {
-            Availability::Current => column < cache.listed_columns,
+            Availability::Current => cache.is_full(column, take),
             Availability::Listing => false,
+            Availability::Absent if !cache.is_absent(take) => false,
             Availability::Absent | Availability::Failing(_) => may_fail || cache.lists > 0,
         }
     };

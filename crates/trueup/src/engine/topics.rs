@@ -13,6 +13,8 @@ use super::{CacheId, Cause, Engine, KeyId, PassId, ReadId};
 pub enum Topic {
     /// Which members there are.
     Members,
+    /// When members that may have been missing are known.
+    MembersProven,
     /// Whether this member is there and up.
     Member(SmolStr),
     /// When a store that couldn't be read can be, or fails in a new way.
@@ -67,6 +69,7 @@ impl Engine {
         let collection = |cache: &CacheId| Some(&self.caches.get(*cache)?.store.collection);
         Some(match &self.topics.standing[id as usize].0 {
             Topic::Members => "member clusters: which there are".into(),
+            Topic::MembersProven => "member clusters: when all are known".into(),
             Topic::Member(name) => format!("cluster {name}: whether it is up"),
             Topic::Readable(cache) => format!("{}: when it can be read", collection(cache)?),
             Topic::Served(cache) => format!("{}: whether it is served", collection(cache)?),

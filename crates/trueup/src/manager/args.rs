@@ -30,7 +30,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     ClusterSecrets, Installation, LeaderElection, Manager, ManagerError, Selector, Settings,
-    cluster::connect,
+    ShardBy, cluster::connect,
 };
 
 /// Which cluster to use, chosen as kubectl does.
@@ -72,6 +72,12 @@ pub struct ManagerArgs {
     /// Watch and write only while holding a Lease
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     leader_elect: Option<bool>,
+    /// Elect a leader, and keep a standby's stores full so that it takes over sooner
+    #[arg(long, conflicts_with = "shard_by")]
+    warm_standby: bool,
+    /// Have all replicas work at once, each on a share that they agree on through the Lease
+    #[arg(long, value_name = "UNIT")]
+    shard_by: Option<ShardBy>,
     /// The Lease's namespace [default: the client's]
     #[arg(long, value_name = "NAME")]
     leader_election_namespace: Option<String>,
@@ -123,6 +129,9 @@ pub struct InstallArgs {
     /// The namespace of the Deployment [default: the operator's name, with `-system`]
     #[arg(long, value_name = "NAME")]
     install_namespace: Option<String>,
+    /// Have all replicas work at once, each on a share [default: one leader]
+    #[arg(long, value_name = "UNIT")]
+    shard_by: Option<ShardBy>,
 }
 
 /// How to log to standard error. `RUST_LOG` sets the levels.
@@ -158,7 +167,15 @@ impl ClusterArgs {
 impl ManagerArgs {
     /// A manager for the chosen cluster, with these settings. `lease` is the Lease's default name.
     pub async fn manager(&self, lease: &str) -> Result<Manager, ManagerError> {
+        if self.leader_elect == Some(false) && self.implies_election() {
+            let rule = "--shard-by and --warm-standby need the Lease, which --leader-elect=false turns off";
+            return Err(ManagerError::Settings(rule.into()));
+        }
         Ok(Manager::connect(self.cluster.config().await?)?.settings(self.settings(lease)))
+    }
+
+    fn implies_election(&self) -> bool {
+        self.shard_by.is_some() || self.warm_standby
     }
 
     fn settings(&self, lease: &str) -> Settings {
@@ -171,6 +188,7 @@ impl ManagerArgs {
             lease_duration: self.leader_elect_lease_duration.unwrap_or(election.lease_duration),
             renew_deadline: self.leader_elect_renew_deadline.unwrap_or(election.renew_deadline),
             retry_period: self.leader_elect_retry_period.unwrap_or(election.retry_period),
+            warm_standby: self.warm_standby,
             ..election
         };
         Settings {
@@ -178,7 +196,11 @@ impl ManagerArgs {
             namespace_selector: self.namespace_selector.clone(),
             cluster_secrets: (self.cluster_secrets.clone())
                 .map(|selector| ClusterSecrets { selector, trusted: self.trust_cluster_secrets }),
-            leader_election: (self.leader_elect == Some(true)).then_some(election),
+            leader_election: self
+                .leader_elect
+                .unwrap_or(self.implies_election())
+                .then_some(election),
+            shard_by: self.shard_by,
             metrics_address: self.metrics_bind_address.0,
             health_address: self.health_probe_bind_address.0,
             concurrency: self.concurrency.unwrap_or(default.concurrency),
@@ -199,6 +221,7 @@ impl InstallArgs {
         installation.namespace = self.install_namespace.unwrap_or(installation.namespace);
         installation.namespaces = self.namespaces;
         installation.namespace_selector = self.namespace_selector;
+        installation.shard_by = self.shard_by;
         installation
     }
 }

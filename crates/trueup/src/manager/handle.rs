@@ -11,6 +11,9 @@ const LONGEST_NAME: usize = 317;
 /// reconciler may hold one.
 ///
 /// What is added before the manager runs, or on a standby, begins when the process leads.
+///
+/// It changes this process alone. With [shards](crate::Settings::shard_by), make each change on
+/// every replica, as from a [`task`](crate::Manager::task): a pass runs on only one.
 #[derive(Clone, Debug)]
 pub struct Handle(pub(super) Weak<Controllers>);
 

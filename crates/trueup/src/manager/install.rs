@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::rbac::rules_with_stores;
 use crate::{
-    ClusterSecrets, Controller, LeaderElection, ManagerError, Selector, Settings, Source,
+    ClusterSecrets, Controller, LeaderElection, ManagerError, Selector, Settings, ShardBy, Source,
     object::source::AnySource, types::settings::check_namespace,
 };
 
@@ -38,6 +38,8 @@ pub struct Installation {
     pub namespace_selector: Option<Selector>,
     /// See [`Settings::cluster_secrets`].
     pub cluster_secrets: Option<ClusterSecrets>,
+    /// See [`Settings::shard_by`]. With this, scaling the Deployment divides the work anew.
+    pub shard_by: Option<ShardBy>,
     /// More rules for the ClusterRole, for what no controller declares.
     pub rules: Vec<PolicyRule>,
     stores: Vec<AnySource>,
@@ -55,6 +57,7 @@ impl Installation {
             namespaces: Vec::new(),
             namespace_selector: None,
             cluster_secrets: None,
+            shard_by: None,
             rules: Vec::new(),
             stores: Vec::new(),
         }
@@ -74,7 +77,7 @@ impl Installation {
                 self.name
             )));
         }
-        controllers.iter().try_for_each(Controller::check).map_err(ManagerError::Settings)?;
+        controllers.iter().try_for_each(|controller| controller.check(self.shard_by))?;
         let mut rules = rules_with_stores(controllers, &self.stores, &self.settings())?;
         rules.cluster.extend_from_slice(&self.rules);
 
@@ -108,6 +111,7 @@ impl Installation {
             namespace_selector: self.namespace_selector.clone(),
             cluster_secrets: self.cluster_secrets.clone(),
             leader_election: Some(LeaderElection { namespace, ..LeaderElection::new(&self.name) }),
+            shard_by: self.shard_by,
             ..Settings::default()
         }
     }
@@ -146,6 +150,7 @@ impl Installation {
                 .iter()
                 .map(|selector| format!("--namespace-selector={selector}")),
         );
+        flags.extend(self.shard_by.map(|by| format!("--shard-by={by}")));
         if let Some(ClusterSecrets { selector, trusted }) = &self.cluster_secrets {
             flags.push(format!("--cluster-secrets={selector}"));
             flags.extend(trusted.then(|| "--trust-cluster-secrets".into()));

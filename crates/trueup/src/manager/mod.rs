@@ -26,8 +26,8 @@ pub use self::{
 };
 use self::{store::Stores, task::Task};
 use crate::{
-    Controller, ManagerError, Settings,
-    cluster::connect,
+    Controller, LeaderElection, ManagerError, Settings,
+    cluster::{Author, connect},
     controller::Controllers,
     hub::Hub,
     observe::Additions,
@@ -72,8 +72,13 @@ impl Manager {
 
     /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election
     /// binds only from then on.
-    pub fn settings(self, settings: Settings) -> Self {
+    pub fn settings(self, mut settings: Settings) -> Self {
         let Registry { hub, term, .. } = &*self.controllers.registry;
+        if settings.shard_by.is_some() {
+            let name =
+                hub.program.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+            settings.leader_election.get_or_insert_with(|| LeaderElection::new(name));
+        }
         term.fence.configure(settings.leader_election.is_some());
         hub.configure(settings);
         self
@@ -87,9 +92,10 @@ impl Manager {
 
     /// A client for code outside passes. Its writes show in every read once they return, and are
     /// refused while this process doesn't lead. They wake keys like anyone else's.
+    /// Among shards, one replica leads.
     pub fn client(&self) -> Client {
         let registry = &self.controllers.registry;
-        registry.client(&registry.home, None)
+        registry.client(&registry.home, Author::Leader)
     }
 
     /// Starts and stops controllers, and adds and removes member clusters, now or while this runs.

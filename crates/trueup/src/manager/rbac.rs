@@ -27,8 +27,8 @@ pub struct Rules {
     pub members: Vec<PolicyRule>,
 }
 
-/// The rules that `controllers` need under `settings`. With leader election, the settings must
-/// name the Lease's namespace.
+/// The rules that `controllers` need under `settings`. With leader election or shards, the settings
+/// must name the Lease's namespace.
 pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, ManagerError> {
     rules_with_stores(controllers, &[], settings)
 }
@@ -46,19 +46,20 @@ pub(super) fn rules_with_stores(
         grants.add_reads(&store.resolved(settings, store));
     }
     let mut rules = grants.into_rules();
+    let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
     if let Some(election) = &settings.leader_election {
         let lease = |verbs: &[&str]| rule("coordination.k8s.io", "leases", verbs.iter().copied());
+        // Only shards patch, but they must go on doing so while a single leader replaces them.
+        let verbs = lease(&["get", "patch", "update"]);
         // A create can't be limited to a name.
-        let named = PolicyRule {
-            resource_names: Some(vec![election.name.clone()]),
-            ..lease(&["get", "update"])
-        };
-        let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
+        let named = PolicyRule { resource_names: Some(vec![election.name.clone()]), ..verbs };
         rules
             .namespaces
             .entry(election.namespace.clone().ok_or_else(unnamed)?)
             .or_default()
             .extend([lease(&["create"]), named]);
+    } else if settings.shard_by.is_some() {
+        return Err(unnamed());
     }
     Ok(rules)
 }

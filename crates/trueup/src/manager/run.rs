@@ -20,7 +20,6 @@ use crate::{
     ManagerError,
     cluster::Cluster,
     controller::Controllers,
-    engine::Engine,
     observe::{self, Endpoints, Port},
 };
 
@@ -45,7 +44,7 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
     let (registry, settings) = (&set.registry, set.registry.hub.settings());
     settings.check().and_then(|()| additions.check()).map_err(ManagerError::Settings)?;
     if settings.leader_election.is_some() {
-        registry.hub.with(Engine::stand_by);
+        registry.hub.with(|engine| engine.stand_by(settings.shard_by, settings.has_warm_standby()));
     }
     declared.into_iter().try_for_each(|controller| set.add(controller).map(drop))?;
     set.launch(&mut tasks.controllers);
@@ -77,7 +76,7 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
 }
 
 impl Tasks {
-    /// Stands by, leads, and stops.
+    /// Stands by, works, and stops.
     async fn work(
         &mut self,
         mut users: Vec<Task>,
@@ -106,16 +105,22 @@ impl Tasks {
         };
 
         tracing::info!("starting");
-        registry.hub.with(Engine::lead);
-        self.spawn(users);
         let lost = async {
-            match &mut campaign {
-                Some(campaign) => campaign.lost().await,
-                None => std::future::pending().await,
-            }
+            let Some(campaign) = &mut campaign else {
+                registry.term.has_led.cancel();
+                return std::future::pending().await;
+            };
+            campaign.serve(&registry).await
         };
         let lead = async {
-            let ending = self.supervise(stop).await?;
+            let ending = tokio::select! {
+                biased;
+                () = registry.term.has_led.cancelled() => {
+                    self.spawn(users);
+                    self.supervise(&mut stop).await?
+                }
+                ending = self.supervise(&mut stop) => ending?,
+            };
             Ok::<_, ManagerError>(self.stop(ending).await)
         };
         let (ending, quiet) = tokio::select! {

@@ -63,7 +63,7 @@ impl Manager {
     }
 
     /// As [`task`](Self::task), from when this process leads. The task ends before the Lease is
-    /// handed over, and is cancelled at once if the Lease is lost.
+    /// handed over, and is cancelled at once if the Lease is lost. Among shards, one replica leads.
     pub fn leader_task<Fut>(
         self,
         name: &str,

@@ -10,7 +10,7 @@ use serde::{
 };
 use smol_str::SmolStr;
 
-use super::{Cell, Column, Owner, Profile, Raw, Record, Uid, Version};
+use super::{Cell, Column, Cut, Owner, Profile, Raw, Record, Uid, Version};
 use crate::{
     Error, Key, Selector,
     types::{cluster::ClusterId, fields::Fields},
@@ -24,6 +24,7 @@ pub struct Collection {
     pub namespace: Option<String>,
     pub selector: Selector,
     pub fields: Fields,
+    pub cut: Option<Cut>,
     pub columns: Vec<Arc<dyn Column>>,
 }
 
@@ -60,6 +61,11 @@ impl Collection {
     pub fn decode(&self, raw: &Raw) -> Result<(Version, Record), String> {
         let Envelope { metadata } = raw.decode()?;
         let version = Version::parse(&metadata.resource_version)?;
+        let bucket = self.cut.and_then(|cut| {
+            let mut owners = metadata.owner_references.iter().flatten();
+            let controller = owners.find(|owner| owner.controller == Some(true));
+            cut.bucket(&metadata.namespace, &metadata.name, controller.map(|owner| &*owner.name))
+        });
         let owner =
             |owner: Reference| Owner { uid: owner.uid, controller: owner.controller == Some(true) };
         let profile = Profile {
@@ -72,6 +78,7 @@ impl Collection {
             uid: metadata.uid,
             created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
             terminating: metadata.deletion_timestamp.is_some(),
+            bucket,
             profile: Arc::new(profile),
             cells: self.columns.iter().map(|column| column.fill(raw)).collect(),
         };
@@ -162,6 +169,8 @@ struct Metadata {
 
 #[derive(Deserialize)]
 struct Reference {
+    #[serde(default)]
+    name: SmolStr,
     uid: Uid,
     controller: Option<bool>,
 }

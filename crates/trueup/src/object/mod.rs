@@ -2,6 +2,7 @@
 
 mod collection;
 mod column;
+mod cut;
 pub mod managed;
 pub mod objects;
 #[cfg(feature = "packed")]
@@ -16,6 +17,7 @@ pub mod view;
 pub use self::{
     collection::{Collection, Place},
     column::{Column, Plain, Raw},
+    cut::Cut,
     read::Object,
     record::{Cell, Owner, Profile, Record, Uid},
     version::Version,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use crate::Key;
+use crate::{Key, types::buckets::Bucket};
 
 /// One view of one object, in whatever form its [`Column`](super::Column) keeps it.
 pub type Cell = Arc<dyn Any + Send + Sync>;
@@ -18,6 +18,8 @@ pub struct Record {
     /// Seconds since the Unix epoch.
     pub created: i64,
     pub terminating: bool,
+    /// By the store's cut, if it has one.
+    pub bucket: Option<Bucket>,
     pub profile: Arc<Profile>,
     /// One for each column of the store.
     pub cells: SmallVec<[Cell; 1]>,

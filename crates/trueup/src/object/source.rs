@@ -32,6 +32,7 @@ pub(crate) struct AnySource {
     pub fields: Fields,
     /// The root's children may be in any of its namespaces.
     pub across_namespaces: bool,
+    pub holding: Holding,
     pub purpose: Purpose,
     pub view: TypeId,
     pub column: Arc<dyn Column>,
@@ -47,6 +48,14 @@ pub(crate) enum Purpose {
     Owns,
     /// The marks of those children.
     Marks,
+}
+
+/// What a shard must keep of a source. Each covers those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Holding {
+    Children,
+    Usual,
+    Everything,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,6 +171,25 @@ impl<V: View> Source<V> {
         self
     }
 
+    /// Says that passes read only their root's children, through [`Reader::owned`](crate::Reader::owned)
+    /// or [`Replicas`](crate::Replicas) with no adoption. When sharded by root, a replica then keeps
+    /// only its own roots' children, and any other read is an error.
+    ///
+    /// It changes nothing for a source that is given to `owns` or `applies_to`, or whose objects no
+    /// owner reference can reach.
+    #[must_use]
+    pub fn only_children(mut self) -> Self {
+        self.any.holding = Holding::Children;
+        self
+    }
+
+    /// Has every shard keep all of this source, so that passes can read beyond their root's namespace.
+    #[must_use]
+    pub fn unsharded(mut self) -> Self {
+        self.any.holding = Holding::Everything;
+        self
+    }
+
     /// Keeps objects compressed, and decodes them on each read.
     ///
     /// This is for readers that need every field of many objects. Any change to an object then
@@ -183,6 +211,7 @@ impl<V: View> Source<V> {
             selector: Selector::default(),
             fields: Fields::default(),
             across_namespaces: false,
+            holding: Holding::Usual,
             purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
             column: Arc::new(Plain::<V>::default()),
@@ -214,6 +243,7 @@ impl AnySource {
     pub fn merge(&mut self, other: &Self) {
         self.optional &= other.optional;
         self.across_namespaces |= other.across_namespaces;
+        self.holding = self.holding.max(other.holding);
         if self.purpose == Purpose::Reads {
             self.purpose = other.purpose;
         }

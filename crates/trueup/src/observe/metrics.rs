@@ -14,7 +14,7 @@ use prometheus_client::{
 use crate::{
     cluster::Cluster,
     controller::{Controllers, Counters, Labels, labels},
-    engine::{Availability, Cache, Engine, Link},
+    engine::{Availability, Cache, Engine, Link, Table},
     types::cluster::ClusterId,
 };
 
@@ -32,9 +32,14 @@ pub fn scrape(controllers: &Controllers, added: &[Registry]) -> String {
     hub.with(|engine| of_stores(&mut registry, engine));
     controllers.metrics.register(&mut registry, hub, &controllers.running());
     if let Some(election) = &hub.settings().leader_election {
-        let (leading, is_open) = (Gauges::default(), controllers.registry.term.fence.is_open());
-        leading.get_or_create(&labels([("name", &election.name)])).set(is_open.into());
+        let (leading, term) = (Gauges::default(), &controllers.registry.term);
+        let leads = term.fence.is_open() && term.has_led.is_cancelled();
+        leading.get_or_create(&labels([("name", &election.name)])).set(leads.into());
         registry.register("leader_election_master_status", "Whether this process leads", leading);
+    }
+    if hub.settings().shard_by.is_some() {
+        let working = hub.with(|engine| engine.share.working());
+        of_shards(&mut registry, working, &controllers.registry.term.table.lock());
     }
     #[cfg(target_os = "linux")]
     if let Err(error) = super::process::register(&mut registry) {
@@ -68,6 +73,21 @@ fn of_requests(registry: &mut Registry, clusters: &[std::sync::Arc<Cluster>]) {
     }
     registry.register("rest_client_requests", "Requests to the API server", requests);
     registry.register("trueup_doubts", "Writes that lost a reply", doubts);
+}
+
+fn of_shards(registry: &mut Registry, working: usize, table: &Table) {
+    let assigned = Gauges::default();
+    for replica in &table.replicas {
+        let series = labels([("replica", &replica.host)]);
+        assigned.get_or_create(&series).inc_by(replica.buckets.len() as i64);
+    }
+    let working = ConstGauge::new(working as i64);
+    registry.register("trueup_shard_buckets", "Buckets that this replica works on", working);
+    registry.register(
+        "trueup_shard_assigned_buckets",
+        "Buckets by holder, as in the Lease",
+        assigned,
+    );
 }
 
 fn of_stores(registry: &mut Registry, engine: &Engine) {

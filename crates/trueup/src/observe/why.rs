@@ -8,8 +8,10 @@ use smol_str::SmolStr;
 use crate::{
     Key,
     controller::Controllers,
+    engine::Replica,
     hub::Hub,
     pass::Declaration,
+    sync::Registry,
     why::{Report, history::Root},
 };
 
@@ -36,6 +38,11 @@ pub fn reports(
             format!("no controller here reconciles {kind:?}; the kinds are {}", kinds.join(", "));
         return Err((StatusCode::NOT_FOUND, message));
     }
+    let namespace = query.get("namespace").map(|namespace| &**namespace);
+    let is_namespaced = named.iter().any(|declaration| declaration.roots().namespaced);
+    let root = if is_namespaced { namespace } else { Some("") };
+    let root = root.map(|namespace| Key::namespaced(namespace, name));
+    root.as_ref().map_or(Ok(()), |root| check_holder(&controllers.registry, root))?;
     let wanted = |(cluster, key): (&SmolStr, &Key)| {
         let is_wanted = key.name() == name
             && key.namespace().zip(query.get("namespace")).is_none_or(|(own, asked)| own == asked)
@@ -47,10 +54,34 @@ pub fn reports(
         let mut roots: BTreeSet<Root> =
             history.keys().filter_map(|(cluster, key)| wanted((cluster, key))).collect();
         drop(history);
-        hub.with(|engine| roots.extend(engine.keys_of(declaration.id).filter_map(wanted)));
+        hub.with(|engine| {
+            // A shard's history outlasts its hold of a root.
+            roots.retain(|(_, key)| engine.share.admits(key).is_some());
+            roots.extend(engine.keys_of(declaration.id).filter_map(wanted));
+        });
         roots.into_iter().map(|root| report(hub, declaration, &root))
     });
-    Ok(reports.collect())
+    let reports = Vec::from_iter(reports);
+    if reports.is_empty() && root.is_none() && hub.settings().shard_by.is_some() {
+        let message = "this shard has no such root: give its namespace, to learn which replica has";
+        return Err((StatusCode::NOT_FOUND, message.into()));
+    }
+    Ok(reports)
+}
+
+/// Says which replica to ask, if the root is another shard's.
+fn check_holder(registry: &Registry, root: &Key) -> Result<(), (StatusCode, String)> {
+    let is_elsewhere = registry.hub.with(|engine| engine.share.admits(root).is_none());
+    let Some(by) = registry.hub.settings().shard_by.filter(|_| is_elsewhere) else { return Ok(()) };
+    Err(match registry.term.table.lock().holder(by.bucket_of(root)) {
+        Some(Replica { host, .. }) => (
+            StatusCode::MISDIRECTED_REQUEST,
+            format!("{root} is with the replica {host}: ask that one"),
+        ),
+        None => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{root} is between two replicas: ask again"))
+        }
+    })
 }
 
 fn report(hub: &Hub, declaration: &Declaration, of: &Root) -> Report {

@@ -17,7 +17,7 @@ use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
 use super::{Built, Kind, Pass, Reader, collection, open, send, snapshot::Snapshot, unless_gone};
 use crate::{
     Error, Key, Object, Objects, Source, View,
-    cluster::Cluster,
+    cluster::{Author, Cluster},
     object::{Collection, Record},
 };
 
@@ -110,9 +110,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
     pub fn client(&self) -> Client {
         let Pass { registry, writer, .. } = &*self.pass;
         match self.remote.as_deref() {
-            Some((cluster, client)) => {
-                client.get_or_init(|| registry.client(cluster, Some(writer))).clone()
-            }
+            Some((cluster, client)) => client
+                .get_or_init(|| registry.client(cluster, Author::Pass(writer.clone())))
+                .clone(),
             None => self.pass.client().clone(),
         }
     }

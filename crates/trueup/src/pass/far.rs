@@ -84,7 +84,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 let scope = Scope { source, cluster, namespace: child.namespace.as_deref() };
                 declared.is_of(&kind.resource)
                     && declared.selector.matches(child.labels.as_ref().unwrap_or(&none))
-                    && self.pass.hub().with(|engine| engine.stores(self.pass.id, &scope)).is_ok()
+                    && self.pass.hub().with(|engine| {
+                        engine.cut(self.pass.id, &scope).is_none()
+                            && engine.stores(self.pass.id, &scope).is_ok()
+                    })
             });
         let place = if self.remote.is_some() {
             "in another cluster"

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Error, View,
+    cluster::Author,
     engine::Departed,
     names,
     object::{Uid, source::AnySource},
@@ -96,7 +97,7 @@ pub(crate) async fn release(
 ) {
     let Some(Held { root: uid, names: held }) = memory.peek(std::mem::take::<Held>) else { return };
     let Some(cluster) = registry.cluster(&cluster) else { return };
-    let (hub, client) = (&registry.hub, registry.client(&cluster, None));
+    let (hub, client) = (&registry.hub, registry.client(&cluster, Author::Runtime));
     let roots = collection(&declaration.roots().resource, key.namespace());
     let attempt = || async {
         let Some(root) = fetch_root(&client, &roots, &key, &uid).await? else {

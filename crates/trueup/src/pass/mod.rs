@@ -39,7 +39,7 @@ pub(crate) use self::{
 };
 use crate::{
     Error, Key, Object, View,
-    cluster::{Cluster, Writer, collection_path},
+    cluster::{Author, Cluster, Writer, collection_path},
     engine::{Memory, PassId, StoreView},
     hub::Hub,
     object::{Record, Uid, view::short_name},
@@ -92,7 +92,8 @@ impl Pass {
 
     /// For the root's cluster.
     pub fn client(&self) -> &Client {
-        self.client.get_or_init(|| self.registry.client(&self.cluster, Some(&self.writer)))
+        self.client
+            .get_or_init(|| self.registry.client(&self.cluster, Author::Pass(self.writer.clone())))
     }
 
     /// Builds requests on the collection that the root is in.

@@ -10,7 +10,7 @@ use crate::{
     Error, Key, Object, Objects, Selector, View,
     cluster::{Cluster, Extent},
     engine::{Answer, Criterion, Function, Question, Scope, StoreView},
-    object::{Record, source::AnySource, view::short_name},
+    object::{Cut, Record, source::AnySource, view::short_name},
 };
 
 /// Reads one source, and records each question so that a change in its answer wakes the key.
@@ -25,6 +25,8 @@ pub struct Reader<'a, V> {
     namespace: Option<&'a str>,
     /// The namespace is the root's only because none was chosen.
     is_default: bool,
+    /// The caller knows that a shard may lack what it asks for.
+    may_be_short: bool,
     view: PhantomData<fn() -> V>,
 }
 
@@ -125,8 +127,21 @@ impl<'a, V: View> Reader<'a, V> {
             source,
             namespace: pass.key.namespace(),
             is_default: true,
+            may_be_short: false,
             view: PhantomData,
         }
+    }
+
+    /// As [`get`](Self::get), but if the source [lacks strangers](Self::lacks_strangers), one may be missed.
+    pub(crate) fn holder(self, name: &str) -> Result<Option<Object<V>>, Error> {
+        Self { may_be_short: self.lacks_strangers()?, ..self }.get(name)
+    }
+
+    /// Whether the source is sure to hold only the root's own children.
+    pub(crate) fn lacks_strangers(&self) -> Result<bool, Error> {
+        let scope = self.scope()?;
+        let cut = self.pass.hub().with(|engine| engine.cut(self.pass.id, &scope));
+        Ok(matches!(cut, Some(Cut::Controller { .. })))
     }
 
     /// The labels of the objects that the source holds.
@@ -166,6 +181,9 @@ impl<'a, V: View> Reader<'a, V> {
         let scope = self.scope()?;
         self.pass.hub().with(|engine| {
             let stores = engine.stores(self.pass.id, &scope)?;
+            if !self.may_be_short {
+                engine.check_share(self.pass.id, &scope, criterion)?;
+            }
             let ask = |store: StoreView| {
                 let question = Question {
                     column: store.column,

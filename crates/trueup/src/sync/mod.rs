@@ -1,6 +1,7 @@
 //! The registry of clusters, and the tasks that keep the engine's stores filled.
 
 mod crd;
+mod feeder;
 mod frames;
 mod monitor;
 mod secrets;
@@ -22,7 +23,7 @@ use tokio::{
 
 use self::{secrets::Follower, watch::Watch};
 use crate::{
-    cluster::{self, Cluster, StoreHandle, Writer, connect},
+    cluster::{self, Author, Cluster, StoreHandle, connect},
     engine::{CacheId, Changed, Link},
     hub::{Hub, Term},
     types::{cluster::ClusterId, error::BoxError},
@@ -110,8 +111,8 @@ impl Registry {
         [&self.home].into_iter().chain(self.members.lock().values()).cloned().collect()
     }
 
-    pub fn client(&self, cluster: &Arc<Cluster>, writer: Option<&Arc<Writer>>) -> Client {
-        cluster::client(cluster.clone(), self.term.clone(), writer.cloned())
+    pub fn client(&self, cluster: &Arc<Cluster>, author: Author) -> Client {
+        cluster::client(cluster.clone(), self.term.clone(), author)
     }
 
     /// Watches whatever the engine wants watched, until this is dropped or a task panics.

@@ -50,7 +50,7 @@ impl Follower {
         let source = Source::<Kubeconfig>::all().matching(selector).any;
         let source = source.resolved(&registry.hub.settings(), &source);
         let id = registry.hub.with(|engine| {
-            engine.await_members(true, Instant::now());
+            engine.prove_members(None, Instant::now());
             engine.add_follower(source, Following::AsLeader, Instant::now())
         });
         Self { changed: registry.hub.work_of(id), registry, id, trusted }
@@ -59,7 +59,7 @@ impl Follower {
     pub async fn run(self) {
         let mut known = Kubeconfigs::new();
         loop {
-            if let Some(wanted) = self.read() {
+            if let Some((wanted, proven)) = self.read() {
                 known
                     .keys()
                     .filter(|name| !wanted.contains_key(*name))
@@ -70,14 +70,15 @@ impl Follower {
                     self.registry.add(name, self.access(name, secret.clone()).await);
                 }
                 known = wanted;
-                self.registry.hub.with(|engine| engine.await_members(false, Instant::now()));
+                self.registry.hub.with(|engine| engine.prove_members(Some(proven), Instant::now()));
             }
             self.changed.notified().await;
         }
     }
 
-    /// `None` while the Secrets can't be read, which leaves the members as they are.
-    fn read(&self) -> Option<Kubeconfigs> {
+    /// With the take of buckets for which they are proven current. `None` while the Secrets can't
+    /// be read, which leaves the members as they are.
+    fn read(&self) -> Option<(Kubeconfigs, u64)> {
         self.registry.hub.with(|engine| {
             let mut found = Kubeconfigs::new();
             let stores =
@@ -88,7 +89,7 @@ impl Follower {
                     Some((member_name(record)?, view.and_then(|view| view.downcast().ok())))
                 }));
             }
-            Some(found)
+            Some((found, engine.proven_for(self.id)))
         })
     }
 

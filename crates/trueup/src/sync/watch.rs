@@ -1,29 +1,22 @@
 //! The loop that keeps one store filled. [`Recovery`] chooses each step.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
-use http_body_util::BodyExt;
-use kube::{client::Body, core::Status};
+use futures::{FutureExt, future::BoxFuture};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     crd::{self, CrdWatch},
-    frames::{Event, Frames},
+    feeder::Feeder,
 };
 use crate::{
-    cluster::{
-        Cluster, Page, StoreHandle, Trouble, schema,
-        transport::{self, Failure, READ_TIMEOUT},
-    },
-    engine::{Availability, CacheId, Input, Link, Next, Recovery, Setback, Store, WATCH_MARGIN},
-    types::error::describe,
+    cluster::{Cluster, StoreHandle, Trouble},
+    engine::{Availability, CacheId, Link, Next, Recovery, Setback},
 };
 
-const PAGE_SIZE: &str = "500";
 /// The first list of a new CRD starts the server's watch cache for it. A watch that comes before
 /// the cache is ready is told to wait a whole second.
 const CACHE_START: Duration = Duration::from_millis(200);
@@ -36,16 +29,22 @@ pub struct Watch {
     protobuf: bool,
     /// Only while the resource is absent.
     crd: Option<CrdWatch>,
+    /// It outlasts a watch request, which a long list could otherwise never do, and yields to a relist.
+    keeping_up: BoxFuture<'static, Infallible>,
+    /// Passes on to it that the engine has changed something about the store.
+    news: Arc<Notify>,
 }
 
 impl Watch {
     pub fn new(cluster: Arc<Cluster>, cache: CacheId) -> Self {
-        Self { cluster, cache, recovery: Recovery::default(), protobuf: false, crd: None }
+        let (recovery, keeping_up, news) = (Recovery::default(), pending().boxed(), Arc::default());
+        Self { cluster, cache, recovery, protobuf: false, crd: None, keeping_up, news }
     }
 
     /// Runs until the store ends. `changed` says that the engine may have begun a new epoch.
     pub async fn run(mut self, changed: Arc<Notify>) {
         let (cluster, cache, mut epoch) = (self.cluster.clone(), self.cache, None);
+        let news = self.news.clone();
         while let Some((store, is_up)) = cluster.hub.with(|engine| {
             engine.caches.get_mut(cache)?.unwatched_since.get_or_insert_with(Instant::now);
             Some((StoreHandle::new(engine, cache)?, engine.link(&cluster.id) == Some(&Link::Up)))
@@ -56,6 +55,7 @@ impl Watch {
             let outdated = async {
                 changed.notified().await;
                 while cluster.with_store(&store, |_| ()).is_ok() {
+                    news.notify_one();
                     changed.notified().await;
                 }
             };
@@ -100,13 +100,13 @@ impl Watch {
             self.recovery.must_list();
             next = Next::List;
         }
+        let feeder = Feeder { cluster: self.cluster.clone(), store: store.clone() };
         match next {
-            Next::List => self.list(store).await?,
-            Next::Probe => {
-                // Read to its end, so that its connection can be used again.
-                let page = self.first_page(store, &[("limit", "1")]).await?;
-                page.items.into_records(&store.collection).await?;
+            Next::List => {
+                self.keeping_up = feeder.clone().keep_up(self.news.clone()).boxed();
+                feeder.list().await?;
             }
+            Next::Probe => feeder.probe().await?,
             Next::Watch | Next::TryWatch => {}
         }
         if matches!(next, Next::List | Next::Probe) {
@@ -119,12 +119,16 @@ impl Watch {
         let seconds = self.cluster.hub.settings().watch_timeout.as_secs();
         let seconds = self.cluster.hub.random(|random| random.u64(seconds - seconds / 4..=seconds));
         let (began, timeout) = (Instant::now(), Duration::from_secs(seconds));
-        let response = self.open(store, timeout).await?;
+        let response = feeder.open(timeout).await?;
         self.recovery.watch_accepted();
         if next == Next::TryWatch {
             return Ok(());
         }
-        let result = self.follow(store, response, timeout).await;
+        let result = tokio::select! {
+            biased;
+            never = &mut self.keeping_up => match never {},
+            result = feeder.follow(response, timeout) => result,
+        };
         self.recovery.watch_ended(began, timeout, Instant::now());
         result
     }
@@ -153,11 +157,15 @@ impl Watch {
         if self.recovery.set_back(setback) {
             let (cache, now) = (self.cache, Instant::now());
             _ = self.cluster.with_store(store, |engine| {
-                match (setback, &engine.caches[cache].availability) {
+                let is_unknown = match engine.caches[cache].availability {
+                    Availability::Listing | Availability::Failing(_) => true,
+                    Availability::Absent => engine.is_behind(cache),
+                    Availability::Current => false,
+                };
+                match (setback, is_unknown) {
                     (Setback::Absent, _) => engine.evict(cache, now),
                     (Setback::Expired, _) => {}
-                    (Setback::Refused, _)
-                    | (_, Availability::Listing | Availability::Failing(_)) => {
+                    (Setback::Refused, _) | (_, true) => {
                         engine.set_availability(
                             cache,
                             Availability::Failing(trouble.to_string()),
@@ -172,127 +180,5 @@ impl Watch {
             self.crd = Some(CrdWatch::start(self.cluster.clone(), &source.resource));
         }
         if let Trouble::Answered { retry_after, .. } = trouble { retry_after } else { None }
-    }
-
-    async fn list(&self, store: &StoreHandle) -> Result<(), Trouble> {
-        self.cluster.feed(store, None, Store::begin_list)?;
-        let selector = store.collection.selector.to_string();
-        let mut page =
-            self.first_page(store, &[("limit", PAGE_SIZE), ("labelSelector", &selector)]).await?;
-        let version = page.version;
-        loop {
-            let following = page.next.take().map(|token| {
-                let (cluster, collection, selector) =
-                    (self.cluster.clone(), store.collection.clone(), selector.clone());
-                AbortOnDropHandle::new(tokio::spawn(async move {
-                    let query =
-                        [("limit", PAGE_SIZE), ("labelSelector", &selector), ("continue", &token)];
-                    cluster.later_page(&collection, &query).await
-                }))
-            });
-            // Lets the next request leave, so that its page arrives while this one is decoded.
-            tokio::task::yield_now().await;
-            let records = page.items.into_records(&store.collection).await?;
-            self.cluster.feed(store, None, |store| {
-                records.into_iter().for_each(|record| store.listed(version, record))
-            })?;
-            let Some(following) = following else { break };
-            page = following.await.map_err(Trouble::garbled)??;
-        }
-        self.cluster
-            .with_store(store, |engine| engine.end_list(self.cache, version, Instant::now()))?;
-        tracing::debug!(source = %store.collection, %version, "listed");
-        Ok(())
-    }
-
-    async fn first_page(
-        &self,
-        store: &StoreHandle,
-        query: &[(&str, &str)],
-    ) -> Result<Page, Trouble> {
-        self.cluster.checked_list(store, store.collection.namespace.as_deref(), query).await
-    }
-
-    async fn open(
-        &self,
-        store: &StoreHandle,
-        timeout: Duration,
-    ) -> Result<http::Response<Body>, Trouble> {
-        let (cluster, collection) = (&self.cluster, &store.collection);
-        let version =
-            cluster.with_store(store, |engine| engine.caches[self.cache].store.watched())?;
-        let query = [
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", &version.to_string()),
-            ("timeoutSeconds", &timeout.as_secs().to_string()),
-            ("labelSelector", &collection.selector.to_string()),
-        ];
-        let request =
-            cluster.collection_request(collection, collection.namespace.as_deref(), &query, "")?;
-        let response = cluster.transport.open(&request, timeout + WATCH_MARGIN, None).await?;
-        if !response.status().is_success() {
-            return Err(Trouble::answered(&transport::read_whole(response, READ_TIMEOUT).await?));
-        }
-        Ok(response)
-    }
-
-    async fn follow(
-        &self,
-        store: &StoreHandle,
-        response: http::Response<Body>,
-        timeout: Duration,
-    ) -> Result<(), Trouble> {
-        self.cluster
-            .with_store(store, |engine| engine.caches[self.cache].unwatched_since = None)?;
-        let mut frames =
-            Frames::new(schema(&store.collection).filter(|_| transport::is_protobuf(&response)));
-        let (mut body, deadline) = (response.into_body(), Instant::now() + timeout + WATCH_MARGIN);
-        loop {
-            let Ok(frame) = timeout_at(deadline, body.frame()).await else {
-                tracing::warn!(source = %store.collection, "the watch stayed open past its timeout: reconnecting");
-                return Ok(());
-            };
-            let Some(frame) = frame else { return Ok(()) };
-            let frame = frame.map_err(|error| Failure::Lost(describe(&error)))?;
-            frames.push(frame.data_ref().map_or(&[], |chunk| chunk));
-            while let Some(event) = frames.next().map_err(Trouble::Garbled)? {
-                self.handle(store, event)?;
-            }
-        }
-    }
-
-    fn handle(&self, store: &StoreHandle, Event { kind, object }: Event) -> Result<(), Trouble> {
-        match kind.as_str() {
-            "ADDED" | "MODIFIED" | "DELETED" => {
-                let (version, record) =
-                    store.collection.decode(&object).map_err(Trouble::Garbled)?;
-                let input = if kind == "DELETED" {
-                    Input::Absent(record.key())
-                } else {
-                    Input::Present(record)
-                };
-                let raw = if store.collection.holds_secrets() {
-                    object.managed_fields_only()
-                } else {
-                    Some(object)
-                };
-                self.cluster.feed(store, raw, |store| store.event(version, Some(input)))
-            }
-            "BOOKMARK" => {
-                let version = object.version().map_err(Trouble::Garbled)?;
-                self.cluster.feed(store, None, |store| store.event(version, None))
-            }
-            "ERROR" => {
-                let status: Box<Status> = object.decode().map_err(Trouble::Garbled)?;
-                let seconds =
-                    status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-                Err(Trouble::Answered {
-                    status,
-                    retry_after: Some(Duration::from_secs(seconds.min(120).into())),
-                })
-            }
-            other => Err(Trouble::Garbled(format!("an event has the type {other:?}"))),
-        }
     }
 }

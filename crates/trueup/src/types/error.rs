@@ -53,6 +53,15 @@ pub enum Error {
         /// The object's kind.
         kind: String,
     },
+    /// The operator is sharded, and the answer may be partly with other replicas. Retrying can't help.
+    #[error("a shard has only part of {kind}: a pass can read only {limit}")]
+    #[non_exhaustive]
+    Sharded {
+        /// The source's kind.
+        kind: String,
+        /// What can be read, and what would lift that limit.
+        limit: String,
+    },
     /// The source is being listed: it has just joined, or the server's history was rewound. The
     /// end of that wakes the key, so this is never put in a root's status.
     #[error("the source of {kind} is being listed")]

@@ -1,6 +1,7 @@
 //! Plain values that every other folder uses.
 
 pub mod action;
+pub mod buckets;
 pub mod cluster;
 pub mod error;
 pub mod fields;

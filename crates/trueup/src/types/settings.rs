@@ -1,6 +1,6 @@
 use std::{net::SocketAddr, time::Duration};
 
-use super::{names::is_subdomain, selector::Selector};
+use super::{buckets::ShardBy, names::is_subdomain, selector::Selector};
 
 /// How a [`Manager`](crate::Manager) runs. Start from the default, and set the fields you need.
 #[derive(Clone, Debug)]
@@ -14,6 +14,9 @@ pub struct Settings {
     pub cluster_secrets: Option<ClusterSecrets>,
     /// With this, the process watches and writes only while it holds a Lease.
     pub leader_election: Option<LeaderElection>,
+    /// With this, all replicas work at once, each on a share of the roots. They agree on the shares
+    /// through the Lease of `leader_election`, or without that, through one named after the program.
+    pub shard_by: Option<ShardBy>,
     /// Where to serve `/metrics`, and `/why` for loopback peers. By default, nowhere.
     pub metrics_address: Option<SocketAddr>,
     /// Where to serve `/healthz` and `/readyz`. By default, nowhere.
@@ -49,6 +52,9 @@ pub struct LeaderElection {
     pub renew_deadline: Duration,
     /// How often the leader renews and a standby looks. 2 seconds by default.
     pub retry_period: Duration,
+    /// A standby keeps its stores full and looks ten times as often, so that it takes over sooner.
+    /// It then needs as much memory as the leader. Off by default.
+    pub warm_standby: bool,
 }
 
 /// The Secrets that hold member clusters' kubeconfigs, as Cluster API stores them: one named
@@ -78,6 +84,7 @@ impl Default for Settings {
             namespace_selector: None,
             cluster_secrets: None,
             leader_election: None,
+            shard_by: None,
             metrics_address: None,
             health_address: None,
             concurrency: 16,
@@ -99,6 +106,7 @@ impl LeaderElection {
             lease_duration: Duration::from_secs(15),
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
+            warm_standby: false,
         }
     }
 
@@ -134,8 +142,15 @@ impl Settings {
         if self.namespace_selector.is_some() && !self.namespaces.is_empty() {
             return Err("namespaces are either named or selected by label, not both".into());
         }
+        if self.shard_by.is_some() && self.has_warm_standby() {
+            return Err("shards have no standby: choose either shards or a warm standby".into());
+        }
         self.namespaces.iter().try_for_each(|namespace| check_namespace(namespace))?;
         self.leader_election.as_ref().map_or(Ok(()), LeaderElection::check)
+    }
+
+    pub(crate) fn has_warm_standby(&self) -> bool {
+        self.leader_election.as_ref().is_some_and(|election| election.warm_standby)
     }
 }
 

@@ -47,23 +47,42 @@ enum Naming {
     Inherited,
 }
 
-/// A client whose writes belong to a pass, or with no `writer` to the manager.
-pub fn client(cluster: Arc<Cluster>, term: Arc<Term>, writer: Option<Arc<Writer>>) -> Client {
-    let namespace = writer.as_ref().and_then(|writer| writer.key.namespace());
+/// Whose writes a client sends.
+#[derive(Clone)]
+pub enum Author {
+    Pass(Arc<Writer>),
+    /// The runtime, for a root whose key has ended.
+    Runtime,
+    /// The program, outside passes. Of several shards, only one may.
+    Leader,
+}
+
+pub fn client(cluster: Arc<Cluster>, term: Arc<Term>, author: Author) -> Client {
+    let namespace = match &author {
+        Author::Pass(writer) => writer.key.namespace(),
+        Author::Runtime | Author::Leader => None,
+    };
     let namespace = namespace.unwrap_or(cluster.transport.default_namespace()).to_owned();
-    let handle = move |request| handle(cluster.clone(), term.clone(), writer.clone(), request);
+    let handle = move |request| handle(cluster.clone(), term.clone(), author.clone(), request);
     Client::new(tower::service_fn(handle), namespace)
 }
 
 async fn handle(
     cluster: Arc<Cluster>,
     term: Arc<Term>,
-    writer: Option<Arc<Writer>>,
+    author: Author,
     request: Request<Body>,
 ) -> Result<Response<Body>, BoxError> {
     let (parts, body) = request.into_parts();
     let mut request = Request::from_parts(parts, body.collect_bytes().await?);
     yaml::protect(&mut request);
+    let (writer, may_write) = match author {
+        Author::Pass(writer) => (Some(writer), true),
+        Author::Runtime => (None, true),
+        Author::Leader => {
+            (None, term.has_led.is_cancelled() || cluster.hub.settings().shard_by.is_none())
+        }
+    };
     let pass = writer.as_ref().map(|writer| writer.pass);
     let Some(intent) = Intent::of(&request) else {
         let response = cluster.wait_for(pass, pass_on(&cluster, &request)).await;
@@ -73,6 +92,9 @@ async fn handle(
         });
     };
     drop(request);
+    if !may_write {
+        return Err(Error::NotLeading.into());
+    }
 
     let token = writer.as_ref().map(|writer| writer.admit(&cluster.hub)).transpose()?;
     let span = span(&intent, writer.as_deref());

@@ -1,8 +1,7 @@
 //! Putting a write's outcome into every store that it concerns, before the write returns.
 
-use std::collections::BTreeMap;
-
 use http::StatusCode;
+use kube::api::ObjectMeta;
 use tokio::time::Instant;
 
 use super::{
@@ -11,13 +10,13 @@ use super::{
     target::Target,
 };
 use crate::{
-    Error,
+    Error, Key,
     cluster::{
         Cluster, Extent, StoreHandle, Trouble,
         transport::{Failure, Reply},
     },
     engine::{CacheId, Input, PassId, Receipt},
-    object::{Place, Raw, Uid, Version},
+    object::{Cut, Place, Raw, Uid, Version},
 };
 
 /// The stores that a write concerns, and what they held when it was first sent.
@@ -55,10 +54,20 @@ impl<'a> Recorder<'a> {
         Self { cluster, pass, place, stores }
     }
 
-    /// The write's place, if a store there would hold this object, which has these labels.
-    pub fn selecting(self, object: &[u8], labels: &BTreeMap<String, String>) -> Option<Place> {
+    /// The write's place, if a store there would hold this object, which a pass of `root` creates.
+    pub fn selecting(self, root: Option<&Key>, object: &[u8], meta: &ObjectMeta) -> Option<Place> {
+        let (labels, namespace) = (
+            meta.labels.clone().unwrap_or_default(),
+            self.place.namespace.as_deref().unwrap_or(""),
+        );
+        let mut owners = meta.owner_references.iter().flatten();
+        let controller =
+            owners.find(|owner| owner.controller == Some(true)).map(|owner| &*owner.name);
+        let keeps = |cut: Cut| root.is_some_and(|root| cut.keeps_with(root, namespace, controller));
         let selects = |Before { handle: StoreHandle { collection, .. }, .. }: &Before| {
-            collection.selector.matches(labels) && collection.selects_fields(object) == Some(true)
+            collection.selector.matches(&labels)
+                && collection.selects_fields(object) == Some(true)
+                && collection.cut.is_none_or(keeps)
         };
         self.stores.iter().any(selects).then_some(self.place)
     }

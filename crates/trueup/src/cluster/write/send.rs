@@ -63,9 +63,9 @@ impl Write {
 
     /// Where a store would show the object that a create makes, if any would.
     fn witness(&self) -> Option<Place> {
-        let labels = self.intent.body()["metadata"]["labels"].take();
-        let labels = Deserialize::deserialize(labels).unwrap_or_default();
-        self.recorder().selecting(self.intent.request.body(), &labels)
+        let meta = Deserialize::deserialize(&self.intent.body()["metadata"]).unwrap_or_default();
+        let root = self.writer.as_ref().map(|writer| &writer.key);
+        self.recorder().selecting(root, self.intent.request.body(), &meta)
     }
 
     /// Returns the result, and whether a copy of the write may still take effect.
@@ -129,8 +129,11 @@ impl Write {
         };
         if doubt.arose() {
             cluster.doubts[usize::from(may_land)].fetch_add(1, Ordering::Relaxed);
-            if may_land {
-                *term.last_doubt.lock() = Some(Instant::now());
+            // Even if one copy has settled the outcome, another may be on its way. No successor
+            // starts before that has landed.
+            *term.last_doubt.lock() = Some(Instant::now());
+            if let Some(writer) = &self.writer {
+                cluster.hub.with(|engine| engine.doubt(&writer.key, Instant::now()));
             }
         }
         (result, may_land)

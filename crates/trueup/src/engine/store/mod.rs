@@ -4,6 +4,7 @@
 //! if that version is above both the watch's and the name's own, so inputs may come in any order.
 
 mod profiles;
+mod share;
 mod table;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,7 +15,8 @@ pub use self::profiles::Profiles;
 use self::table::Table;
 use crate::{
     Key,
-    object::{Collection, Column, Record, Uid, Version},
+    object::{Collection, Column, Cut, Record, Uid, Version},
+    types::buckets::Buckets,
 };
 
 pub struct Store {
@@ -33,6 +35,10 @@ pub struct Store {
     synced: bool,
     /// Some records lack a column that was added after they were decoded.
     has_narrow: bool,
+    /// With a cut, the buckets that it keeps.
+    kept: Buckets,
+    /// The highest version when it last gained buckets, until a list has brought their objects.
+    gained_at: Option<Version>,
     deltas: Vec<Delta>,
 }
 
@@ -64,6 +70,8 @@ impl Store {
             relisted: Vec::new(),
             synced: false,
             has_narrow: false,
+            kept: Buckets::new(),
+            gained_at: None,
             deltas: Vec::new(),
         }
     }
@@ -72,7 +80,7 @@ impl Store {
     pub fn event(&mut self, version: Version, input: Option<Input>) {
         let entry = input.and_then(|input| self.merge(version, input));
         if let Some(entry) = entry {
-            self.table.forget_if_absent(entry);
+            self.forget_absence(entry);
         }
         self.advance(version);
     }
@@ -95,7 +103,8 @@ impl Store {
         held: Option<&Uid>,
     ) -> bool {
         // Hiding comes first, since a reply that lost a race to another deleter has an early version.
-        if held == Some(uid) && self.collection.selects_all() {
+        let can_leave = matches!(self.collection.cut, Some(Cut::Controller { .. }));
+        if held == Some(uid) && self.collection.selects_all() && !can_leave {
             self.hide(&key, uid);
             return true;
         }
@@ -110,6 +119,9 @@ impl Store {
     /// Drops what an unfinished list had found.
     pub fn begin_list(&mut self) {
         self.relisted = Vec::new();
+        if self.has_gained() {
+            self.forget_absences();
+        }
     }
 
     /// Takes one object of a list at `version`.
@@ -117,6 +129,9 @@ impl Store {
     /// Readers see nothing of a relist until it ends. An unchanged object only has its entry's
     /// version raised, so a relist needs memory for the differences alone.
     pub fn listed(&mut self, version: Version, record: Record) {
+        if !self.keeps(&record) {
+            return;
+        }
         if self.has_narrow
             && let Some(entry) = self.table.find(record.namespace(), &record.name)
             && let Some(old) = self.table[entry].record()
@@ -128,15 +143,17 @@ impl Store {
             return self.raise(entry, version);
         }
         if !self.synced {
-            self.merge(version, Input::Present(record));
-            return;
+            return self.merge_listed(version, record);
         }
         let entry = self.table.find(record.namespace(), &record.name);
         let unchanged = |entry: &u32| match self.table[*entry].record() {
             Some(old) => !self.differs(old, &record),
             None => self.table[*entry].hidden() == Some(&record.uid),
         };
-        match entry.filter(|entry| self.table[*entry].as_of >= version || unchanged(entry)) {
+        let is_later = |entry: &u32| {
+            self.table[*entry].as_of >= version && self.bar_for_list(Some(*entry)) >= version
+        };
+        match entry.filter(|entry| is_later(entry) || unchanged(entry)) {
             Some(entry) => self.raise(entry, version),
             None => self.relisted.push(record),
         }
@@ -145,7 +162,7 @@ impl Store {
     /// Applies a whole list's differences, removals included.
     pub fn end_list(&mut self, version: Version) {
         for record in std::mem::take(&mut self.relisted) {
-            self.merge(version, Input::Present(record));
+            self.merge_listed(version, record);
         }
         let unlisted = self.table.iter().filter(|(_, entry)| entry.as_of < version);
         for key in unlisted.map(|(_, entry)| entry.key()).collect::<Vec<_>>() {
@@ -153,6 +170,9 @@ impl Store {
         }
         self.advance(version);
         (self.listed, self.synced, self.has_narrow) = (version, true, false);
+        if self.gained_at.take().is_some() {
+            self.forget_absences();
+        }
     }
 
     /// Takes a list of all that a namespace holds, or all namespaces, outside the watch's course.
@@ -171,6 +191,7 @@ impl Store {
     /// Forgets all versions, because the server's history was rewound. A list must follow.
     pub fn rewind(&mut self) {
         (self.watched, self.listed, self.highest, self.synced) = Default::default();
+        self.gained_at = self.gained_at.map(|_| Version::default());
         self.ahead.clear();
         for entry in self.table.iter().map(|(id, _)| id).collect::<Vec<_>>() {
             self.table[entry].as_of = Version::default();
@@ -201,6 +222,7 @@ impl Store {
         let held = self.get(written.namespace(), &written.name);
         version <= self.listed
             && self.collection.selects(written)
+            && self.keeps(written)
             && held.is_none_or(|held| self.differs(held, written))
     }
 
@@ -241,17 +263,34 @@ impl Store {
         self.ahead.len()
     }
 
-    /// The one way in. Returns the entry, if the input was accepted.
+    /// Returns the entry, if the input was accepted.
     fn merge(&mut self, version: Version, input: Input) -> Option<u32> {
+        self.merge_above(version, input, |store, entry| {
+            entry.map_or(store.watched, |entry| store.known_until(entry))
+        })
+    }
+
+    fn merge_listed(&mut self, version: Version, record: Record) {
+        self.merge_above(version, Input::Present(record), Self::bar_for_list);
+    }
+
+    /// The one way in. `bar` gives the version that an input for an entry must be above.
+    fn merge_above(
+        &mut self,
+        version: Version,
+        input: Input,
+        bar: impl FnOnce(&Self, Option<u32>) -> Version,
+    ) -> Option<u32> {
         self.highest = self.highest.max(version);
         let (key, record) = match input {
             Input::Present(record) => {
-                (record.key(), Some(record).filter(|record| self.collection.selects(record)))
+                let is_wanted = self.collection.selects(&record) && self.keeps(&record);
+                (record.key(), is_wanted.then_some(record))
             }
             Input::Absent(key) => (key, None),
         };
         let entry = self.table.find(&key.namespace, &key.name);
-        let since = entry.map_or(self.watched, |entry| self.known_until(entry));
+        let since = bar(self, entry);
         if version <= since {
             return None;
         }
@@ -304,7 +343,7 @@ impl Store {
         while let Some(&(_, entry)) = self.ahead.first().filter(|(as_of, _)| *as_of <= self.watched)
         {
             self.ahead.pop_first();
-            self.table.forget_if_absent(entry);
+            self.forget_absence(entry);
         }
     }
 

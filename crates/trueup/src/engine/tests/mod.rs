@@ -6,6 +6,7 @@
 
 mod questions;
 mod server;
+mod shares;
 
 use std::collections::VecDeque;
 

@@ -105,6 +105,7 @@ impl Thing {
             uid: uid(self.uid),
             created: 0,
             terminating: self.terminating,
+            bucket: self.owner.map(|owner| owner as u16),
             profile: Arc::new(profile),
             cells,
         }

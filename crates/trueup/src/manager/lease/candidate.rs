@@ -1,31 +1,19 @@
-//! Winning, renewing and handing over the Lease.
-//!
-//! Its requests go straight to the transport, which opens a connection for each request that has
-//! none free. No number of writes can therefore hold up a renewal.
+//! Winning, renewing and handing over the Lease, as a single leader.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::StatusCode;
-use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use kube::{Resource, core::Request};
-use tokio::time::{Instant, sleep_until, timeout};
+use k8s_openapi::api::coordination::v1::Lease;
+use tokio::time::{Instant, sleep_until};
 
+use super::{Link, Role, seat::Seat};
 use crate::{
-    LeaderElection,
-    cluster::{Trouble, transport::Transport},
-    engine::{Election, Move},
-    hub::{Hub, Term},
-    names,
-    sync::Registry,
+    cluster::Trouble,
+    engine::{Election, Move, Orders},
+    types::buckets::FIRST,
 };
 
 pub struct Candidate {
-    hub: Arc<Hub>,
-    term: Arc<Term>,
-    transport: Transport,
-    settings: LeaderElection,
-    leases: Request,
+    seat: Arc<Seat>,
     election: Election,
     /// The Lease as this process last wrote it, unless a later request failed.
     held: Option<Lease>,
@@ -40,37 +28,19 @@ enum Round {
     },
 }
 
-impl Candidate {
-    pub fn new(registry: &Registry, transport: Transport, settings: LeaderElection) -> Self {
-        let host = gethostname::gethostname().to_string_lossy().into_owned();
-        let identity = format!(
-            "{host}_{}",
-            names::hash(registry.hub.random(|random| random.u128(..)).to_be_bytes())
-        );
-        let namespace = settings.namespace.as_deref().unwrap_or(transport.default_namespace());
-        let leases = Request::new(Lease::url_path(&(), Some(namespace)));
-        Self {
-            election: Election::new(identity, settings.lease_duration),
-            hub: registry.hub.clone(),
-            term: registry.term.clone(),
-            transport,
-            settings,
-            leases,
-            held: None,
-        }
-    }
-
-    /// Waits as a standby, and returns once this process leads.
-    pub async fn acquire(&mut self) {
-        tracing::info!(lease = self.settings.name, "waiting for the lease");
+impl Role for Candidate {
+    async fn acquire(&mut self) {
+        let settings = &self.seat.settings;
+        // A standby that is ready to work is of little use if it hears late that it may.
+        let pause = settings.retry_period / if settings.warm_standby { 10 } else { 1 };
         loop {
-            let next = Instant::now() + self.settings.retry_period;
+            let next = Instant::now() + pause;
             let round = self.round().await;
-            *self.term.obstacle.lock() = round.as_ref().err().cloned();
+            *self.seat.term.obstacle.lock() = round.as_ref().err().cloned();
             match round {
                 Ok(Round::Won(sent)) => {
-                    self.term.fence.extend(sent + self.settings.renew_deadline);
-                    tracing::info!(lease = self.settings.name, "won the lease");
+                    self.seat.renewed(sent);
+                    tracing::info!(lease = self.seat.settings.name, "won the lease");
                     return;
                 }
                 Ok(Round::Taken { until, .. }) => sleep_until(next.min(until)).await,
@@ -79,54 +49,36 @@ impl Candidate {
         }
     }
 
-    /// Renews until the lease is lost, and says how it was.
-    pub async fn hold(&mut self) -> String {
-        let term = self.term.clone();
-        let mut last_error = "the process was suspended".to_owned();
-        let renew = async {
-            let mut next = Instant::now();
-            loop {
-                next = Instant::now().max(next + self.settings.retry_period);
-                sleep_until(next).await;
-                match self.round().await {
-                    Ok(Round::Won(sent)) => {
-                        self.term.fence.extend(sent + self.settings.renew_deadline)
-                    }
-                    Ok(Round::Taken { holder, .. }) => return format!("{holder:?} holds it"),
-                    Err(error) => last_error = error,
-                }
+    async fn hold(&mut self, link: Link) -> String {
+        _ = link.orders.send(Orders { take: [FIRST].into(), ..Orders::default() });
+        let mut next = Instant::now();
+        loop {
+            next = Instant::now().max(next + self.seat.settings.retry_period);
+            sleep_until(next).await;
+            match self.round().await {
+                Ok(Round::Won(sent)) => self.seat.renewed(sent),
+                Ok(Round::Taken { holder, .. }) => return format!("{holder:?} holds it"),
+                Err(error) => *self.seat.term.obstacle.lock() = Some(error),
             }
-        };
-        let lost = tokio::select! {
-            biased;
-            () = term.fence.expired() => None,
-            reason = renew => Some(reason),
-        };
-        term.fence.stop();
-        lost.unwrap_or_else(|| {
-            format!("no renewal succeeded within {:?}: {last_error}", self.settings.renew_deadline)
-        })
-    }
-
-    /// Lets a standby take over at once.
-    pub async fn release(&mut self) {
-        let release = async {
-            let lease = self.read().await?.unwrap_or_default();
-            let Some(spec) = lease.spec.as_ref().and_then(|spec| self.election.resign(spec)) else {
-                return Ok(());
-            };
-            self.write(lease, spec).await.map(drop)
-        };
-        match timeout(self.settings.retry_period * 2, release).await {
-            Ok(Ok(())) => tracing::info!(lease = self.settings.name, "released the lease"),
-            Ok(Err(error)) => tracing::warn!(%error, "cannot release the lease"),
-            Err(_) => tracing::warn!("cannot release the lease: the server doesn't answer"),
         }
     }
 
+    async fn release(&mut self) -> Result<(), Trouble> {
+        let lease = self.seat.read().await?.unwrap_or_default();
+        match lease.spec.as_ref().and_then(|spec| self.election.resign(spec)) {
+            Some(spec) => self.seat.write(lease, spec).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Candidate {
+    pub fn new(seat: Arc<Seat>) -> Self {
+        Self { election: seat.election(), seat, held: None }
+    }
+
     async fn round(&mut self) -> Result<Round, String> {
-        // A request that hangs must leave time for another before the deadline.
-        let limit = self.settings.renew_deadline / 2;
+        let seat = self.seat.clone();
         let claim = async {
             match self.claim().await {
                 // Someone else wrote the Lease, so look at what they wrote.
@@ -134,61 +86,25 @@ impl Candidate {
                 result => result,
             }
         };
-        let result = match timeout(limit, claim).await {
-            Ok(result) => result.map_err(|trouble| trouble.to_string()),
-            Err(_) => Err(format!("no reply within {limit:?}")),
-        };
-        let result = result.map_err(|error| format!("Lease {}: {error}", self.settings.name));
-        result.inspect_err(|error| tracing::warn!(error, "cannot claim the lease: retrying"))
+        seat.attempt(claim).await
     }
 
     async fn claim(&mut self) -> Result<Round, Trouble> {
         let lease = match self.held.take() {
             Some(held) => Some(held),
-            None => self.read().await?,
+            None => self.seat.read().await?,
         };
         let (spec, now) =
             (lease.as_ref().map(|lease| lease.spec.clone().unwrap_or_default()), Instant::now());
-        match self.election.decide(spec.as_ref(), now, self.hub.now()) {
+        match self.election.decide(spec.as_ref(), now, self.seat.hub.now()) {
             Move::Wait(until) => Ok(Round::Taken {
                 holder: spec.and_then(|spec| spec.holder_identity).unwrap_or_default(),
                 until,
             }),
             Move::Claim(spec) => {
-                self.held = Some(self.write(lease.unwrap_or_default(), spec).await?);
+                self.held = Some(self.seat.write(lease.unwrap_or_default(), spec).await?);
                 Ok(Round::Won(now))
             }
         }
-    }
-
-    async fn read(&self) -> Result<Option<Lease>, Trouble> {
-        match self.send(self.leases.get(&self.settings.name, &Default::default())).await {
-            Err(trouble) if trouble.code() == Some(StatusCode::NOT_FOUND.as_u16()) => Ok(None),
-            result => result.map(Some),
-        }
-    }
-
-    async fn write(&self, mut lease: Lease, spec: LeaseSpec) -> Result<Lease, Trouble> {
-        lease.metadata.name = Some(self.settings.name.clone());
-        lease.spec = Some(spec);
-        let body = serde_json::to_vec(&lease).map_err(Trouble::garbled)?;
-        match lease.metadata.resource_version {
-            Some(_) => {
-                self.send(self.leases.replace(&self.settings.name, &Default::default(), body)).await
-            }
-            None => self.send(self.leases.create(&Default::default(), body)).await,
-        }
-    }
-
-    async fn send(
-        &self,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<Lease, Trouble> {
-        let request = request.map_err(Trouble::garbled)?.map(Bytes::from);
-        let reply = self.transport.fetch(&request, self.settings.renew_deadline, None).await?;
-        if !reply.status().is_success() {
-            return Err(Trouble::answered(&reply));
-        }
-        serde_json::from_slice(reply.body()).map_err(Trouble::garbled)
     }
 }

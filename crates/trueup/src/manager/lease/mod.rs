@@ -1,23 +1,61 @@
-//! Leader election, on a thread of its own, so that no busy reconciler or store can cost the Lease.
+//! Holding the Lease, alone or as a shard. That runs on a thread of its own and never takes the
+//! engine's lock to renew, so that no busy reconciler or store can cost the Lease.
 
 mod candidate;
+mod seat;
+mod shard;
+mod shared;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::{runtime, sync::oneshot};
+use tokio::{
+    runtime,
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, timeout},
+};
 use tracing::instrument::WithSubscriber;
 
-use self::candidate::Candidate;
-use crate::{LeaderElection, ManagerError, cluster::connect, sync::Registry};
+use self::{candidate::Candidate, seat::Seat, shard::Shard};
+use crate::{
+    LeaderElection, ManagerError,
+    cluster::{Trouble, connect},
+    engine::Orders,
+    sync::Registry,
+    types::buckets::{Buckets, FIRST},
+};
+
+/// How often the buckets that are being given up are looked at.
+const SETTLING: Duration = Duration::from_millis(250);
 
 /// A Lease that is being renewed. Dropping this leaves it to run out.
 pub struct Campaign {
+    lease_duration: Duration,
+    orders: mpsc::UnboundedReceiver<Orders>,
+    freed: mpsc::UnboundedSender<Buckets>,
     release: oneshot::Sender<()>,
     ended: oneshot::Receiver<ManagerError>,
 }
 
+/// The Lease thread's end of a [`Campaign`].
+struct Link {
+    orders: mpsc::UnboundedSender<Orders>,
+    freed: mpsc::UnboundedReceiver<Buckets>,
+}
+
+/// A way to hold the Lease.
+trait Role {
+    /// Waits as a standby, and returns once this process may write.
+    async fn acquire(&mut self);
+
+    /// Renews until another holds the Lease, and says how that came.
+    async fn hold(&mut self, link: Link) -> String;
+
+    /// Lets others take over at once.
+    async fn release(&mut self) -> Result<(), Trouble>;
+}
+
 impl Campaign {
-    /// Waits as a standby, and returns once this process leads.
+    /// Waits as a standby, and returns once this process leads or is one of the shards.
     ///
     /// A client's connections belong to the runtime that made it, so the thread makes its own from
     /// `config`. With none, the Lease is kept on the caller's runtime.
@@ -27,12 +65,23 @@ impl Campaign {
         config: Option<kube::Config>,
     ) -> Result<Self, ManagerError> {
         let ((won, leading), (release, released)) = (oneshot::channel(), oneshot::channel());
+        let ((order, orders), (freed, free)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let ((end, ended), apart) = (oneshot::channel(), config.is_some());
-        let registry = registry.clone();
+        let (registry, lease_duration) = (registry.clone(), settings.lease_duration);
         let life = async move {
-            if let Err(error) = campaign(registry, settings, config, won, released).await {
-                _ = end.send(error);
-            }
+            let home = &registry.home.transport;
+            let transport = match config.map(connect::client).transpose() {
+                Ok(client) => client.map_or_else(|| home.clone(), |client| home.through(client)),
+                Err(error) => return drop(end.send(ManagerError::Config(error))),
+            };
+            let seat = Arc::new(Seat::new(&registry, transport, settings));
+            let link = Link { orders: order, freed: free };
+            let lost = match registry.hub.settings().shard_by {
+                Some(by) => play(Shard::new(seat.clone(), by), &seat, link, won, released).await,
+                None => play(Candidate::new(seat.clone()), &seat, link, won, released).await,
+            };
+            _ = lost.map(|reason| end.send(ManagerError::LeaseLost(reason)));
         };
         let life = life.with_current_subscriber();
         if apart {
@@ -46,49 +95,83 @@ impl Campaign {
         } else {
             tokio::spawn(life);
         }
-        let mut campaign = Self { release, ended };
-        if leading.await.is_ok() { Ok(campaign) } else { Err(campaign.lost().await) }
+        match leading.await {
+            Ok(()) => Ok(Self { lease_duration, orders, freed, release, ended }),
+            Err(_) => Err(ended.await.unwrap_or_else(crashed)),
+        }
     }
 
-    /// Completes when the Lease is lost.
-    pub async fn lost(&mut self) -> ManagerError {
-        let crashed = |_| ManagerError::Crashed("the Lease's thread ended".into());
-        (&mut self.ended).await.unwrap_or_else(crashed)
+    /// Has the engine take and give buckets as the Lease says, and completes when that is lost.
+    pub async fn serve(&mut self, Registry { hub, term, .. }: &Registry) -> ManagerError {
+        loop {
+            let is_giving = hub.with(|engine| engine.share.is_giving());
+            tokio::select! {
+                biased;
+                ended = &mut self.ended => return ended.unwrap_or_else(crashed),
+                Some(Orders { take, give }) = self.orders.recv() => {
+                    tracing::debug!(taken = take.len(), given = give.len(), "the share changes");
+                    if !take.is_empty() {
+                        hub.with(|engine| engine.take(&take));
+                    }
+                    if !give.is_empty() {
+                        hub.with(|engine| engine.give(&give));
+                    }
+                    if take.contains(&FIRST) {
+                        term.has_led.cancel();
+                    }
+                }
+                () = sleep(SETTLING), if is_giving => {}
+            }
+            let freed = hub.with(|engine| engine.let_go(self.lease_duration, Instant::now()));
+            if !freed.is_empty() {
+                _ = self.freed.send(freed);
+            }
+        }
     }
 
-    /// Lets a standby take over at once.
+    /// Lets others take over at once.
     pub async fn release(self) {
         _ = self.release.send(());
         _ = self.ended.await;
     }
 }
 
-async fn campaign(
-    registry: Arc<Registry>,
-    settings: LeaderElection,
-    config: Option<kube::Config>,
+/// Runs until the campaign is released or dropped, or says how the Lease was lost.
+async fn play(
+    mut role: impl Role,
+    Seat { term, settings, .. }: &Seat,
+    link: Link,
     won: oneshot::Sender<()>,
     released: oneshot::Receiver<()>,
-) -> Result<(), ManagerError> {
-    let transport = match config {
-        Some(config) => {
-            registry.home.transport.through(connect::client(config).map_err(ManagerError::Config)?)
-        }
-        None => registry.home.transport.clone(),
-    };
-    let mut candidate = Candidate::new(&registry, transport, settings);
+) -> Option<String> {
     let lead = async {
-        candidate.acquire().await;
+        tracing::info!(lease = settings.name, "waiting for the lease");
+        role.acquire().await;
         _ = won.send(());
-        candidate.hold().await
+        let reason = tokio::select! {
+            biased;
+            () = term.fence.expired() => {
+                let error = term.obstacle.lock().take().unwrap_or("the process was suspended".into());
+                format!("no renewal succeeded within {:?}: {error}", settings.renew_deadline)
+            }
+            reason = role.hold(link) => reason,
+        };
+        term.fence.stop();
+        reason
     };
-    let released = tokio::select! {
+    tokio::select! {
         biased;
-        released = released => released,
-        reason = lead => return Err(ManagerError::LeaseLost(reason)),
+        released = released => released.ok()?,
+        reason = lead => return Some(reason),
     };
-    if released.is_ok() {
-        candidate.release().await;
+    match timeout(settings.retry_period * 2, role.release()).await {
+        Ok(Ok(())) => tracing::info!(lease = settings.name, "released the lease"),
+        Ok(Err(error)) => tracing::warn!(%error, "cannot release the lease"),
+        Err(_) => tracing::warn!("cannot release the lease: the server doesn't answer"),
     }
-    Ok(())
+    None
+}
+
+fn crashed(_: oneshot::error::RecvError) -> ManagerError {
+    ManagerError::Crashed("the Lease's thread ended".into())
 }
