@@ -4,17 +4,40 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use trueup_judge::{Census, Change, Group, Measure, NUDGE, State, born_as_garbage};
 
-use crate::race::{recording::Recording, stored::StoredChange};
+use crate::{
+    Fault, Request,
+    race::{recording::Recording, stored::StoredChange},
+};
 
 /// The totals, leaving out the objects whose uids are `excluded`.
 pub(super) fn census(recording: &Recording, phase: usize, excluded: &HashSet<String>) -> Census {
     let changes = || recording.changes_through(phase).map(StoredChange::judged);
-    let garbage = born_as_garbage(changes());
+    let mut blameless = born_as_garbage(changes());
+    blameless.extend(revived(recording));
     trueup_judge::census(
         changes()
-            .filter(|stored| !excluded.contains(stored.uid()) && !garbage.contains(stored.uid())),
+            .filter(|stored| !excluded.contains(stored.uid()) && !blameless.contains(stored.uid())),
         &recording.applied,
     )
+}
+
+/// The uids of objects that a late commit brought back, after its retry under the same name had come
+/// and gone. No operator can prevent that, so it only has to clear them away again.
+fn revived(recording: &Recording) -> impl Iterator<Item = &str> {
+    let was_overtaken = |late: &&Request| {
+        recording.writes().any(|retry| {
+            (&retry.resource, &retry.namespace, &retry.name)
+                == (&late.resource, &late.namespace, &late.name)
+                && retry.at > late.at
+                && (1..late.stored_version).contains(&retry.stored_version)
+        })
+    };
+    let late = recording.writes().filter(|call| matches!(call.fault, Some(Fault::CommitLate(_))));
+    late.filter(was_overtaken)
+        .flat_map(|late| recording.changes_in(late.stored_version..late.stored_version + 1))
+        .map(StoredChange::judged)
+        .filter(|stored| stored.change == Change::Created)
+        .map(|stored| stored.uid())
 }
 
 /// How many objects the operator itself has created and deleted.

@@ -136,6 +136,31 @@ async fn an_operator_that_trusts_its_memory_is_convicted_by_a_late_commit_and_a_
 }
 
 #[tokio::test]
+async fn what_a_late_commit_brings_back_only_has_to_be_cleared_away() {
+    let race = async |deletions: usize| {
+        let operator = once(move |client| async move {
+            let maps = Api::<ConfigMap>::default_namespaced(client);
+            let cache = Ledger::start(maps.clone()).await.unwrap();
+            let scratch = object(json!({"metadata": {"name": "scratch"}}));
+            while maps.create(&Default::default(), &scratch).await.is_err() {}
+            for made in 1..=deletions {
+                if cache.until(|counts| counts.created >= made).await.is_ok() {
+                    maps.delete("scratch", &Default::default()).await.unwrap();
+                }
+            }
+        });
+        over_a_herd(operator, &[FaultKind::LateCommit])
+            .aim("create configmaps")
+            .run()
+            .await
+            .unwrap()
+    };
+    assert_eq!(verdicts(&race(2).await), []);
+    let report = race(1).await;
+    assert!(report.to_string().contains("the count ends as 1, not 0"), "{report}");
+}
+
+#[tokio::test]
 async fn a_write_stays_in_doubt_for_as_long_as_the_operator_backs_off() {
     let report = race(Habit::BacksOff, &[FaultKind::LostReply, FaultKind::LateCommit]).await;
     let surplus = "configmaps of Herd cows: 3 created, not 2";
