@@ -68,7 +68,7 @@ fn bench() {
     check(
         "bench/src/workloads",
         "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
-         large late_crds cycles black_hole admission shards standby",
+         fill labels large late_crds cycles black_hole admission shards standby",
     );
 }
 

@@ -14,6 +14,12 @@ const WORKERS: &str = "16";
 #[serde(rename_all = "kebab-case")]
 pub enum Contender {
     Trueup,
+    /// trueup on Tokio's default runtime and the system's allocator.
+    TrueupDefaults,
+    /// trueup asking for lists as streams.
+    TrueupStreaming,
+    /// trueup keeping whole pods, as the quickstart does.
+    TrueupWhole,
     /// trueup keeping whole pods, compressed.
     TrueupPacked,
     /// controller-runtime.
@@ -29,6 +35,8 @@ pub enum Contender {
     KubeRsSlim,
     /// kube-controller-manager.
     ReplicaSet,
+    /// A client that reads the pods and their events, and looks at none.
+    Floor,
 }
 
 use Contender::*;
@@ -37,6 +45,9 @@ impl Contender {
     pub fn title(self) -> &'static str {
         match self {
             Trueup => "trueup",
+            TrueupDefaults => "trueup, default runtime and allocator",
+            TrueupStreaming => "trueup, streaming lists",
+            TrueupWhole => "trueup, whole pods",
             TrueupPacked => "trueup, whole pods packed",
             Go => "controller-runtime",
             GoIndexed => "controller-runtime, index",
@@ -45,18 +56,31 @@ impl Contender {
             KubeRs => "kube-rs",
             KubeRsSlim => "kube-rs, slim type",
             ReplicaSet => "ReplicaSet controller",
+            Floor => "the floor: reading and skipping",
         }
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Trueup | TrueupPacked)
+        !self.is_ours() && self != Floor
+    }
+
+    pub fn is_ours(self) -> bool {
+        matches!(self, Trueup | TrueupDefaults | TrueupStreaming | TrueupWhole | TrueupPacked)
     }
 
     /// Runs `controller`, which is `podset` or `podhealthyset`, or for controller-runtime `admission`.
     pub fn command(self, controller: &str, kubeconfig: &Path) -> Result<Command> {
         let (program, flags): (_, &[_]) = match self {
             Trueup => return trueup(controller, kubeconfig, "0", "0"),
-            TrueupPacked => return built("whole-pods", kubeconfig),
+            TrueupStreaming => {
+                let mut command = trueup(controller, kubeconfig, "0", "0")?;
+                command.arg("--streaming-lists");
+                return Ok(command);
+            }
+            TrueupWhole => ("quickstart", &["whole"]),
+            TrueupPacked => ("quickstart", &["packed"]),
+            TrueupDefaults => ("quickstart", &["view"]),
+            Floor => ("floor", &[]),
             Go => ("controller-runtime-peer", &[]),
             GoIndexed => ("controller-runtime-peer", &["--index"]),
             GoConsistent => ("controller-runtime-peer", &["--index", "--read-your-writes"]),
@@ -66,7 +90,10 @@ impl Contender {
             ReplicaSet => anyhow::bail!("kube-controller-manager comes with a control plane"),
         };
         let mut command = built(program, kubeconfig)?;
-        command.args(["--controller", controller, "--workers", WORKERS]).args(flags);
+        if self.is_peer() {
+            command.args(["--controller", controller, "--workers", WORKERS]);
+        }
+        command.args(flags);
         Ok(command)
     }
 

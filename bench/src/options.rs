@@ -28,7 +28,7 @@ pub struct Options {
     /// Pod events, sent at 2,000 a second.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 10_000_000))]
     pub events: usize,
-    /// Pods on the real server, for `cold-start` and `standby`. Each costs the server about 200 KB.
+    /// Pods on the real server, for `cold-start`, `fill` and `standby`. Each costs the server about 200 KB.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 200_000))]
     pub real_pods: usize,
     /// PodSets of ten pods, for `replicas`.
@@ -72,6 +72,10 @@ pub enum Workload {
     Scaling,
     /// Ten times the roots, then a restart over them (real server).
     Roots,
+    /// Ten times the pods in one PodSet (real server).
+    Fill,
+    /// Labels that are each pod's own (replay server).
+    Labels,
     /// Five relists in which nothing changed (replay server).
     Relists,
     /// One pod's change among few and many pods and selectors (replay server).

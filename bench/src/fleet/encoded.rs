@@ -39,11 +39,12 @@ pub enum Blank {
     Created,
     Started,
     Changed,
+    Index,
 }
 
 use Blank::*;
 
-const BLANKS: [Blank; 11] = [
+const BLANKS: [Blank; 12] = [
     Suffix,
     Uid,
     Version,
@@ -55,6 +56,7 @@ const BLANKS: [Blank; 11] = [
     Created,
     Started,
     Changed,
+    Index,
 ];
 
 /// 2026-03-01T00:00:00Z. Pods' times fall in that month.
@@ -73,6 +75,7 @@ impl Blank {
             Uid => 36,
             Version => 8,
             Node => 4,
+            Index => 3,
             HostIp | PodIp => 14,
             ContainerId => 64,
             Created | Started | Changed => {
@@ -102,6 +105,7 @@ impl Blank {
             ContainerId => write_hex(&mut fastrand::Rng::with_seed(rng.u64(..) ^ nth), out),
             Version => write!(out, "{}", state.version).expect("eight digits"),
             Node => write!(out, "{node:04}").expect("four digits"),
+            Index => write!(out, "{}", 100 + pod % 900).expect("three digits"),
             HostIp | PodIp => {
                 let (a, b, c) =
                     octets(if matches!(self, HostIp) { node } else { 22_500 + pod * 7 });

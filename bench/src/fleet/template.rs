@@ -18,6 +18,15 @@ const WORDS: [&str; 24] = [
 #[derive(Clone, Copy)]
 pub struct App(pub usize);
 
+/// What makes an app's pods, and how it names and labels them.
+struct Controller {
+    api_version: &'static str,
+    kind: &'static str,
+    name: String,
+    pod_name: String,
+    labels: Value,
+}
+
 impl App {
     pub fn name(self) -> String {
         format!("{}-{}", WORDS[self.0 % WORDS.len()], self.0)
@@ -40,18 +49,21 @@ impl App {
         let rng = &mut Rng::with_seed(self.0 as u64);
         let (name, hash, version) = (self.name(), hex(rng, 10), version(rng));
         let owner_uid = [8, 4, 4, 4, 12].map(|digits| hex(rng, digits)).join("-");
+        let Controller { api_version, kind, name: owner, pod_name, mut labels } =
+            self.controller(&hash, &owner_uid);
+        let shared = json!({
+            "app.kubernetes.io/name": name,
+            "app.kubernetes.io/part-of": self.group(),
+            "app.kubernetes.io/version": version,
+            "tier": self.tier(),
+        });
+        merge(&mut labels, shared);
         let mut metadata = json!({
-            "generateName": format!("{name}-{hash}-"),
-            "labels": {
-                "app.kubernetes.io/name": name,
-                "app.kubernetes.io/part-of": self.group(),
-                "app.kubernetes.io/version": version,
-                "pod-template-hash": hash,
-                "tier": self.tier(),
-            },
+            "generateName": format!("{owner}-"),
+            "labels": labels,
             "annotations": {"checksum/config": hex(rng, 32), "prometheus.io/scrape": "true"},
             "ownerReferences": [{
-                "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{name}-{hash}"),
+                "apiVersion": api_version, "kind": kind, "name": owner,
                 "uid": owner_uid, "controller": true, "blockOwnerDeletion": true,
             }],
         });
@@ -60,7 +72,7 @@ impl App {
         admit(&mut spec);
         let status = status(rng, &spec, ready);
         let identity = json!({
-            "name": format!("{name}-{hash}-{}", Blank::Suffix.text()),
+            "name": pod_name,
             "namespace": self.namespace(),
             "uid": Blank::Uid.text(),
             "resourceVersion": Blank::Version.text(),
@@ -73,6 +85,36 @@ impl App {
         });
         merge(&mut metadata, identity);
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
+    }
+
+    /// Of six apps, one is a StatefulSet, one an indexed Job, and the rest are Deployments.
+    fn controller(self, hash: &str, uid: &str) -> Controller {
+        let (name, index, suffix) = (self.name(), Blank::Index.text(), Blank::Suffix.text());
+        match self.0 % 6 {
+            2 => {
+                let pod_name = format!("{name}-{index}");
+                let labels = json!({
+                    "apps.kubernetes.io/pod-index": index,
+                    "controller-revision-hash": format!("{name}-{hash}"),
+                    "statefulset.kubernetes.io/pod-name": pod_name,
+                });
+                Controller { api_version: "apps/v1", kind: "StatefulSet", name, pod_name, labels }
+            }
+            5 => {
+                let pod_name = format!("{name}-{index}-{suffix}");
+                let labels = json!({
+                    "batch.kubernetes.io/controller-uid": uid, "controller-uid": uid,
+                    "batch.kubernetes.io/job-name": name, "job-name": name,
+                    "batch.kubernetes.io/job-completion-index": index,
+                });
+                Controller { api_version: "batch/v1", kind: "Job", name, pod_name, labels }
+            }
+            _ => {
+                let (name, labels) = (format!("{name}-{hash}"), json!({"pod-template-hash": hash}));
+                let pod_name = format!("{name}-{suffix}");
+                Controller { api_version: "apps/v1", kind: "ReplicaSet", name, pod_name, labels }
+            }
+        }
     }
 
     fn spec(self, rng: &mut Rng, version: &str) -> Value {

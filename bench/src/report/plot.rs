@@ -14,7 +14,7 @@ const PANELS: [(Workload, &str, &str); 6] = [
 ];
 
 const PANEL_WIDTH: usize = 600;
-const PANEL_HEIGHT: usize = 210;
+const PANEL_HEIGHT: usize = 290;
 const LABELS: usize = 285;
 const LONGEST_BAR: f64 = 170.0;
 
@@ -44,7 +44,7 @@ fn panel(title: &str, series: &[&Series]) -> String {
     for (row, series) in series.iter().enumerate() {
         let (figure, name, y) = (series.median(), series.contender.title(), 38 + 20 * row);
         let length = (figure.value / longest * LONGEST_BAR).max(1.0);
-        let colour = match (series.contender.is_peer(), figure.capped) {
+        let colour = match (!series.contender.is_ours(), figure.capped) {
             (_, true) => "#d5d9de",
             (true, _) => "#8792a0",
             (false, _) => "#0b6bcb",

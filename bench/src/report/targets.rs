@@ -2,11 +2,12 @@
 
 use super::table;
 use crate::contender::Contender::{self, *};
+use crate::fleet::OWN_LABEL;
 use crate::options::Workload::{self, *};
 use crate::results::{Figure, Results, Series, number};
 use crate::workloads::{
-    admission, black_hole, cold_start, counting, cycles, flips, large, late_crds, relists,
-    replicas, roots, scaling, shards, standby,
+    admission, black_hole, cold_start, counting, cycles, fill, flips, labels, large, late_crds,
+    relists, replicas, roots, scaling, shards, standby,
 };
 
 /// Our figure is at most `limit`, or with `peers` at most that many times the best of theirs.
@@ -25,14 +26,23 @@ fn targets() -> Vec<Target> {
     let best =
         |workload, metric, limit| against(Contender::is_peer, at_most(workload, metric, limit));
     let memory = |limit| at_most(Counting, counting::PEAK_MEMORY, limit);
+    let keeps_whole_pods = |peer| matches!(peer, Go | GoIndexed | GoConsistent);
+    let half =
+        |ours, metric| against(keeps_whole_pods, Target { ours, ..at_most(Counting, metric, 0.5) });
     let mut targets = vec![
         memory(100.0),
-        against(|peer| matches!(peer, Go | GoIndexed | GoConsistent), memory(1.0 / 20.0)),
+        against(keeps_whole_pods, memory(1.0 / 20.0)),
         against(|peer| peer == GoTrimmed, memory(1.0 / 20.0)),
         against(|peer| peer == KubeRsSlim, memory(1.0 / 3.0)),
-        best(Counting, counting::EVENT_CPU, 1.0 / 5.0),
-        best(Counting, counting::START_CPU, 1.0 / 3.0),
-        best(ColdStart, cold_start::WALL, 0.8),
+        best(Counting, counting::EVENT_CPU, 1.0 / 15.0),
+        best(Counting, counting::START_CPU, 1.0 / 22.0),
+        against(|peer| peer == Floor, at_most(Counting, counting::START_CPU, 3.0)),
+        best(ColdStart, cold_start::WALL, 0.4),
+        half(TrueupWhole, counting::POD_MEMORY),
+        half(TrueupWhole, counting::PEAK_MEMORY),
+        half(TrueupWhole, counting::START_CPU),
+        half(TrueupPacked, counting::START_CPU),
+        at_most(Fill, fill::GROWTH, 11.0),
         Target { ours: TrueupPacked, ..at_most(Counting, counting::POD_MEMORY, 1500.0) },
         at_most(Replicas, replicas::REQUESTS[0], 1.05),
         at_most(Replicas, replicas::REQUESTS[1], 1.05),
@@ -41,6 +51,8 @@ fn targets() -> Vec<Target> {
     ];
     targets
         .extend(scaling::GROWTH.as_flattened().iter().map(|metric| at_most(Scaling, metric, 11.0)));
+    targets
+        .extend(labels::COST.map(|(_, metric)| at_most(Labels, metric, (OWN_LABEL + 24) as f64)));
     targets.extend(roots::GROWTH.map(|metric| at_most(Roots, metric, 11.0)));
     targets.extend([
         at_most(Relists, relists::RECONCILES, 0.0),
@@ -92,7 +104,7 @@ pub fn table(results: &Results) -> String {
         let ratio = number(ours.value / theirs.value);
         rows.push(vec![
             format!("{:?}", target.workload),
-            format!("{}{}", target.metric, if target.ours == Trueup { "" } else { ", whole pods" }),
+            format!("{}{}", target.metric, target.ours.title().trim_start_matches("trueup")),
             against.into(),
             number(target.limit),
             if theirs.capped { format!("under {ratio}") } else { ratio },

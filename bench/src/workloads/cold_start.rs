@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -20,9 +20,11 @@ use crate::running::{MIB, Running};
 pub const WALL: &str = "Wall time to the first right answer (s)";
 pub const CPU: &str = "CPU (s)";
 pub const MEMORY: &str = "Peak memory (MiB)";
+const SERVER_CPU: &str = "The API server's CPU (s)";
+const SERVER_MEMORY: &str = "Memory that the API server allocates (MiB)";
 
 const CONTENDERS: &[Contender] =
-    &[Trueup, Go, GoIndexed, GoConsistent, GoTrimmed, KubeRs, KubeRsSlim];
+    &[Trueup, TrueupStreaming, Go, GoIndexed, GoConsistent, GoTrimmed, KubeRs, KubeRsSlim];
 
 pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
     let fleet = Fleet::new(options.real_pods, options.real_pods / 100);
@@ -38,6 +40,7 @@ pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
 
     interleave(options, run, CONTENDERS, async |contender, measured| {
         let sets = new_sets(&plane, &fleet).await?;
+        let before = server_costs(&plane).await?;
         let mut running =
             Running::start(&contender.command("podhealthyset", plane.kubeconfig())?, options)?;
         let all_right = async |_: &Running| {
@@ -48,9 +51,23 @@ pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
         measured.add_unless_capped(done, WALL, running.started.elapsed().as_secs_f64());
         measured.add_unless_capped(done, CPU, running.cpu()?);
         measured.add_unless_capped(done, MEMORY, running.peak_memory()? / MIB);
+        let [cpu, allocated] = server_costs(&plane).await?;
+        measured.add_unless_capped(done, SERVER_CPU, cpu - before[0]);
+        measured.add_unless_capped(done, SERVER_MEMORY, (allocated - before[1]) / MIB);
         Ok(())
     })
     .await
+}
+
+/// The API server's seconds of CPU so far, and the bytes that it has allocated, by its own metrics.
+async fn server_costs(plane: &ControlPlane) -> Result<[f64; 2]> {
+    let metrics =
+        plane.client().request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+    let value = |name: &str| -> Result<f64> {
+        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        Ok(value.with_context(|| format!("the server has no metric {name}"))?.parse()?)
+    };
+    Ok([value("process_cpu_seconds_total")?, value("go_memstats_alloc_bytes_total")?])
 }
 
 /// Creates each pod and writes its status, as its controller and its kubelet would.

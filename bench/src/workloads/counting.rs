@@ -20,8 +20,20 @@ pub const EVENT_CPU: &str = "CPU an event (µs)";
 pub const RELIST_CPU: &str = "CPU for a relist (s)";
 pub const PEAK_MEMORY: &str = "Peak memory, through the relist (MiB)";
 
-const CONTENDERS: &[Contender] =
-    &[Trueup, TrueupPacked, Go, GoIndexed, GoConsistent, GoTrimmed, KubeRs, KubeRsSlim];
+const CONTENDERS: &[Contender] = &[
+    Floor,
+    Trueup,
+    TrueupDefaults,
+    TrueupStreaming,
+    TrueupWhole,
+    TrueupPacked,
+    Go,
+    GoIndexed,
+    GoConsistent,
+    GoTrimmed,
+    KubeRs,
+    KubeRsSlim,
+];
 
 pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
     let fleet = Arc::new(Fleet::new(options.pods, options.selectors));
@@ -52,7 +64,12 @@ async fn turn(
     let server = Replay::start(fleet.clone()).await?;
     let mut running =
         Running::start(&contender.command("podhealthyset", server.kubeconfig())?, options)?;
-    let started = until_right(&server, &mut running).await?;
+    let until_done = async |lists: usize, running: &mut Running| match contender {
+        Floor => Ok(running.until(async |_| Ok(server.pods.lists() >= lists)).await?
+            && running.until_idle().await?),
+        _ => until_right(&server, running).await,
+    };
+    let started = until_done(1, &mut running).await?;
     measured.add_unless_capped(started, START_CPU, running.cpu()?);
     measured.add_unless_capped(started, POD_MEMORY, running.peak_memory()? / fleet.pods as f64);
 
@@ -62,7 +79,7 @@ async fn turn(
         let before = running.cpu()?;
         let pods = fleet.pods_of(fleet.selectors);
         send(&server, pods, options.events, 2_000, |event| event % 4 == 3).await;
-        let done = until_right(&server, &mut running).await? && running.until_idle().await?;
+        let done = until_done(1, &mut running).await? && running.until_idle().await?;
         measured.add_unless_capped(
             done,
             EVENT_CPU,
@@ -72,7 +89,7 @@ async fn turn(
 
     let (before, kept_up) = (running.cpu()?, !measured.met_a_cap());
     server.pods.expire(Some(0));
-    let done = until_right(&server, &mut running).await? && running.until_idle().await?;
+    let done = until_done(2, &mut running).await? && running.until_idle().await?;
     if kept_up {
         measured.add_unless_capped(done, RELIST_CPU, running.cpu()? - before);
     }

@@ -6,7 +6,9 @@ pub mod cold_start;
 pub mod counting;
 pub mod cycles;
 pub mod faults;
+pub mod fill;
 pub mod flips;
+pub mod labels;
 pub mod large;
 pub mod late_crds;
 pub mod relists;
@@ -33,6 +35,8 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::Faults => faults::run(options, &mut run).await,
         Workload::Scaling => scaling::run(options, &mut run).await,
         Workload::Roots => roots::run(options, &mut run).await,
+        Workload::Fill => fill::run(options, &mut run).await,
+        Workload::Labels => labels::run(options, &mut run).await,
         Workload::Relists => relists::run(options, &mut run).await,
         Workload::Flips => flips::run(options, &mut run).await,
         Workload::Large => large::run(options, &mut run).await,

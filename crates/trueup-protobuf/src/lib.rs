@@ -39,6 +39,7 @@ mod envelope;
 mod error;
 mod field;
 mod list_reader;
+mod metadata;
 mod node;
 mod scalar;
 #[rustfmt::skip]
@@ -52,6 +53,8 @@ use serde::Deserialize;
 pub use envelope::{Event, event, unwrap};
 pub use error::Error;
 pub use list_reader::{ListMeta, ListReader};
+#[doc(hidden)]
+pub use metadata::Metadata;
 
 /// The media type to put in `Accept`, and to look for at the start of `Content-Type`.
 pub const CONTENT_TYPE: &str = "application/vnd.kubernetes.protobuf";

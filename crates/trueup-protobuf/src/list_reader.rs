@@ -3,6 +3,9 @@
 use crate::Error;
 use crate::wire::{Payload, Records};
 
+/// How much of a chunk is copied at a time, to complete a record that an earlier one began.
+const TOP_UP: usize = 4096;
+
 /// Splits the body of a list response as its chunks arrive, without decoding the items. It keeps
 /// nothing beyond the item that is still incomplete.
 #[derive(Debug, Default)]
@@ -28,9 +31,28 @@ impl ListReader {
     ///
     /// The items are not known to be the whole page until [`finish`](Self::finish) succeeds.
     pub fn push(&mut self, chunk: &[u8], mut item: impl FnMut(&[u8])) -> Result<(), Error> {
-        self.buffer.extend_from_slice(chunk);
-        let start = self.left.map(|left| (left, &self.buffer[..]));
-        let Some((left, unread)) = start.or_else(|| open(&self.buffer)) else { return Ok(()) };
+        let (mut buffer, mut copied) = (std::mem::take(&mut self.buffer), 0);
+        while !buffer.is_empty() && copied < chunk.len() {
+            let more = &chunk[copied..chunk.len().min(copied + TOP_UP)];
+            buffer.extend_from_slice(more);
+            copied += more.len();
+            let read = self.split(&buffer, &mut item)?;
+            buffer.drain(..read);
+            if buffer.len() <= copied {
+                copied -= buffer.len();
+                buffer.clear();
+            }
+        }
+        let rest = &chunk[copied..];
+        buffer.extend_from_slice(&rest[self.split(rest, &mut item)?..]);
+        self.buffer = buffer;
+        Ok(())
+    }
+
+    /// Takes the whole records at the start of `bytes`, and returns their length.
+    fn split(&mut self, bytes: &[u8], item: &mut impl FnMut(&[u8])) -> Result<usize, Error> {
+        let start = self.left.map(|left| (left, bytes));
+        let Some((left, unread)) = start.or_else(|| open(bytes)) else { return Ok(0) };
         let message = &unread[..unread.len().min(left)];
         let mut records = Records(message);
         let mut read = 0;
@@ -50,8 +72,7 @@ impl ListReader {
             }
         }
         self.left = Some(left - read);
-        self.buffer.drain(..self.buffer.len() - unread.len() + read);
-        Ok(())
+        Ok(bytes.len() - unread.len() + read)
     }
 
     /// What the page says of itself, once that has arrived. The server sends it ahead of the items,

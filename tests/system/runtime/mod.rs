@@ -32,9 +32,11 @@ mod shards;
 mod sources;
 mod status;
 mod stores;
+mod streaming;
 mod warm_standby;
 mod watches;
 mod website;
+mod whole_objects;
 mod workload_edits;
 
 use std::sync::{Arc, Mutex};

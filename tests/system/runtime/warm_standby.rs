@@ -5,7 +5,7 @@ use kube::api::DynamicObject;
 use serde_json::json;
 use trueup::{ClusterSecrets, Settings};
 use trueup_controllers::pod_set::controller;
-use trueup_testkit::{Fault, Match, Proxy};
+use trueup_testkit::{Fault, Match, Proxy, Request};
 use trueup_tests::{Operator, Rig, pod};
 
 use super::{Findings, custom, root};
@@ -63,6 +63,31 @@ async fn a_watch_that_passes_the_lists_version_spares_the_rest_of_the_list() {
     rig.poke("Pod", "pod-0").await;
     rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
     assert_eq!(stuck.hits(), 1);
+}
+
+#[tokio::test]
+async fn metadata_alone_proves_a_quiet_store_current_but_not_one_that_missed_a_deletion() {
+    let is_whole = |list: &Request| !format!("{:?}", list.headers["accept"]).contains("Metadata");
+    for misses in [false, true] {
+        let rig = Rig::new().await;
+        let second = rig.plane.proxy().await.unwrap();
+        rig.create(pod_set("web", 2)).await;
+        let leader = leader(&rig).await;
+        rig.until_status("PodSet", "web", json!({"replicas": 2})).await;
+        let standby = Operator::start(second.config(), warm(&rig), [controller()]);
+        standby.until_ready().await;
+        second.hold_events("pods");
+        if misses {
+            rig.scale("PodSet", "web", 1).await;
+            rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
+        }
+
+        leader.stop().await;
+        rig.scale("PodSet", "web", 3).await;
+        rig.until_status("PodSet", "web", json!({"replicas": 3})).await;
+        assert_eq!(rig.names("Pod").await.len(), 3);
+        assert_eq!(second.count(Match::list("pods").when(is_whole)), 1 + usize::from(misses));
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
-use trueup_protobuf::{Schema, event, unwrap};
+use trueup_protobuf::{Metadata, Schema, event, unwrap};
 
 use crate::vectors::VECTORS;
 use crate::{read_in_chunks, record};
@@ -44,6 +44,8 @@ fn mutated_input_never_panics_or_blows_up() {
                 mutate(&mut rng, bytes);
             }
             let _ = (event(&frame), unwrap(&page), vector.schema.decode::<Pod>(&message));
+            let _ = Metadata::of(&message)
+                .map(|it| it.labels().count() + it.owners().count() + it.managers().count());
             let _ = read_in_chunks(&page, rng.usize(1..8));
             // Now and then, one kind's bytes under another's schema.
             let schema =

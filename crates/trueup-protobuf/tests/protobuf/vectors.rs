@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::{apps, batch, core, networking};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use trueup_protobuf::Schema;
+use serde_json::{Value, json};
+use trueup_protobuf::{Metadata, Schema};
 
 use crate::assert_same;
 
@@ -39,6 +39,37 @@ fn every_field_decodes_to_its_json() {
     assert!(!VECTORS.is_empty());
     for vector in VECTORS.iter() {
         assert_same(&vector.schema.decode(&vector.protobuf).unwrap(), &vector.json, &vector.name);
+    }
+}
+
+#[test]
+fn the_short_cut_to_metadata_agrees_with_json() {
+    for vector in VECTORS.iter().filter(|vector| vector.json["kind"] != "Status") {
+        let (ours, theirs) = (Metadata::of(&vector.protobuf).unwrap(), &vector.json["metadata"]);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let each = |field: &str, pick: &dyn Fn(&Value) -> Value| {
+            Value::from_iter(theirs[field].as_array().into_iter().flatten().map(pick))
+        };
+        let created =
+            text(&theirs["creationTimestamp"]).parse().map_or(0, jiff::Timestamp::as_second);
+        let expected = json!([
+            (["name", "namespace", "uid", "resourceVersion"].map(|field| text(&theirs[field]))),
+            created,
+            !theirs["deletionTimestamp"].is_null(),
+            Vec::from_iter(theirs["labels"].as_object().into_iter().flatten()),
+            each("ownerReferences", &|it| json!([it["name"], it["uid"], it["controller"] == true])),
+            each("managedFields", &|it| json!([text(&it["manager"]), it["fieldsV1"]])),
+        ]);
+        let tree = |json| serde_json::from_slice::<Value>(json).ok();
+        let found = json!([
+            [ours.name, ours.namespace, ours.uid, ours.resource_version],
+            ours.created,
+            ours.is_terminating,
+            Vec::from_iter(ours.labels().map(|it| it.unwrap().map(String::from_utf8_lossy))),
+            Vec::from_iter(ours.owners()),
+            Vec::from_iter(ours.managers().map(|it| it.map(|(name, json)| (name, tree(json))))),
+        ]);
+        assert_same(&found, &expected, &vector.name);
     }
 }
 

@@ -58,9 +58,10 @@ impl World {
         if self.elected && !["", "leases"].contains(&call.resource.as_str()) {
             match sender.renewed {
                 None => self
+                    .log
                     .violate(format!("handover: {process} used {} before it led", call.resource)),
                 Some(renewed) if call.is_write() && at >= renewed + RENEW_DEADLINE => {
-                    self.violate(format!("handover: {process} wrote after its deadline"));
+                    self.log.violate(format!("handover: {process} wrote after its deadline"));
                 }
                 Some(_) => {}
             }
@@ -94,7 +95,7 @@ impl World {
         self.budget.creates += i64::from(excused);
         self.budget.deletes += i64::from(excused);
         if self.budget.creates < 0 || self.budget.deletes < 0 {
-            self.violate(format!("no write to spare: {call} had no grounds"));
+            self.log.violate(format!("no write to spare: {call} had no grounds"));
         }
     }
 
@@ -103,7 +104,7 @@ impl World {
             && !self.processes[sent.process].dead
             && self.passes(sent.process) != sent.pass
         {
-            self.violate(format!("one at a time: a pass began before the reply to {call}"));
+            self.log.violate(format!("one at a time: a pass began before the reply to {call}"));
         }
         self.check_store(sent.process);
         let Some((200 | 201, object)) = answer.filter(|_| call.is_write()) else {
@@ -177,7 +178,7 @@ impl World {
                 )),
             }
         }
-        violations.into_iter().for_each(|violation| self.violate(violation));
+        violations.into_iter().for_each(|violation| self.log.violate(violation));
     }
 
     pub fn live_pods(&self) -> Vec<&Value> {

@@ -5,6 +5,7 @@
 //! and prints its trace. `TRUEUP_PROMISE=handover` stops at the first seed that breaks that promise.
 
 mod checks;
+mod common;
 mod scenario;
 mod shards;
 mod weather;

@@ -11,6 +11,7 @@ use trueup_sim::internals::connect;
 
 use crate::{
     checks::Stamp,
+    common::write,
     world::{Handle, Process, RENEW_DEADLINE, Weather, World, up_to},
 };
 
@@ -65,7 +66,10 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
         let mut world = world.lock();
         // A probe holds the runtime, whose client holds the world.
         world.processes.clear();
-        Outcome { violation: world.violation.take(), trace: world.trace.take().unwrap_or_default() }
+        Outcome {
+            violation: world.log.violation.take(),
+            trace: world.log.trace.take().unwrap_or_default(),
+        }
     })
 }
 
@@ -113,6 +117,7 @@ async fn run_process(world: &Handle) {
     settings.pass_timeout = Duration::from_secs(pick([1, 60]));
     settings.max_backoff = Duration::from_secs(2);
     settings.watch_timeout = Duration::from_secs(3600);
+    settings.streaming_lists = process % 3 == 2;
 
     let controller = if slot_names { pod_set::controller() } else { quickstart::controller() };
     let controller =
@@ -125,7 +130,7 @@ async fn run_process(world: &Handle) {
     let error = manager.run_until(std::future::pending()).await.unwrap_err();
     match error {
         trueup::ManagerError::LeaseLost(_) => {
-            world.lock().note(|| format!("{process} ends: {error}"))
+            world.lock().log.note(|| format!("{process} ends: {error}"))
         }
         _ => panic!("{error:?}"),
     }
@@ -144,11 +149,11 @@ fn begin(handle: &Handle) -> Vec<Replica> {
     let (elected, slot_names, replicas) =
         (fastrand::u8(..5) == 0, fastrand::bool(), fastrand::u64(..=MOST_REPLICAS));
     (world.weather, world.elected, world.slot_names) = (weather, elected, slot_names);
-    world.note(|| {
+    world.log.note(|| {
         format!("{replicas} replicas, elected: {elected}, slot names: {slot_names}, {weather:?}")
     });
     let set = json!({"apiVersion": "trueup.dev/v1alpha1", "kind": "PodSet", "metadata": {"name": "web", "namespace": "default"}, "spec": {"replicas": replicas}});
-    world.write("create", "podsets", &set, set.clone());
+    write(&mut world.cluster, "create", "podsets", &set, set.clone());
     world.budget.creates = replicas as i64;
     (0..=usize::from(elected)).map(|_| Replica::start(handle)).collect()
 }
@@ -159,7 +164,8 @@ fn disturb(handle: &Handle, replicas: &mut [Replica]) {
     let what = match (fastrand::u8(..10), pod) {
         (0, Some(pod)) => {
             let live = world.live_pods().len();
-            world.write(
+            write(
+                &mut world.cluster,
                 "delete",
                 "pods",
                 &pod,
@@ -171,10 +177,17 @@ fn disturb(handle: &Handle, replicas: &mut [Replica]) {
         }
         (1 | 2, Some(pod)) => {
             if pod["spec"]["nodeName"].is_null() {
-                world.write("create", "pods/binding", &pod, json!({"target": {"name": "node"}}));
+                write(
+                    &mut world.cluster,
+                    "create",
+                    "pods/binding",
+                    &pod,
+                    json!({"target": {"name": "node"}}),
+                );
             }
             let ready = json!({"type": "Ready", "status": pick(["True", "False"])});
-            world.write(
+            write(
+                &mut world.cluster,
                 "patch",
                 "pods/status",
                 &pod,
@@ -213,7 +226,7 @@ fn disturb(handle: &Handle, replicas: &mut [Replica]) {
         }
     };
     let version = world.store().version();
-    world.note(|| format!("SOMEONE {what}, at {version}"));
+    world.log.note(|| format!("SOMEONE {what}, at {version}"));
 }
 
 /// Ends the faults, waits for the right answer, and then counts passes and writes exactly.
@@ -223,6 +236,7 @@ async fn calm(world: &Handle) {
     if !comes_to_rest(world).await {
         return world
             .lock()
+            .log
             .violate("convergence: the pods and the status never came right and stayed so".into());
     }
 
@@ -246,7 +260,7 @@ async fn calm(world: &Handle) {
     let mut world = world.lock();
     let (now, wrote, _) = activity(&world);
     if (now - passes, wrote - writes) != (1, 2) || !is_converged(&world) {
-        world.violate(format!(
+        world.log.violate(format!(
             "exact wake-ups: one more replica took {} passes and {} writes",
             now - passes,
             wrote - writes
@@ -290,14 +304,20 @@ fn is_converged(world: &World) -> bool {
 fn scale(world: &mut World, replicas: u64) {
     let set = world.set().clone();
     let change = replicas as i64 - set["spec"]["replicas"].as_i64().unwrap();
-    world.write("patch", "podsets", &set, json!({"spec": {"replicas": replicas}}));
+    write(&mut world.cluster, "patch", "podsets", &set, json!({"spec": {"replicas": replicas}}));
     world.budget.creates += change.max(0);
     world.budget.deletes += (-change).max(0);
 }
 
 fn annotate(world: &mut World, resource: &str, object: &Value) {
     let annotations = json!({"note": fastrand::u32(..).to_string()});
-    world.write("patch", resource, object, json!({"metadata": {"annotations": annotations}}));
+    write(
+        &mut world.cluster,
+        "patch",
+        resource,
+        object,
+        json!({"metadata": {"annotations": annotations}}),
+    );
 }
 
 pub fn pick<T: Copy, const N: usize>(choices: [T; N]) -> T {

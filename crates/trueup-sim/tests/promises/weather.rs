@@ -40,7 +40,7 @@ impl Director for World {
                 _ => (fate.there, fate.loss) = (up_to(weather.lateness), Some(Loss::Patience)),
             }
         }
-        self.note(|| format!("{process} sends {call}: {fate:?}"));
+        self.log.note(|| format!("{process} sends {call}: {fate:?}"));
         Some((fate, (sent, fate.loss == Some(Loss::Patience))))
     }
 
@@ -51,10 +51,11 @@ impl Director for World {
         }
         let before = self.live_pods().len();
         let answer = self.cluster.server.handle(&call);
-        let answer = answer.map_err(|gap| self.violate(format!("{call} meets {gap:?}"))).ok()?;
+        let answer =
+            answer.map_err(|gap| self.log.violate(format!("{call} meets {gap:?}"))).ok()?;
         if let Answer::Reply((code, _)) = answer {
             let version = self.store().version();
-            self.note(|| format!("  {call} of {} lands: {code} at {version}", sent.process));
+            self.log.note(|| format!("  {call} of {} lands: {code} at {version}", sent.process));
         }
         self.landed(sent, &call, before, *late);
         Some(answer)
@@ -75,7 +76,7 @@ impl Director for World {
 
     fn delivering(&mut self, process: usize, _: &str, event: &Event) -> bool {
         self.check_store(process);
-        self.note(|| format!("  event {} reaches {process}", event.version));
+        self.log.note(|| format!("  event {} reaches {process}", event.version));
         if is_of_pod(event) {
             self.processes[process].pods_seen = event.version;
         }

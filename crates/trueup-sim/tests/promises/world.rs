@@ -1,13 +1,13 @@
 //! The state of one run: the server, the processes, and the weather between them.
 
-use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use kube::CustomResourceExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 use trueup::internals::Probe;
-use trueup_controllers::pod_set::PodSet;
-use trueup_sim::internals::{Call, Cluster, Server, Shared, Store};
+use trueup_sim::internals::{Cluster, Shared, Store};
+
+use crate::common::{self, Log};
 
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -23,9 +23,7 @@ pub struct World {
     pub elected: bool,
     /// How many writes the controller has sent.
     pub writes: usize,
-    pub violation: Option<String>,
-    pub trace: Option<Vec<String>>,
-    began: Instant,
+    pub log: Log,
 }
 
 /// The most that each delay can be, in milliseconds, and how often a request goes wrong.
@@ -64,31 +62,16 @@ pub struct Process {
 
 impl World {
     pub fn new(traced: bool) -> Self {
-        static SERVER: LazyLock<Server> =
-            LazyLock::new(|| Server::new(&[json!(PodSet::crd())]).unwrap());
         Self {
-            cluster: Cluster::new(SERVER.fork(0, Duration::ZERO)),
+            cluster: common::cluster(),
             processes: Vec::new(),
             weather: Weather::default(),
             budget: Budget::default(),
             slot_names: false,
             elected: false,
             writes: 0,
-            violation: None,
-            trace: traced.then(Vec::new),
-            began: Instant::now(),
+            log: Log::new(traced),
         }
-    }
-
-    pub fn note(&mut self, line: impl FnOnce() -> String) {
-        if let Some(trace) = &mut self.trace {
-            trace.push(format!("{:>9.3} {}", self.began.elapsed().as_secs_f64(), line()));
-        }
-    }
-
-    pub fn violate(&mut self, violation: String) {
-        self.note(|| format!("VIOLATION {violation}"));
-        self.violation.get_or_insert(violation);
     }
 
     pub fn store(&self) -> &Store {
@@ -101,15 +84,6 @@ impl World {
 
     pub fn set(&self) -> &Value {
         self.store().get("podsets.trueup.dev", "default", "web").unwrap().object()
-    }
-
-    /// Someone else's write. `resource` may name a subresource too.
-    pub fn write(&mut self, verb: &str, resource: &str, object: &Value, body: Value) {
-        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let call =
-            Call { subresource: subresource.into(), body, ..Call::about(verb, resource, object) };
-        self.cluster.server.insist(&call).unwrap();
-        self.cluster.publish();
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
 use futures::{StreamExt, stream};
 use kube::{Resource, ResourceExt, api::PostParams, core::Request};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use super::{
     Progress, Replicas,
@@ -18,11 +19,15 @@ use super::{
     replicas::BURST,
     slots::Slots,
 };
-use crate::{Context, Error, Object, View, pass::Kind};
+use crate::{Context, Error, Object, View, names, pass::Kind};
 
 /// How many creates are under way at once. Each holds a copy of the template.
 const CREATES: usize = 16;
 const UNCOUNTABLE: &str = "was created with labels by which it can't be counted";
+
+/// Left for the next pass by one that made all the creates that it may, with none refused.
+#[derive(Default)]
+struct Momentum(Option<(String, Slots)>);
 
 impl<V: View> Replicas<V>
 where
@@ -32,8 +37,13 @@ where
         &self,
         cx: &Context<K>,
     ) -> Result<Progress, Error> {
-        let (mut slots, mut out_of_sight) = (Slots::new(cx.owner_reference()), HashSet::new());
-        let (mut batch, mut budget) = (1, BURST);
+        let template = || names::hash(json!(self.template).to_string());
+        let (mut slots, mut batch) =
+            match cx.pass.memory.peek(|Momentum(left)| left.take()).flatten() {
+                Some((accepted, slots)) if accepted == template() => (slots, BURST),
+                _ => (Slots::new(cx.owner_reference()), 1),
+            };
+        let (mut budget, mut out_of_sight) = (BURST, HashSet::new());
         if !cx.hold_root_for(self.home(cx)?.as_deref()).await? {
             return Ok(Progress::Settled);
         }
@@ -95,6 +105,10 @@ where
                 out_of_sight.extend(skipped?);
             }
             (batch, budget) = ((batch * 2).min(BURST), budget - size);
+            if budget == 0 && size < missing {
+                cx.pass.memory.with(|Momentum(left)| *left = Some((template(), slots)));
+                return Ok(Progress::Unfinished);
+            }
         }
     }
 

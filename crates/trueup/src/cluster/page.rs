@@ -35,8 +35,11 @@ pub struct Arriving {
     body: Body,
     schema: Schema,
     reader: ListReader,
-    records: Vec<Result<Record, String>>,
+    records: Decoded,
 }
+
+/// Objects, each with its own version, or why the first that is unusable is.
+struct Decoded(Result<Vec<(Version, Record)>, String>);
 
 impl Page {
     pub fn of_json(collection: &Collection, body: &Bytes) -> Result<Self, Trouble> {
@@ -55,7 +58,7 @@ impl Page {
         schema: Schema,
         body: Body,
     ) -> Result<Self, Trouble> {
-        let (reader, records) = Default::default();
+        let (reader, records) = (ListReader::default(), Decoded(Ok(Vec::new())));
         let mut items = Box::new(Arriving { body, schema, reader, records });
         items.read_until(collection, |reader| reader.meta().is_some()).await?;
         let meta = items.reader.meta().cloned();
@@ -70,16 +73,34 @@ impl Page {
 }
 
 impl Items {
-    pub async fn into_records(self, collection: &Collection) -> Result<Vec<Record>, Trouble> {
-        let records: Result<_, String> = match self {
-            Self::Json(items) => items.iter().map(|raw| Ok(collection.decode(raw)?.1)).collect(),
+    /// Each object, with its own version.
+    pub async fn decode(self, collection: &Collection) -> Result<Vec<(Version, Record)>, Trouble> {
+        let Decoded(records) = match self {
+            Self::Json(items) => {
+                let mut records = Decoded(Ok(Vec::new()));
+                items.iter().for_each(|raw| records.add(collection, &raw.borrowed()));
+                records
+            }
             Self::Protobuf(mut items) => {
                 items.read_until(collection, |_| false).await?;
                 items.reader.finish().map_err(Trouble::garbled)?;
-                items.records.into_iter().collect()
+                items.records
             }
         };
         records.map_err(Trouble::Garbled)
+    }
+}
+
+impl Decoded {
+    fn add(&mut self, collection: &Collection, raw: &Raw<&[u8]>) {
+        let Ok(records) = &mut self.0 else { return };
+        match collection.decode(raw) {
+            Ok((version, mut record)) => {
+                record.share_with_neighbour(records.last().map(|(_, last)| last));
+                records.push((version, record));
+            }
+            Err(reason) => self.0 = Err(reason),
+        }
     }
 }
 
@@ -96,8 +117,8 @@ impl Arriving {
             {
                 let frame = frame.map_err(|error| Failure::Lost(describe(&error)))?;
                 let decode = |item: &[u8]| {
-                    let raw = Raw { bytes: Bytes::copy_from_slice(item), schema: Some(*schema) };
-                    records.push(collection.decode(&raw).map(|(_, record)| record));
+                    let raw = Raw { bytes: item, schema: Some(*schema) };
+                    records.add(collection, &raw);
                 };
                 let chunk = frame.data_ref().map_or(&[][..], |chunk| chunk);
                 reader.push(chunk, decode).map_err(Trouble::garbled)?;

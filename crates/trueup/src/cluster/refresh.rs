@@ -68,7 +68,8 @@ impl Cluster {
             Extent::All { namespace, .. } => (namespace, String::new()),
         };
         let page = self.checked_list(store, namespace, &[("fieldSelector", &name)]).await?;
-        let mut records = page.items.into_records(&store.collection).await?;
+        let objects = page.items.decode(&store.collection).await?;
+        let mut records = Vec::from_iter(objects.into_iter().map(|(_, record)| record));
         self.feed(store, None, |store| match extent {
             Extent::Name(key) => {
                 store.reply(

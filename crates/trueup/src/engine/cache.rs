@@ -101,9 +101,13 @@ impl Cache {
         self.availability == Availability::Current
     }
 
+    pub fn has_filled(&self, column: usize) -> bool {
+        column < self.filled_columns
+    }
+
     /// Whether a list has filled a column, and the store has been proven current since a take.
     pub(super) fn is_full(&self, column: usize, take: u64) -> bool {
-        column < self.filled_columns && take <= self.proven
+        self.has_filled(column) && take <= self.proven
     }
 
     /// Whether the server has been found without the resource since a take.

@@ -29,6 +29,11 @@ impl<T> Ids<T> {
         self.items.get_mut(&id).map(|item| &mut **item)
     }
 
+    /// A copy, for a loop that changes the values.
+    pub fn ids(&self) -> Vec<usize> {
+        self.iter().map(|(id, _)| id).collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
         self.items.iter().map(|(id, item)| (*id, &**item))
     }

@@ -55,11 +55,11 @@ pub use self::{
     memory::Memory,
     pacing::Pacing,
     passes::PassId,
-    readers::{Answer, Criterion, Function, Question},
+    readers::{Answer, Criterion, Function, Question, Stage},
     reads::Scope,
     recovery::{Next, Recovery, Setback, WATCH_MARGIN},
     start::Started,
-    store::{Input, Store},
+    store::{Input, Mark, Store},
 };
 use self::{
     followers::Follower,

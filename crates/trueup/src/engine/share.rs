@@ -75,7 +75,7 @@ impl Engine {
         self.share.takes += 1;
         let take = self.share.takes;
         self.share.held.extend(buckets.iter().map(|&id| (id, Held { take, ..Held::default() })));
-        for cache in Vec::from_iter(self.caches.iter().map(|(cache, _)| cache)) {
+        for cache in self.caches.ids() {
             match self.caches[cache].availability {
                 Availability::Absent => self.relist(cache),
                 _ => _ = self.changed.stores.insert(cache),
@@ -83,8 +83,11 @@ impl Engine {
         }
         if std::mem::take(&mut self.is_standby) {
             self.changed.members.extend(self.members.values().map(|member| member.id.clone()));
-            let controllers = Vec::from_iter(self.keys.controllers.iter().map(|(id, _)| id));
-            controllers.into_iter().for_each(|controller| self.keys.rouse(controller));
+            self.keys
+                .controllers
+                .ids()
+                .into_iter()
+                .for_each(|controller| self.keys.rouse(controller));
         }
     }
 
@@ -118,7 +121,7 @@ impl Engine {
         let settled = Buckets::from_iter(settled.map(|(id, _)| *id));
         if !settled.is_empty() {
             self.share.held.retain(|id, _| !settled.contains(id));
-            for cache in Vec::from_iter(self.caches.iter().map(|(cache, _)| cache)) {
+            for cache in self.caches.ids() {
                 self.feed(cache, None, now, |store| store.shed(&settled));
             }
         }
@@ -145,13 +148,10 @@ impl Engine {
     }
 
     /// The list that has begun is at `version`. If the watch gets that far, the store is proven
-    /// current without the rest of the list. Returns `false` if it needs the list anyway.
-    pub fn prove_at(&mut self, id: CacheId, version: Version, now: Instant) -> bool {
-        let cache = &mut self.caches[id];
-        cache.proof = Some(version).filter(|_| !cache.store.has_gained());
-        let may_be_proven = cache.proof.is_some();
+    /// current without the rest of the list. That is only for a store that has gained no buckets.
+    pub fn prove_at(&mut self, id: CacheId, version: Version, now: Instant) {
+        self.caches[id].proof.get_or_insert(version);
         self.feed(id, None, now, |_| ());
-        may_be_proven
     }
 
     /// The store shows all that had happened when its last list began.

@@ -116,11 +116,7 @@ impl Engine {
                 self.caches[cache].users.push(user);
                 self.changed.stores.extend(self.is_standby.then_some(cache));
                 stores.namespaces = Some((cache, column));
-                self.caches[cache]
-                    .store
-                    .records()
-                    .map(|(_, record)| (*record.name).into())
-                    .collect()
+                self.caches[cache].store.records().map(|(_, record)| record.name().into()).collect()
             }
         };
         self.wanted(id, source).clusters.insert(cluster.clone(), stores);
@@ -148,18 +144,18 @@ impl Engine {
         let cluster = self.caches[cache].store.collection.cluster.clone();
         let (name, reason) = match (&delta.old, &delta.new) {
             (None, Some(new)) => {
-                self.join(user.controller, user.source, &cluster, &new.name, now);
+                self.join(user.controller, user.source, &cluster, new.name(), now);
                 self.keys.rouse(user.controller);
-                (&*new.name, "joined")
+                (new.name(), "joined")
             }
             (Some(old), None) => {
                 let stores = self.wanted(user.controller, user.source).clusters.get_mut(&cluster);
                 if let Some((left, _)) =
-                    stores.and_then(|stores| stores.by_namespace.remove(&*old.name))
+                    stores.and_then(|stores| stores.by_namespace.remove(old.name()))
                 {
                     self.release(left, user.controller, user.source);
                 }
-                (&*old.name, "left")
+                (old.name(), "left")
             }
             _ => return,
         };

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 pub use self::{fence::Fence, recent_events::RecentEvents, term::Term};
 use crate::{
     Settings,
-    engine::{ControllerId, Engine, backoff},
+    engine::{Cache, ControllerId, Engine, Question, Stage, StoreView, backoff},
 };
 
 /// The wall clock. Pauses and deadlines use Tokio's clock, which a test can stop.
@@ -57,6 +57,21 @@ impl Hub {
             self.changed.notify_one();
         }
         result
+    }
+
+    /// Decodes, outside the lock, what asking this question of a lazy column would decode under it.
+    pub fn prepare(&self, view: &StoreView, question: &Question) {
+        for stage in Stage::ALL {
+            let chores = self.with(|engine| {
+                let cache = engine
+                    .caches
+                    .get_mut(view.cache)
+                    .filter(|cache| cache.has_filled(view.column))?;
+                let Cache { store, readers, .. } = cache;
+                Some(readers.before_asking(store, question, stage))
+            });
+            chores.into_iter().flatten().for_each(|chore| chore.run());
+        }
     }
 
     /// What is notified from now on, whenever the engine rouses this controller.

@@ -50,7 +50,7 @@ pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
     let tallies = [weight(|pod| !pod.is_terminating()), weight(|pod| pod.ready)];
     let run_passes = |engine: &mut Engine| {
         while let Ok(pass) = engine.start(0, now) {
-            let app = pass.root.profile.label("app").unwrap_or_default();
+            let app = pass.root.label("app").unwrap_or_default();
             let criterion =
                 Criterion::Labels(format!("part-of=shop,app={app}").parse().expect("it is valid"));
             for tally in tallies.iter().cloned().map(Some) {

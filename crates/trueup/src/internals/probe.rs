@@ -38,7 +38,7 @@ impl Controller {
 impl Probe {
     /// What the first store with this view holds, once it has synced.
     pub fn objects<V: View>(&self) -> Option<Vec<Object<V>>> {
-        let id = std::any::TypeId::of::<crate::object::Plain<V>>();
+        let id = crate::object::source::usual_column::<V>().id();
         self.0.with(|engine| {
             engine
                 .caches
@@ -48,11 +48,8 @@ impl Probe {
                     let column =
                         store.collection.columns.iter().position(|column| column.id() == id)?;
                     let open = |(_, record): (u32, &Arc<crate::object::Record>)| {
-                        Some(Object {
-                            collection: store.collection.clone(),
-                            record: record.clone(),
-                            view: record.cells[column].clone().downcast().ok()?,
-                        })
+                        let view = store.collection.view(column, record).ok()?;
+                        Object::open(store.collection.clone(), record.clone(), view)
                     };
                     store.records().map(open).collect()
                 })

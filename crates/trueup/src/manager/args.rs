@@ -105,6 +105,9 @@ pub struct ManagerArgs {
     /// How long one watch request lasts [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     watch_timeout: Option<Duration>,
+    /// Ask for each list as a stream of events, where the server can send one
+    #[arg(long)]
+    streaming_lists: bool,
     /// The pause between a failing key's retries doubles up to this [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     max_backoff: Option<Duration>,
@@ -207,6 +210,7 @@ impl ManagerArgs {
             pass_timeout: self.pass_timeout.unwrap_or(default.pass_timeout),
             write_timeout: self.write_timeout.unwrap_or(default.write_timeout),
             watch_timeout: self.watch_timeout.unwrap_or(default.watch_timeout),
+            streaming_lists: self.streaming_lists,
             max_backoff: self.max_backoff.unwrap_or(default.max_backoff),
             shutdown_timeout: self.shutdown_timeout.unwrap_or(default.shutdown_timeout),
         }

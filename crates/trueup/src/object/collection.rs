@@ -2,15 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use jiff::Timestamp;
 use kube::core::ApiResource;
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
 use smol_str::SmolStr;
 
-use super::{Cell, Column, Cut, Owner, Profile, Raw, Record, Uid, Version};
+use super::{Cell, Column, Cut, Raw, Record, Version, envelope::Envelope};
 use crate::{
     Error, Key, Selector,
     types::{cluster::ClusterId, fields::Fields},
@@ -58,36 +53,23 @@ impl Collection {
     }
 
     /// Fails only if the object's identity is unusable. A view that doesn't fit fails when read.
-    pub fn decode(&self, raw: &Raw) -> Result<(Version, Record), String> {
-        let Envelope { metadata } = raw.decode()?;
-        let version = Version::parse(&metadata.resource_version)?;
-        let bucket = self.cut.and_then(|cut| {
-            let mut owners = metadata.owner_references.iter().flatten();
-            let controller = owners.find(|owner| owner.controller == Some(true));
-            cut.bucket(&metadata.namespace, &metadata.name, controller.map(|owner| &*owner.name))
-        });
-        let owner =
-            |owner: Reference| Owner { uid: owner.uid, controller: owner.controller == Some(true) };
-        let profile = Profile {
-            namespace: metadata.namespace,
-            labels: metadata.labels.map(|labels| labels.0).unwrap_or_default(),
-            owners: metadata.owner_references.into_iter().flatten().map(owner).collect(),
-        };
-        let record = Record {
-            name: metadata.name,
-            uid: metadata.uid,
-            created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
-            terminating: metadata.deletion_timestamp.is_some(),
-            bucket,
-            profile: Arc::new(profile),
-            cells: self.columns.iter().map(|column| column.fill(raw)).collect(),
-        };
+    pub fn decode(&self, raw: &Raw<impl AsRef<[u8]>>) -> Result<(Version, Record), String> {
+        let raw = &raw.borrowed();
+        let Envelope { version, mut record, controller } = Envelope::of(raw)?;
+        record.bucket = (self.cut)
+            .and_then(|cut| cut.bucket(record.namespace(), record.name(), controller.as_deref()));
+        record.cells.extend(self.columns.iter().map(|column| column.fill(raw)));
         Ok((version, record))
     }
 
     pub fn view(&self, column: usize, record: &Record) -> Result<Cell, Error> {
         let view = self.columns[column].open(&record.cells[column]);
         view.map_err(|reason| self.unreadable(record, reason))
+    }
+
+    /// Whether a lazy column has decoded the record before, and so needn't now to show that it can.
+    pub fn is_known_to_fit(&self, column: usize, record: &Record) -> bool {
+        self.columns[column].notes(&record.cells[column]).is_some_and(|notes| notes.lock().fits)
     }
 
     pub fn unreadable(&self, record: &Record, reason: String) -> Error {
@@ -123,7 +105,7 @@ impl Collection {
 
     /// By its labels. Its fields are checked before it becomes a record.
     pub fn selects(&self, record: &Record) -> bool {
-        self.selector.matches_with(|key| record.profile.label(key))
+        self.selector.matches_with(|key| record.label(key))
     }
 
     pub fn holds_secrets(&self) -> bool {
@@ -146,57 +128,5 @@ impl fmt::Display for Collection {
             write!(f, " matching {}", self.selectors())?;
         }
         f.write_str(&self.cluster.suffix())
-    }
-}
-
-#[derive(Deserialize)]
-struct Envelope {
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: Box<str>,
-    namespace: SmolStr,
-    uid: Uid,
-    resource_version: SmolStr,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<IgnoredAny>,
-    labels: Option<Labels>,
-    owner_references: Option<Vec<Reference>>,
-}
-
-#[derive(Deserialize)]
-struct Reference {
-    #[serde(default)]
-    name: SmolStr,
-    uid: Uid,
-    controller: Option<bool>,
-}
-
-/// A map read straight into a sorted slice.
-struct Labels(Box<[(SmolStr, SmolStr)]>);
-
-impl<'de> Deserialize<'de> for Labels {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Box::default()))
-    }
-}
-
-impl<'de> Visitor<'de> for Labels {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of labels")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
-        let mut labels = Vec::with_capacity(8);
-        while let Some(label) = map.next_entry()? {
-            labels.push(label);
-        }
-        labels.sort_unstable();
-        Ok(Self(labels.into()))
     }
 }

@@ -7,17 +7,18 @@ use std::{
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use trueup_protobuf::Schema;
 
-use super::{Cell, Version};
+use super::{Cell, Notes, Version};
 use crate::{View, types::error::describe_panic};
 
 /// One object as the server sent it.
 #[derive(Clone)]
-pub struct Raw {
-    pub bytes: Bytes,
+pub struct Raw<B = Bytes> {
+    pub bytes: B,
     /// Set if the bytes are protobuf rather than JSON.
     pub schema: Option<Schema>,
 }
@@ -27,11 +28,25 @@ pub trait Column: Send + Sync {
     /// Equal for columns that can stand in for each other.
     fn id(&self) -> TypeId;
     fn metadata_only(&self) -> bool;
+    /// Whether opening a cell may have to decode it.
+    fn is_lazy(&self) -> bool {
+        false
+    }
     /// An object that doesn't fit the view gets a cell too, which fails to open.
-    fn fill(&self, raw: &Raw) -> Cell;
+    fn fill(&self, raw: &Raw<&[u8]>) -> Cell;
     fn same(&self, a: &Cell, b: &Cell) -> bool;
     /// The view in a cell, or why there is none.
     fn open(&self, cell: &Cell) -> Result<Cell, String>;
+    /// The same, for a program that may well read it again.
+    fn read(&self, cell: &Cell) -> Result<Cell, String> {
+        self.open(cell)
+    }
+    /// Lets go of an opened view now, while that is cheap: its memory is in this core's cache.
+    fn close(&self, _: &Cell) {}
+    /// Only a lazy column keeps any.
+    fn notes<'a>(&self, _: &'a Cell) -> Option<&'a Mutex<Notes>> {
+        None
+    }
     /// An opened view as JSON.
     fn json(&self, view: &Cell) -> Value;
 }
@@ -49,11 +64,18 @@ impl Raw {
     pub fn json(bytes: Bytes) -> Self {
         Self { bytes, schema: None }
     }
+}
+
+impl<B: AsRef<[u8]>> Raw<B> {
+    pub fn borrowed(&self) -> Raw<&[u8]> {
+        Raw { bytes: self.bytes.as_ref(), schema: self.schema }
+    }
 
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
+        let bytes = self.bytes.as_ref();
         match self.schema {
-            Some(schema) => schema.decode(&self.bytes).map_err(|error| error.to_string()),
-            None => serde_json::from_slice(&self.bytes).map_err(|error| error.to_string()),
+            Some(schema) => schema.decode(bytes).map_err(|error| error.to_string()),
+            None => serde_json::from_slice(bytes).map_err(|error| error.to_string()),
         }
     }
 
@@ -64,7 +86,7 @@ impl Raw {
     }
 
     /// Nothing of the object but who owns which field.
-    pub fn managed_fields_only(&self) -> Option<Self> {
+    pub fn managed_fields_only(&self) -> Option<Raw> {
         #[derive(Deserialize, Serialize)]
         struct Object {
             metadata: Metadata,
@@ -76,7 +98,7 @@ impl Raw {
             managed_fields: Option<Value>,
         }
 
-        Some(Self::json(serde_json::to_vec(&self.decode::<Object>().ok()?).ok()?.into()))
+        Some(Raw::json(serde_json::to_vec(&self.decode::<Object>().ok()?).ok()?.into()))
     }
 
     pub fn version(&self) -> Result<Version, String> {
@@ -127,7 +149,7 @@ impl<V: View> Column for Plain<V> {
         V::METADATA_ONLY
     }
 
-    fn fill(&self, raw: &Raw) -> Cell {
+    fn fill(&self, raw: &Raw<&[u8]>) -> Cell {
         match std::panic::catch_unwind(AssertUnwindSafe(|| {
             let view = raw.decode().map_err(|reason| raw.misfit::<V>().unwrap_or(reason));
             view.map(|view| self.share(view))

@@ -1,8 +1,13 @@
 //! Walking a `fieldsV1` tree, in which the server records the fields that one manager owns.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::LazyLock,
+};
 
+use hashbrown::HashMap;
 use serde_json::{Map, Value, json};
+use smallvec::SmallVec;
 
 /// The field manager of `apply`. It is stored in clusters.
 pub(crate) const APPLY_MANAGER: &str = "trueup-apply";
@@ -17,10 +22,10 @@ pub(crate) fn field<'a>(owned: &'a Value, name: &str) -> Option<&'a Value> {
 
 /// For each item of a list, the part of `owned` that is about it. Repeated items share theirs.
 pub(crate) fn items<'a>(owned: Option<&'a Value>, items: &[Value]) -> Vec<Option<&'a Value>> {
-    let Some((owned, key)) = owned.zip(ListKey::of(owned)) else { return vec![None; items.len()] };
-    let (named, trees): (Vec<Value>, Vec<&Value>) = steps(owned).unzip();
+    let (named, trees): (Vec<Value>, Vec<&Value>) = owned.into_iter().flat_map(steps).unzip();
+    let Some(key) = ListKey::of_items(&named) else { return vec![None; items.len()] };
     let mut firsts = HashMap::new();
-    let share = |(item, paired): (&Value, Option<usize>)| {
+    let share = |(item, paired): (_, Option<usize>)| {
         let first = *firsts.entry(key.identity(item)).or_insert(paired);
         Some(trees[paired.or(first)?])
     };
@@ -80,11 +85,13 @@ fn steps(owned: &Value) -> impl Iterator<Item = (Value, &Value)> {
 impl ListKey {
     /// The key of the list that these trees are about, unless none of them names an item.
     pub fn of<'a>(trees: impl IntoIterator<Item = &'a Value>) -> Option<Self> {
-        let mut named = trees.into_iter().flat_map(steps).map(|(named, _)| named).peekable();
-        named.peek()?;
-        let keys = named.filter_map(|named| serde_json::from_value::<Map<_, _>>(named).ok());
-        let fields: BTreeSet<String> = keys.flatten().map(|(field, _)| field).collect();
-        Some(Self(fields.into_iter().collect()))
+        Self::of_items(&Vec::from_iter(trees.into_iter().flat_map(steps).map(|(named, _)| named)))
+    }
+
+    fn of_items(named: &[Value]) -> Option<Self> {
+        let fields =
+            BTreeSet::from_iter(named.iter().filter_map(Value::as_object).flat_map(Map::keys));
+        named.first().map(|_| Self(fields.into_iter().cloned().collect()))
     }
 
     pub fn new(fields: &[&str]) -> Self {
@@ -102,12 +109,13 @@ impl ListKey {
         let mut by_given = BTreeMap::<_, Vec<usize>>::new();
         for (position, item) in items.iter().enumerate() {
             let given = self.0.iter().filter(|field| key_field(item, field).is_some());
-            let given = Vec::from_iter(given.cloned());
+            let given = SmallVec::<[&String; 2]>::from_iter(given);
             by_given.entry((self.0.len() - given.len(), given)).or_default().push(position);
         }
         let (mut pairs, mut taken) = (vec![None; items.len()], vec![false; others.len()]);
         for ((_, given), positions) in by_given {
-            let (given, mut free) = (Self(given), HashMap::<_, VecDeque<usize>>::new());
+            let (given, mut free) =
+                (Self(given.into_iter().cloned().collect()), HashMap::<_, VecDeque<usize>>::new());
             for other in (0..others.len()).filter(|&other| !taken[other]) {
                 free.entry(given.identity(&others[other])).or_default().push_back(other);
             }
@@ -120,20 +128,19 @@ impl ListKey {
         pairs
     }
 
-    fn identity(&self, item: &Value) -> String {
+    fn identity<'a>(&self, item: &'a Value) -> SmallVec<[Option<&'a Value>; 2]> {
         match self.0.is_empty() {
-            true => item.to_string(),
-            false => {
-                json!(Vec::from_iter(self.0.iter().map(|field| key_field(item, field)))).to_string()
-            }
+            true => SmallVec::from_iter([Some(item)]),
+            false => self.0.iter().map(|field| key_field(item, field)).collect(),
         }
     }
 }
 
 /// A port's protocol is the one key field of the built-in kinds that has a default.
-fn key_field(item: &Value, field: &str) -> Option<Value> {
+fn key_field<'a>(item: &'a Value, field: &str) -> Option<&'a Value> {
+    static TCP: LazyLock<Value> = LazyLock::new(|| "TCP".into());
     let given = item.get(field).filter(|value| !value.is_null() && **value != "");
-    given.cloned().or_else(|| (field == "protocol").then(|| "TCP".into()))
+    given.or_else(|| (field == "protocol").then(|| &*TCP))
 }
 
 #[cfg(test)]

@@ -3,14 +3,19 @@
 mod collection;
 mod column;
 mod cut;
+mod envelope;
+mod labels;
+mod lazy;
 pub mod managed;
+mod notes;
 pub mod objects;
 #[cfg(feature = "packed")]
-mod packed;
+mod packing;
 mod read;
 mod record;
 pub mod root;
 pub mod source;
+mod trees;
 mod version;
 pub mod view;
 
@@ -18,6 +23,8 @@ pub use self::{
     collection::{Collection, Place},
     column::{Column, Plain, Raw},
     cut::Cut,
+    labels::{Labels, Text},
+    notes::{Notable, Notes},
     read::Object,
     record::{Cell, Owner, Profile, Record, Uid},
     version::Version,

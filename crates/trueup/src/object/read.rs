@@ -1,9 +1,13 @@
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use super::{Collection, Record, view::View};
+use super::{Cell, Collection, Record, view::View};
 use crate::names;
 
 /// An object as a read returns it. It derefs to the view.
@@ -12,13 +16,23 @@ use crate::names;
 pub struct Object<V> {
     pub(crate) collection: Arc<Collection>,
     pub(crate) record: Arc<Record>,
-    pub(crate) view: Arc<V>,
+    view: Held<V>,
+}
+
+enum Held<V> {
+    Open(Arc<V>),
+    /// In a lazy column, where it is known to decode. Often its metadata is all that is wanted.
+    Closed {
+        column: usize,
+        cast: fn(Cell) -> Option<Arc<V>>,
+        opened: OnceLock<Arc<V>>,
+    },
 }
 
 impl<V> Object<V> {
     /// The object's name.
     pub fn name(&self) -> &str {
-        &self.record.name
+        self.record.name()
     }
 
     /// The object's namespace, unless it is cluster-scoped.
@@ -33,12 +47,12 @@ impl<V> Object<V> {
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.record.profile.label(key)
+        self.record.label(key)
     }
 
     /// All labels, ordered by key.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.profile.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.record.labels()
     }
 
     /// The uids of all owners, in the order of `metadata.ownerReferences`.
@@ -60,16 +74,41 @@ impl<V> Object<V> {
     pub fn is_terminating(&self) -> bool {
         self.record.terminating
     }
+
+    pub(crate) fn view(&self) -> &Arc<V> {
+        match &self.view {
+            Held::Open(view) => view,
+            Held::Closed { column, cast, opened } => opened.get_or_init(|| {
+                let view = self.collection.columns[*column].read(&self.record.cells[*column]);
+                view.ok().and_then(cast).expect("what has been decoded once decodes again")
+            }),
+        }
+    }
 }
 
 impl<V: View> Object<V> {
+    /// `None` if `view` is of another type.
+    pub(crate) fn open(
+        collection: Arc<Collection>,
+        record: Arc<Record>,
+        view: Cell,
+    ) -> Option<Self> {
+        Some(Self { collection, record, view: Held::Open(view.downcast().ok()?) })
+    }
+
+    /// The record must be [known to fit](Collection::is_known_to_fit) a column of this view.
+    pub(crate) fn closed(collection: Arc<Collection>, record: Arc<Record>, column: usize) -> Self {
+        let cast = |view: Cell| view.downcast().ok();
+        Self { collection, record, view: Held::Closed { column, cast, opened: OnceLock::new() } }
+    }
+
     /// Ten characters that change when anything in the view does, other than metadata and status.
     /// Put that of a ConfigMap or a Secret in a pod template's annotations, and the pods follow it.
     ///
     /// A Secret's is salted with its uid, so that it can't be used to test a guess.
     pub fn content_hash(&self) -> String {
         const { assert!(!V::METADATA_ONLY, "a view of metadata alone has no content") };
-        let mut content = serde_json::to_value(&*self.view).unwrap_or_default();
+        let mut content = serde_json::to_value(&**self).unwrap_or_default();
         if let Some(fields) = content.as_object_mut() {
             fields.retain(|field, _| {
                 !["apiVersion", "kind", "metadata", "status"].contains(&&**field)
@@ -85,31 +124,33 @@ impl<V> Deref for Object<V> {
     type Target = V;
 
     fn deref(&self) -> &V {
-        &self.view
+        self.view()
     }
 }
 
 impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
-        Self {
-            collection: self.collection.clone(),
-            record: self.record.clone(),
-            view: self.view.clone(),
-        }
+        let view = match &self.view {
+            Held::Open(view) => Held::Open(view.clone()),
+            &Held::Closed { column, cast, ref opened } => {
+                Held::Closed { column, cast, opened: opened.clone() }
+            }
+        };
+        Self { collection: self.collection.clone(), record: self.record.clone(), view }
     }
 }
 
 /// As the view.
 impl<V: Serialize> Serialize for Object<V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.view.serialize(serializer)
+        self.view().serialize(serializer)
     }
 }
 
 impl<V: fmt::Debug> fmt::Debug for Object<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let view: &dyn fmt::Debug =
-            if self.collection.holds_secrets() { &format_args!("(hidden)") } else { &self.view };
+            if self.collection.holds_secrets() { &format_args!("(hidden)") } else { self.view() };
         f.debug_struct("Object").field("key", &self.record.key()).field("view", view).finish()
     }
 }

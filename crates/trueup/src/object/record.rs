@@ -6,14 +6,22 @@ use serde::{Deserialize, Deserializer, de};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
+use super::Labels;
 use crate::{Key, types::buckets::Bucket};
 
 /// One view of one object, in whatever form its [`Column`](super::Column) keeps it.
 pub type Cell = Arc<dyn Any + Send + Sync>;
 
+/// Follows each of a record's own values. No valid label has it.
+const END: char = ',';
+
+#[derive(Clone)]
 pub struct Record {
-    /// Not inline, since most generated names wouldn't fit, and would then cost a third more.
-    pub name: Box<str>,
+    /// The name, and then the values that the profile's labels lack. Not inline, since most
+    /// generated names wouldn't fit, and would then cost a third more.
+    text: Box<str>,
+    /// How many bytes those values take.
+    own_length: u16,
     pub uid: Uid,
     /// Seconds since the Unix epoch.
     pub created: i64,
@@ -30,12 +38,11 @@ pub struct Record {
 pub struct Profile {
     /// Empty for a cluster-scoped object.
     pub namespace: SmolStr,
-    /// Sorted by key.
-    pub labels: Box<[(SmolStr, SmolStr)]>,
+    pub labels: Labels,
     pub owners: Box<[Owner]>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub uid: Uid,
     pub controller: bool,
@@ -49,31 +56,125 @@ pub enum Uid {
 }
 
 impl Record {
+    /// A record with no cells. The profile must have all its labels' values.
+    pub fn new(name: Box<str>, uid: Uid, profile: Profile) -> Self {
+        let (own_length, created, terminating, bucket, cells) = Default::default();
+        let profile = Arc::new(profile);
+        Self { text: name, own_length, uid, created, terminating, bucket, profile, cells }
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts().0
+    }
+
     pub fn namespace(&self) -> &str {
         &self.profile.namespace
     }
 
     pub fn key(&self) -> Key {
-        Key { namespace: self.profile.namespace.clone(), name: SmolStr::new(&self.name) }
+        Key { namespace: self.profile.namespace.clone(), name: SmolStr::new(self.name()) }
     }
 
     pub fn order(&self, other: &Self) -> Ordering {
-        (self.namespace(), &self.name).cmp(&(other.namespace(), &other.name))
+        match Arc::ptr_eq(&self.profile, &other.profile) {
+            true => self.name().cmp(other.name()),
+            false => (self.namespace(), self.name()).cmp(&(other.namespace(), other.name())),
+        }
+    }
+
+    /// Sorted by key.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut own = self.parts().1.split(END);
+        let labels = self.profile.labels.iter();
+        labels.map(move |(key, value)| (key, value.or_else(|| own.next()).unwrap_or_default()))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels().find(|(candidate, _)| *candidate == key).map(|(_, value)| value)
+    }
+
+    /// The labels whose values aren't in the profile.
+    pub fn own_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let keys = self.profile.labels.iter().filter(|(_, value)| value.is_none());
+        self.parts().1.split_terminator(END).zip(keys).map(|(value, (key, _))| (key, value))
     }
 
     /// Whether two states of one name agree in all that [`Object`](crate::Object) adds to a view.
     pub fn same_metadata(&self, other: &Self) -> bool {
         self.uid == other.uid
             && self.terminating == other.terminating
-            && self.profile == other.profile
+            && self.same_labels_and_owners(other)
+    }
+
+    /// Whether two states of one name agree in those, wherever each keeps its labels' values.
+    pub fn same_labels_and_owners(&self, other: &Self) -> bool {
+        match self.profile == other.profile {
+            true => self.parts().1 == other.parts().1,
+            false => {
+                self.profile.owners == other.profile.owners && self.labels().eq(other.labels())
+            }
+        }
+    }
+
+    /// Keeps its labels as `earlier` does, which has the same name, labels and owners.
+    pub fn follow(&mut self, earlier: &Self) {
+        if self.text != earlier.text {
+            (self.text, self.own_length) = (earlier.text.clone(), earlier.own_length);
+        }
+        self.profile = earlier.profile.clone();
+    }
+
+    /// Takes the values in which it differs from a sibling out of its profile. What is left is then
+    /// the same for all the pods of a StatefulSet or a Job.
+    pub fn share_with(&mut self, sibling: &Self) {
+        if self.profile != sibling.profile {
+            self.set_apart_from(sibling);
+        }
+        if self.profile == sibling.profile {
+            self.profile = sibling.profile.clone();
+        }
+    }
+
+    /// The same with the object before it in a list, if that is a sibling. A profile that lasted until
+    /// the store took the record would leave a hole between lasting allocations, and those slow glibc.
+    pub fn share_with_neighbour(&mut self, neighbour: Option<&Self>) {
+        if let Some(sibling) = neighbour.filter(|neighbour| neighbour.is_sibling_of(self)) {
+            self.share_with(sibling);
+        }
+    }
+
+    /// Whether both have the same namespace and controller, or both have no controller.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.namespace() == other.namespace()
+            && self.profile.controller() == other.profile.controller()
+    }
+
+    fn set_apart_from(&mut self, sibling: &Self) {
+        let (mut own, mut theirs) = (String::new(), sibling.labels().peekable());
+        let share = |(key, value)| {
+            while theirs.next_if(|&(other, _)| other < key).is_some() {}
+            if theirs.peek() == Some(&(key, value)) || str::contains(value, END) {
+                return (key, Some(value));
+            }
+            own.push_str(value);
+            own.push(END);
+            (key, None)
+        };
+        let shared = SmallVec::<[_; 16]>::from_iter(self.labels().map(share));
+        let Ok(own_length @ 1..) = u16::try_from(own.len()) else { return };
+        let (Profile { namespace, owners, .. }, labels) = (&*self.profile, Labels::new(&shared));
+        let profile = Profile { namespace: namespace.clone(), labels, owners: owners.clone() };
+        drop(shared);
+        (self.text, self.own_length) = ([self.name(), &own].concat().into(), own_length);
+        self.profile = Arc::new(profile);
+    }
+
+    fn parts(&self) -> (&str, &str) {
+        self.text.split_at(self.text.len() - usize::from(self.own_length))
     }
 }
 
 impl Profile {
-    pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.iter().find(|(candidate, _)| candidate == key).map(|(_, value)| value.as_str())
-    }
-
     pub fn controller(&self) -> Option<&Uid> {
         self.owners.iter().find(|owner| owner.controller).map(|owner| &owner.uid)
     }
@@ -83,20 +184,20 @@ const DASHES: [usize; 4] = [8, 13, 18, 23];
 
 impl From<&str> for Uid {
     fn from(text: &str) -> Self {
-        let push = |number: u128, (position, byte): (usize, u8)| match (
-            DASHES.contains(&position),
-            byte,
-        ) {
-            (true, b'-') => Some(number),
-            (false, b'0'..=b'9') => Some(number << 4 | u128::from(byte - b'0')),
-            (false, b'a'..=b'f') => Some(number << 4 | u128::from(byte - b'a' + 10)),
-            _ => None,
-        };
-        match text.bytes().enumerate().try_fold(0, push) {
-            Some(number) if text.len() == 36 => Self::Uuid(number.to_be_bytes()),
-            _ => Self::Other(text.into()),
-        }
+        uuid(text.as_bytes()).map_or_else(|| Self::Other(text.into()), Self::Uuid)
     }
+}
+
+fn uuid(text: &[u8]) -> Option<[u8; 16]> {
+    /// Where the digits of each byte are.
+    const PAIRS: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
+    let text: &[u8; 36] = text.try_into().ok()?;
+    // Random digits defeat branch prediction, so there is no branch.
+    let is_digit = |byte: u8| byte.is_ascii_digit() | (b'a'..=b'f').contains(&byte);
+    let digits: u8 = text.iter().map(|&byte| u8::from(is_digit(byte))).sum();
+    let value = |at: usize| (text[at] & 15) + 9 * (text[at] >> 6);
+    let is_uuid = digits == 32 && DASHES.iter().all(|&at| text[at] == b'-');
+    is_uuid.then(|| PAIRS.map(|at| value(at) << 4 | value(at + 1)))
 }
 
 impl Default for Uid {

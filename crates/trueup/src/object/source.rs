@@ -1,11 +1,15 @@
 use std::{any::TypeId, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc};
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Resource,
     core::{ApiResource, ClusterResourceScope, DynamicObject, discovery::Scope},
 };
 
-use super::{Column, Plain};
+use super::{
+    Column, Plain,
+    lazy::{Lazy, Verbatim},
+};
 use crate::{
     Selector, Settings, View,
     types::{fields::Fields, settings::check_namespace},
@@ -77,6 +81,8 @@ pub(crate) enum Clusters {
 
 impl<V: View> Source<V> {
     /// Every object of the view's resource, in the manager's namespaces.
+    ///
+    /// Whole `Pod`s are kept as the server sent them, and about 3,000 stay decoded at a time.
     pub fn all() -> Self
     where
         V::Of: Resource<DynamicType = (), Scope: 'static>,
@@ -190,14 +196,14 @@ impl<V: View> Source<V> {
         self
     }
 
-    /// Keeps objects compressed, and decodes them on each read.
+    /// Keeps objects compressed, and decodes them when they are looked inside.
     ///
     /// This is for readers that need every field of many objects. Any change to an object then
     /// wakes its readers, so a smaller view is better wherever one will do.
     #[cfg(feature = "packed")]
     #[must_use]
     pub fn packed(mut self) -> Self {
-        self.any.column = Arc::new(super::packed::Packed::<V>::default());
+        self.any.column = Arc::new(Lazy::<V, super::packing::Packing>::default());
         self
     }
 
@@ -214,7 +220,7 @@ impl<V: View> Source<V> {
             holding: Holding::Usual,
             purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
-            column: Arc::new(Plain::<V>::default()),
+            column: usual_column::<V>(),
         };
         Self { any, view: PhantomData }
     }
@@ -235,7 +241,7 @@ impl<V> fmt::Debug for Source<V> {
 impl AnySource {
     /// The same objects through another view.
     pub fn viewed_as<W: View>(&self, purpose: Purpose) -> Self {
-        let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
+        let (view, column) = (TypeId::of::<W>(), usual_column::<W>());
         Self { view, column, purpose, ..self.clone() }
     }
 
@@ -308,6 +314,14 @@ impl PartialEq for AnySource {
             && self.clusters == other.clusters
             && self.selector == other.selector
             && self.fields == other.fields
+    }
+}
+
+/// Whole pods are both numerous and large, so they are kept as the server sent them.
+pub(crate) fn usual_column<V: View>() -> Arc<dyn Column> {
+    match TypeId::of::<V>() == TypeId::of::<Pod>() {
+        true => Arc::new(Lazy::<Pod, Verbatim>::default()),
+        false => Arc::new(Plain::<V>::default()),
     }
 }
 

@@ -158,7 +158,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
-        let root = open(&pass.root_store, pass.root.clone())?.view;
+        let root = open::<K>(&pass.root_store, pass.root.clone())?.view().clone();
         Ok(Self { pass, root, scratch: Arc::default(), remote: None })
     }
 
@@ -193,7 +193,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             engine.caches.get(root_store.cache)?.store.get(&key.namespace, &key.name).cloned()
         });
         let record = record.filter(|record| record.uid == root.uid);
-        record.map(|record| Ok(open(root_store, record)?.view)).transpose()
+        record.map(|record| Ok(open::<K>(root_store, record)?.view().clone())).transpose()
     }
 
     pub(super) async fn delete_record(
@@ -206,7 +206,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let params = DeleteParams { propagation_policy: Some(propagation), ..Default::default() };
         let params = params.preconditions(only_this);
         let request =
-            collection(&from.resource, record.key().namespace()).delete(&record.name, &params);
+            collection(&from.resource, record.key().namespace()).delete(record.name(), &params);
         self.aimed_at(&from.cluster)?
             .send::<IgnoredAny>(request)
             .await

@@ -124,8 +124,7 @@ pub(crate) fn function<F: 'static, V: View, T>(
     Function {
         id: TypeId::of::<F>(),
         call: Arc::new(move |collection, record, view| {
-            let (collection, record) = (collection.clone(), record.clone());
-            Some(call(&Object { collection, record, view: view.downcast().ok()? }))
+            Some(call(&Object::open(collection.clone(), record.clone(), view)?))
         }),
     }
 }

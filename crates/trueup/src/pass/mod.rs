@@ -119,12 +119,19 @@ pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
     if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) }
 }
 
-/// Pairs a record with its view. A packed view is decoded here, outside the engine's lock.
+/// Pairs a record with its view. A lazy column is checked here, outside the engine's lock.
 pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Object<V>, Error> {
-    let view = store.collection.view(store.column, &record)?.downcast();
-    let view =
-        view.map_err(|_| Error::UndeclaredSource { view: short_name::<V>(), cluster: None })?;
-    Ok(Object { collection: store.collection.clone(), record, view })
+    let StoreView { collection, column, .. } = store;
+    if !collection.is_known_to_fit(*column, &record) {
+        let view = collection.view(*column, &record)?;
+        if !collection.columns[*column].is_lazy() {
+            return Object::open(collection.clone(), record, view)
+                .ok_or_else(|| Error::UndeclaredSource { view: short_name::<V>(), cluster: None });
+        }
+        drop(view);
+        collection.columns[*column].close(&record.cells[*column]);
+    }
+    Ok(Object::closed(collection.clone(), record, *column))
 }
 
 async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Error, Key, Object, Objects, Selector, View,
     cluster::{Cluster, Extent},
-    engine::{Answer, Criterion, Function, Question, Scope, StoreView},
+    engine::{Answer, Criterion, Engine, Function, Question, Scope, StoreView},
     object::{Cut, Record, source::AnySource, view::short_name},
 };
 
@@ -178,23 +178,30 @@ impl<'a, V: View> Reader<'a, V> {
         tally: Option<&Function<i64>>,
         afresh: bool,
     ) -> Result<Vec<(StoreView, Answer)>, Error> {
-        let scope = self.scope()?;
-        self.pass.hub().with(|engine| {
+        let (scope, hub) = (self.scope()?, self.pass.hub());
+        let stores = |engine: &mut Engine| {
             let stores = engine.stores(self.pass.id, &scope)?;
             if !self.may_be_short {
                 engine.check_share(self.pass.id, &scope, criterion)?;
             }
+            Ok::<_, Error>(stores)
+        };
+        let question = |store: &StoreView| Question {
+            column: store.column,
+            namespace: scope.namespace.map(Into::into),
+            criterion: criterion.clone(),
+            tally: tally.cloned(),
+        };
+        if self.declared()?.1.column.is_lazy() {
+            hub.with(stores)?.iter().for_each(|store| hub.prepare(store, &question(store)));
+        }
+        hub.with(|engine| {
+            let stores = stores(engine)?;
             let ask = |store: StoreView| {
-                let question = Question {
-                    column: store.column,
-                    namespace: scope.namespace.map(Into::into),
-                    criterion: criterion.clone(),
-                    tally: tally.cloned(),
-                };
                 if afresh {
-                    engine.recount(store.cache, &question);
+                    engine.recount(store.cache, &question(&store));
                 }
-                let answer = engine.read(self.pass.id, store.cache, question)?;
+                let answer = engine.read(self.pass.id, store.cache, question(&store))?;
                 Ok((store, answer))
             };
             stores.into_iter().map(ask).collect()

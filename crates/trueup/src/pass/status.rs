@@ -5,11 +5,11 @@ use std::{
     time::Duration,
 };
 
-use json_patch::{AddOperation, PatchOperation, TestOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Resource,
     api::{Patch, PatchParams},
+    core::request,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
@@ -242,22 +242,29 @@ impl Pass {
         status: &Value,
         manager: Option<String>,
     ) -> Built {
-        let test = |path, value| {
-            PatchOperation::Test(TestOperation { path: Pointer::from_static(path).to_buf(), value })
-        };
-        let mut patch = vec![test("/metadata/uid", self.root.uid.to_string().into())];
+        /// json-patch's own type would need a copy of both statuses.
+        #[derive(Serialize)]
+        struct Operation<'a> {
+            op: &'a str,
+            path: &'a str,
+            value: &'a Value,
+        }
+
+        let uid = self.root.uid.to_string().into();
+        let test = |path, value| Operation { op: "test", path, value };
+        let mut patch = vec![test("/metadata/uid", &uid)];
         patch.extend(match guard {
             Guard::None => None,
-            Guard::Status(status) => Some(test("/status", status.clone())),
-            Guard::Version(version) => Some(test("/metadata/resourceVersion", version.clone())),
+            Guard::Status(status) => Some(test("/status", status)),
+            Guard::Version(version) => Some(test("/metadata/resourceVersion", version)),
         });
-        let path = Pointer::from_static("/status").to_buf();
-        patch.push(PatchOperation::Add(AddOperation { path, value: status.clone() }));
+        patch.push(Operation { op: "add", path: "/status", value: status });
         let params = PatchParams { field_manager: manager, ..PatchParams::default() };
-        let patch = Patch::Json::<()>(json_patch::Patch(patch));
-        self.roots()
-            .patch_subresource("status", self.key.name(), &params, &patch)
-            .map(Repeatable::mark)
+        let empty = Patch::Json::<()>(json_patch::Patch::default());
+        let mut request =
+            self.roots().patch_subresource("status", self.key.name(), &params, &empty)?;
+        *request.body_mut() = serde_json::to_vec(&patch).map_err(request::Error::SerializeBody)?;
+        Ok(Repeatable::mark(request))
     }
 
     /// Notes a status write, and whether its reply showed no other change.

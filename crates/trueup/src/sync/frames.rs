@@ -1,12 +1,18 @@
 //! Cutting a watch's byte stream into events. Chunk boundaries mean nothing.
 
+use std::time::Duration;
+
 use bytes::{Buf, Bytes, BytesMut};
+use kube::core::Status;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 use trueup_protobuf::Schema;
 
-use crate::object::Raw;
+use crate::{
+    cluster::{Trouble, schema, transport},
+    object::{Collection, Raw},
+};
 
 /// Far above what etcd stores. A longer event means that the stream is garbage.
 const LONGEST: usize = 256 << 20;
@@ -25,8 +31,24 @@ pub struct Event {
     pub object: Raw,
 }
 
+impl Event {
+    /// What an `ERROR` event says.
+    pub fn into_trouble(self) -> Trouble {
+        let answered = |status: Box<Status>| {
+            let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+            let retry_after = Some(Duration::from_secs(seconds.min(120).into()));
+            Trouble::Answered { status, retry_after }
+        };
+        self.object.decode().map_or_else(Trouble::Garbled, answered)
+    }
+}
+
 impl Frames {
-    pub fn new(schema: Option<Schema>) -> Self {
+    pub fn of<B>(collection: &Collection, response: &http::Response<B>) -> Self {
+        Self::new(schema(collection).filter(|_| transport::is_protobuf(response)))
+    }
+
+    fn new(schema: Option<Schema>) -> Self {
         Self { buffer: BytesMut::new(), scanned: 0, schema }
     }
 

@@ -3,8 +3,11 @@
 mod crd;
 mod feeder;
 mod frames;
+mod listing;
 mod monitor;
+mod proof;
 mod secrets;
+mod streaming;
 mod watch;
 
 use std::{

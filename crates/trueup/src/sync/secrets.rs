@@ -109,7 +109,7 @@ impl Follower {
 
 /// Cluster API puts its label on all of a cluster's Secrets, which may include a user's kubeconfig.
 fn member_name(secret: &Record) -> Option<String> {
-    let name = secret.name.strip_suffix("-kubeconfig")?;
-    let is_the_clusters = secret.profile.label(CLUSTER_NAME).is_none_or(|cluster| cluster == name);
+    let name = secret.name().strip_suffix("-kubeconfig")?;
+    let is_the_clusters = secret.label(CLUSTER_NAME).is_none_or(|cluster| cluster == name);
     is_the_clusters.then(|| format!("{}/{name}", secret.namespace()))
 }

@@ -27,6 +27,8 @@ pub struct Watch {
     recovery: Recovery,
     /// Whether the last step asked for protobuf.
     protobuf: bool,
+    /// Whether lists are asked for as streams.
+    streams: bool,
     /// Only while the resource is absent.
     crd: Option<CrdWatch>,
     /// It outlasts a watch request, which a long list could otherwise never do, and yields to a relist.
@@ -38,7 +40,8 @@ pub struct Watch {
 impl Watch {
     pub fn new(cluster: Arc<Cluster>, cache: CacheId) -> Self {
         let (recovery, keeping_up, news) = (Recovery::default(), pending().boxed(), Arc::default());
-        Self { cluster, cache, recovery, protobuf: false, crd: None, keeping_up, news }
+        let streams = cluster.hub.settings().streaming_lists;
+        Self { cluster, cache, recovery, protobuf: false, streams, crd: None, keeping_up, news }
     }
 
     /// Runs until the store ends. `changed` says that the engine may have begun a new epoch.
@@ -104,7 +107,7 @@ impl Watch {
         match next {
             Next::List => {
                 self.keeping_up = feeder.clone().keep_up(self.news.clone()).boxed();
-                feeder.list().await?;
+                feeder.list(&mut self.streams).await?;
             }
             Next::Probe => feeder.probe().await?,
             Next::Watch | Next::TryWatch => {}

@@ -31,6 +31,9 @@ pub struct Settings {
     /// How long one watch request lasts, and so how soon a silently dead one is replaced.
     /// One minute by default.
     pub watch_timeout: Duration,
+    /// Asks for each list as a stream of events, in place of pages. A server that can't send one
+    /// is asked for pages after all. Off by default.
+    pub streaming_lists: bool,
     /// The pause between a failing key's retries doubles up to this. Two minutes by default.
     pub max_backoff: Duration,
     /// How long a stop waits for running passes before it cancels them. 20 seconds by default.
@@ -91,6 +94,7 @@ impl Default for Settings {
             pass_timeout: Duration::from_secs(300),
             write_timeout: Duration::from_secs(30),
             watch_timeout: Duration::from_secs(60),
+            streaming_lists: false,
             max_backoff: Duration::from_secs(120),
             shutdown_timeout: Duration::from_secs(20),
         }

@@ -1,12 +1,14 @@
 //! Turning the engine's causes into words. This happens as a pass starts, outside the lock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
-use smol_str::SmolStr;
+use serde_json::{Value, json};
 
-use super::{Cause, FieldChange, diff, drift::drift};
+use super::{
+    Cause, FieldChange, diff,
+    drift::drift,
+    managers::{Manager, managers},
+};
 use crate::{
     engine::{self, Change},
     object::{Raw, Record},
@@ -55,20 +57,16 @@ pub(crate) fn with_fields<T>(
     look: impl FnOnce(Vec<FieldChange<'_>>) -> T,
 ) -> T {
     let raw = change.raw.upgrade().filter(|_| attribute);
-    let regrouped = old.profile != new.profile;
+    let regrouped = !old.same_labels_and_owners(new);
     let [mut old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
     let is_applied = change.collection.columns[change.column].metadata_only()
         && new.get("applied").is_some()
         && old.get("applied").is_some();
-    let entry = |Entry { manager, fields_v1 }| {
-        let mut entry = json!({"manager": manager});
-        entry["fieldsV1"] = match is_applied {
-            true => json!(fields_v1?),
-            false => differing(fields_v1?, &old, &new),
-        };
-        Some(entry)
+    let entry = |manager: Manager| {
+        let tree = if is_applied { manager.tree() } else { manager.differing(&old, &new) };
+        Some(Value::from_iter([("fieldsV1", tree?), ("manager", manager.name.into())]))
     };
-    let entries = raw.as_deref().and_then(managed_fields).into_iter().flatten();
+    let entries = raw.as_deref().and_then(named_managers).into_iter().flatten();
     new["metadata"]["managedFields"] = entries.filter_map(entry).collect();
     if !is_applied {
         return look(diff(&old, &new));
@@ -110,8 +108,12 @@ fn paths_and_managers(changes: Vec<FieldChange<'_>>) -> (Vec<String>, BTreeSet<S
 /// The managers of an object that was added.
 pub(crate) fn creators(change: &Change) -> BTreeSet<String> {
     let raw = change.raw.upgrade();
-    let entries = raw.as_deref().and_then(managed_fields).into_iter().flatten();
-    entries.filter_map(|entry| entry.manager).collect()
+    let entries = raw.as_deref().and_then(named_managers).into_iter().flatten();
+    entries.map(|manager| manager.name.into()).collect()
+}
+
+fn named_managers(raw: &Raw) -> Option<impl Iterator<Item = Manager<'_>>> {
+    Some(managers(raw)?.into_iter().filter(|manager| !manager.name.is_empty()))
 }
 
 /// All that a reader can see of a record, laid out like the object. Labels and owners are
@@ -130,84 +132,11 @@ fn visible(change: &Change, record: &Record, with_profile: bool) -> Value {
     if !with_profile {
         return object;
     }
-    metadata["labels"] =
-        profile.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+    metadata["labels"] = record.labels().collect();
     metadata["ownerReferences"] = profile
         .owners
         .iter()
         .map(|owner| json!({"uid": owner.uid.to_string(), "controller": owner.controller}))
         .collect();
     object
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Entry<'a> {
-    manager: Option<String>,
-    #[serde(borrow)]
-    fields_v1: Option<&'a RawValue>,
-}
-
-fn managed_fields(raw: &Raw) -> Option<Vec<Entry<'_>>> {
-    #[derive(Deserialize)]
-    struct Object<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-    }
-
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata<'a> {
-        #[serde(borrow)]
-        managed_fields: Option<Vec<Entry<'a>>>,
-    }
-
-    raw.decode::<Object>().ok()?.metadata.managed_fields
-}
-
-/// Parses the branches of a `fieldsV1` tree under which `old` and `new` differ. The whole tree has
-/// hundreds of nodes, and building it would cost more than the rest of a short pass.
-fn differing(owned: &RawValue, old: &Value, new: &Value) -> Value {
-    if !new.is_object() {
-        return serde_json::from_str(owned.get()).unwrap_or_default();
-    }
-    let steps: BTreeMap<SmolStr, &RawValue> = serde_json::from_str(owned.get()).unwrap_or_default();
-    // An empty tree would say that the value is owned as a whole.
-    let mut kept = if steps.is_empty() { json!({}) } else { json!({".": {}}) };
-    for (step, owned) in steps {
-        if let Some(name) = step.strip_prefix("f:").filter(|&name| old[name] != new[name]) {
-            kept[step.as_str()] = differing(owned, &old[name], &new[name]);
-        }
-    }
-    kept
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_differing_branches_credit_the_same_managers_as_the_whole_trees() {
-        let pod = |value: &str| {
-            json!({
-                "metadata": {},
-                "spec": {"image": value, "selector": {"a": value}, "nodeName": value, "same": 1},
-                "status": {"conditions": [{"type": "Ready", "status": value}]},
-            })
-        };
-        let ready = json!({r#"k:{"type":"Ready"}"#: {"f:status": {}}});
-        let trees = [
-            ("kubectl", json!({"f:spec": {"f:image": {}, "f:selector": {}}})),
-            ("bystander", json!({"f:spec": {"f:same": {}}})),
-            ("kubelet", json!({"f:status": {"f:conditions": ready}})),
-        ];
-        let (old, mut new) = (pod("old"), pod("new"));
-        let entries = trees.map(|(manager, tree)| {
-            let tree = serde_json::value::to_raw_value(&tree).unwrap();
-            json!({"manager": manager, "fieldsV1": differing(&tree, &old, &new)})
-        });
-        new["metadata"]["managedFields"] = json!(entries);
-        let managers: Vec<_> = diff(&old, &new).iter().map(|change| change.manager).collect();
-        assert_eq!(managers, [Some("kubectl"), None, Some("kubectl"), Some("kubelet")]);
-    }
 }

@@ -10,6 +10,7 @@ mod describe;
 mod diff;
 mod drift;
 pub(crate) mod history;
+mod managers;
 
 use std::fmt;
 

@@ -15,6 +15,7 @@ use self::{
     world::{Handle, Set, World},
 };
 use crate::{
+    common::write,
     scenario::{Outcome, pick},
     world::{Weather, up_to},
 };
@@ -49,7 +50,10 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
         sleep(up_to(6000)).await;
         calm(&world).await;
         let mut world = world.lock();
-        Outcome { violation: world.violation.take(), trace: world.trace.take().unwrap_or_default() }
+        Outcome {
+            violation: world.log.violation.take(),
+            trace: world.log.trace.take().unwrap_or_default(),
+        }
     })
 }
 
@@ -77,7 +81,7 @@ fn begin(world: &mut World) {
         if world.cluster.server.store.get("namespaces", "", &namespace).is_none() {
             let object =
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
-            world.write("create", "namespaces", &object, object.clone());
+            write(&mut world.cluster, "create", "namespaces", &object, object.clone());
         }
         let creates = fastrand::i64(0..MOST_PODS);
         let set = json!({
@@ -86,7 +90,7 @@ fn begin(world: &mut World) {
             "metadata": {"name": name, "namespace": namespace},
             "spec": {"replicas": creates},
         });
-        world.write("create", "podsets", &set, set.clone());
+        write(&mut world.cluster, "create", "podsets", &set, set.clone());
         world.sets.insert(name, Set { namespace, creates, ..Set::default() });
     }
 }
@@ -128,7 +132,7 @@ impl Deployment {
             }
             _ => "may add a replica".into(),
         };
-        world.note(|| format!("SOMEONE {what}"));
+        world.log.note(|| format!("SOMEONE {what}"));
         drop(world);
         if self.replicas.is_empty()
             || (self.replicas.len() < MOST_REPLICAS && fastrand::u8(..3) > 0)
@@ -146,17 +150,17 @@ fn edit(world: &mut World) {
     let pod = fastrand::choice(world.live_pods(&name)).cloned();
     let change = match pod.filter(|_| may_shrink && fastrand::u8(..4) == 0) {
         Some(pod) => {
-            world.write("delete", "pods", &pod, json!({}));
+            write(&mut world.cluster, "delete", "pods", &pod, json!({}));
             1
         }
         None => {
             let old = set["spec"]["replicas"].as_i64().unwrap();
             let new = if may_shrink { fastrand::i64(0..=MOST_PODS) } else { old + 1 };
-            world.write("patch", "podsets", &set, json!({"spec": {"replicas": new}}));
+            write(&mut world.cluster, "patch", "podsets", &set, json!({"spec": {"replicas": new}}));
             new - old
         }
     };
-    world.note(|| format!("SOMEONE leaves {name} {change} more short"));
+    world.log.note(|| format!("SOMEONE leaves {name} {change} more short"));
     let set = world.sets.get_mut(&name).unwrap();
     (set.creates, set.deletes) = (set.creates + change.max(0), set.deletes - change.min(0));
 }
@@ -174,7 +178,13 @@ async fn calm(handle: &Handle) {
         for name in Vec::from_iter(world.sets.keys().cloned()) {
             let set = world.set(&name).clone();
             let replicas = set["spec"]["replicas"].as_i64().unwrap() + 1;
-            world.write("patch", "podsets", &set, json!({"spec": {"replicas": replicas}}));
+            write(
+                &mut world.cluster,
+                "patch",
+                "podsets",
+                &set,
+                json!({"spec": {"replicas": replicas}}),
+            );
             world.sets.get_mut(&name).unwrap().creates += 1;
         }
     }
@@ -195,5 +205,5 @@ async fn converge(handle: &Handle) {
             return;
         }
     }
-    handle.lock().violate("convergence: some set never came right".into());
+    handle.lock().log.violate("convergence: some set never came right".into());
 }

@@ -54,7 +54,7 @@ async fn run_process(world: &Handle, mode: Mode, slot_names: bool, stop: &Cancel
         let mut world = world.lock();
         let process = world.processes.len();
         world.processes.push(Process::default());
-        world.note(|| format!("{process} starts: {mode:?}"));
+        world.log.note(|| format!("{process} starts: {mode:?}"));
         process
     };
     let _death = OnDrop(|| world.lock().processes[process].dead = true);
@@ -76,9 +76,9 @@ async fn run_process(world: &Handle, mode: Mode, slot_names: bool, stop: &Cancel
     match manager.settings(settings).controller(controller).run_until(stop.cancelled()).await {
         Ok(()) => {}
         Err(error @ ManagerError::LeaseLost(_)) => {
-            world.lock().note(|| format!("{process} ends: {error}"));
+            world.lock().log.note(|| format!("{process} ends: {error}"));
         }
-        Err(error) => world.lock().violate(format!("{process} fails: {error}")),
+        Err(error) => world.lock().log.violate(format!("{process} fails: {error}")),
     }
 }
 

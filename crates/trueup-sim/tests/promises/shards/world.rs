@@ -1,20 +1,17 @@
 //! The server and the network under several replicas, and what must hold between them.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use kube::CustomResourceExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
-use trueup_controllers::pod_set::PodSet;
 use trueup_sim::internals::{
-    Answer, Call, Cluster, Director, Event, Fate, Loss, Passage, Reply, Server, Shared,
+    Answer, Call, Cluster, Director, Event, Fate, Loss, Passage, Reply, Shared,
 };
 
-use crate::world::{RENEW_DEADLINE, Weather, up_to};
+use crate::{
+    common::{self, Log},
+    world::{RENEW_DEADLINE, Weather, up_to},
+};
 
 pub type Handle = Shared<World>;
 
@@ -26,9 +23,7 @@ pub struct World {
     pub has_late_commits: bool,
     /// By name, which no two share.
     pub sets: BTreeMap<String, Set>,
-    pub violation: Option<String>,
-    pub trace: Option<Vec<String>>,
-    began: Instant,
+    pub log: Log,
 }
 
 #[derive(Default)]
@@ -61,35 +56,14 @@ pub struct Ticket {
 
 impl World {
     pub fn new(traced: bool) -> Self {
-        static SERVER: LazyLock<Server> =
-            LazyLock::new(|| Server::new(&[json!(PodSet::crd())]).unwrap());
         Self {
-            cluster: Cluster::new(SERVER.fork(0, Duration::ZERO)),
+            cluster: common::cluster(),
             processes: Vec::new(),
             weather: Weather::default(),
             has_late_commits: false,
             sets: BTreeMap::new(),
-            violation: None,
-            trace: traced.then(Vec::new),
-            began: Instant::now(),
+            log: Log::new(traced),
         }
-    }
-
-    pub fn note(&mut self, line: impl FnOnce() -> String) {
-        if let Some(trace) = &mut self.trace {
-            trace.push(format!("{:>9.3} {}", self.began.elapsed().as_secs_f64(), line()));
-        }
-    }
-
-    pub fn violate(&mut self, violation: String) {
-        self.note(|| format!("VIOLATION {violation}"));
-        self.violation.get_or_insert(violation);
-    }
-
-    /// Someone else's write.
-    pub fn write(&mut self, verb: &str, resource: &str, object: &Value, body: Value) {
-        self.cluster.server.insist(&Call { body, ..Call::about(verb, resource, object) }).unwrap();
-        self.cluster.publish();
     }
 
     pub fn set(&self, name: &str) -> &Value {
@@ -111,7 +85,7 @@ impl World {
         let other = workers.iter().copied().find(|other| *other != process);
         workers.push(process);
         if let Some(other) = other {
-            self.violate(format!("no overlap: {process} works on {set} while {other} does"));
+            self.log.violate(format!("no overlap: {process} works on {set} while {other} does"));
         }
     }
 
@@ -142,7 +116,7 @@ impl Director for World {
             .then(|| call.object_name().split('-').next().unwrap().to_owned());
         let deadline = sender.renewed.map_or(at, |renewed| renewed + RENEW_DEADLINE);
         if set.is_some() && at >= deadline {
-            self.violate(format!("handover: {process} wrote after its deadline"));
+            self.log.violate(format!("handover: {process} wrote after its deadline"));
         }
         // Timers can't be stopped for one process. One that was truly frozen would come to this write
         // only when it thawed, and would look at its deadline then.
@@ -164,7 +138,7 @@ impl Director for World {
             }
         }
         fate.there += frozen;
-        self.note(|| format!("{process} sends {call}: {fate:?}"));
+        self.log.note(|| format!("{process} sends {call}: {fate:?}"));
         let set = set.filter(|_| fate.loss != Some(Loss::Request));
         set.iter().for_each(|set| self.begin_work(process, set));
         Some((fate, Ticket { process, at, set }))
@@ -178,11 +152,12 @@ impl Director for World {
         let count = |world: &Self| ticket.set.as_ref().map_or(0, |set| world.live_pods(set).len());
         let before = count(self) as i64;
         let answer = self.cluster.server.handle(&call);
-        let answer = answer.map_err(|gap| self.violate(format!("{call} meets {gap:?}"))).ok()?;
+        let answer =
+            answer.map_err(|gap| self.log.violate(format!("{call} meets {gap:?}"))).ok()?;
         if let Answer::Reply((code, object)) = &answer {
             let table = &object["metadata"]["annotations"]["trueup.dev/shards"];
             let table = table.as_str().unwrap_or_default();
-            self.note(|| format!("  {call} of {} lands: {code} {table}", ticket.process));
+            self.log.note(|| format!("  {call} of {} lands: {code} {table}", ticket.process));
         }
         if let Some(name) = &ticket.set {
             self.end_work(ticket.process, name);
@@ -190,7 +165,7 @@ impl Director for World {
             let set = self.sets.get_mut(name).unwrap();
             (set.creates, set.deletes) = (set.creates - change.max(0), set.deletes + change.min(0));
             if set.creates < 0 || set.deletes < 0 {
-                self.violate(format!("no write to spare: {call} had no grounds"));
+                self.log.violate(format!("no write to spare: {call} had no grounds"));
             }
         }
         Some(answer)

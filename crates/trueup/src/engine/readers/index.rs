@@ -50,7 +50,11 @@ impl Index {
         self.entries.get(&Some(key.clone())).chain(self.entries.get(&None))
     }
 
-    fn keys_of(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> Vec<Option<SmolStr>> {
+    pub fn keys_of(
+        &self,
+        collection: &Arc<Collection>,
+        record: &Arc<Record>,
+    ) -> Vec<Option<SmolStr>> {
         match self.keys.apply(collection, self.column, record) {
             Ok(keys) => keys.into_iter().map(Some).collect(),
             Err(_) => vec![None],

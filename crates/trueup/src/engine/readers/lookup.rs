@@ -9,8 +9,11 @@ use crate::{Error, engine::Store, object::Record};
 
 impl Readers {
     /// Answers a question that no key depends on.
-    pub fn peek(&mut self, store: &Store, question: &Question) -> Result<Vec<Arc<Record>>, Error> {
-        self.build_indexes(store, question);
+    pub fn peek(
+        &mut self,
+        store: &mut Store,
+        question: &Question,
+    ) -> Result<Vec<Arc<Record>>, Error> {
         let records = self.covered(store, question);
         records
             .iter()
@@ -18,7 +21,8 @@ impl Readers {
         Ok(records)
     }
 
-    pub(super) fn build_indexes(&mut self, store: &Store, question: &Question) {
+    pub(super) fn build_indexes(&mut self, store: &mut Store, question: &Question) {
+        question.criterion.label_keys(&mut |key| store.index_label(key));
         for keys in question.criterion.indexes() {
             if self.index(question.column, keys).is_none() {
                 self.indexes.push(Index::build(store, question.column, keys.clone()));
@@ -26,7 +30,8 @@ impl Readers {
         }
     }
 
-    pub(super) fn covered(&self, store: &Store, question: &Question) -> Vec<Arc<Record>> {
+    pub(super) fn covered(&mut self, store: &mut Store, question: &Question) -> Vec<Arc<Record>> {
+        self.build_indexes(store, question);
         let mut records = self.under(store, question, &question.criterion);
         if let Criterion::Both(_) | Criterion::Either(_) = question.criterion {
             records.sort_unstable_by_key(Arc::as_ptr);
@@ -52,12 +57,13 @@ impl Readers {
             }
             Criterion::Controller(_) | Criterion::Labels(_) => {
                 let profiles = store.profiles();
-                let anchors = part.anchors(namespace, &|term| profiles.count_under(term));
-                let families = profiles.under(&anchors).filter(|family| {
-                    question.is_in_scope(&family.profile) && part.admits_profile(&family.profile)
-                });
-                let entries = families.flat_map(|family| &family.members);
-                entries.filter_map(|&entry| store.record(entry)).cloned().collect()
+                let anchors = part.anchors(namespace, &|term| profiles.cost(term));
+                let is_wanted = |record: &Arc<Record>| {
+                    question.is_in_scope(&record.profile) && part.admits_metadata(record)
+                };
+                let entries =
+                    profiles.under(&anchors, |entry| store.record(entry).is_some_and(is_wanted));
+                entries.into_iter().filter_map(|entry| store.record(entry)).cloned().collect()
             }
             // An index key is taken to be narrower than a selector.
             Criterion::Both(parts) => {
@@ -69,7 +75,7 @@ impl Readers {
         }
     }
 
-    fn index(&self, column: usize, keys: &Function<Vec<SmolStr>>) -> Option<&Index> {
+    pub(super) fn index(&self, column: usize, keys: &Function<Vec<SmolStr>>) -> Option<&Index> {
         self.indexes.iter().find(|index| index.column == column && index.keys == *keys)
     }
 }

@@ -1,6 +1,7 @@
 //! The questions that keys have asked of one store, and which of them a delta touches.
 
 mod effects;
+mod groundwork;
 mod index;
 mod lookup;
 mod question;
@@ -11,11 +12,12 @@ use hashbrown::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use self::index::Index;
 pub use self::{
     effects::Effects,
+    groundwork::Stage,
     question::{Criterion, Function, Question},
 };
+use self::{groundwork::Habits, index::Index};
 use super::{
     Delta, KeyId, Store,
     postings::{Postings, Scoped, Term},
@@ -32,6 +34,7 @@ pub struct Readers {
     /// Questions by their anchors, so that a delta never scans them all.
     by_term: Postings<Scoped>,
     indexes: Vec<Index>,
+    habits: Habits,
 }
 
 /// A question that some key has asked. It ends with its last reader.
@@ -68,7 +71,7 @@ pub struct Touch {
 
 impl Readers {
     /// Records that `key` asks `question`, and returns the question's id.
-    pub fn subscribe(&mut self, store: &Store, key: KeyId, question: Question) -> u32 {
+    pub fn subscribe(&mut self, store: &mut Store, key: KeyId, question: Question) -> u32 {
         let id = self.ids.get(&question).copied().unwrap_or_else(|| self.add(store, question));
         self.standing[id as usize].readers.insert(key);
         id
@@ -84,11 +87,12 @@ impl Readers {
         }
     }
 
-    pub fn answer(&self, store: &Store, id: u32) -> Result<Answer, Error> {
+    pub fn answer(&mut self, store: &mut Store, id: u32) -> Result<Answer, Error> {
         let Standing { question, tally, members, .. } = self.get(id);
         if question.tally.is_some() && tally.unreadable == 0 {
             return Ok(Answer { records: Vec::new(), sum: tally.sum, members: *members });
         }
+        let question = &question.clone();
         let records = self.covered(store, question);
         let mut sum = 0;
         for record in &records {
@@ -98,7 +102,7 @@ impl Readers {
     }
 
     /// Works a tally out afresh, if it stands.
-    pub fn recount(&mut self, store: &Store, question: &Question) {
+    pub fn recount(&mut self, store: &mut Store, question: &Question) {
         if let Some(&id) = self.ids.get(question) {
             let counted = self.count(store, question);
             let standing = &mut self.standing[id as usize];
@@ -142,11 +146,11 @@ impl Readers {
         self.standing.len()
     }
 
-    fn add(&mut self, store: &Store, question: Question) -> u32 {
+    fn add(&mut self, store: &mut Store, question: Question) -> u32 {
         self.build_indexes(store, &question);
         let (tally, members) = self.count(store, &question);
         // An anchor that few objects and few other questions have is looked at least often in vain.
-        let cost = |term: &Scoped| store.profiles().count_under(term) + self.by_term.count(term);
+        let cost = |term: &Scoped| store.profiles().cost(term) + self.by_term.count(term);
         let anchors = question.criterion.anchors(question.namespace.as_deref(), &cost);
         let id = self.standing.vacant_key() as u32;
         anchors.iter().for_each(|&anchor| self.by_term.insert(anchor, id));
@@ -161,7 +165,7 @@ impl Readers {
         id
     }
 
-    fn count(&self, store: &Store, question: &Question) -> (Tally, usize) {
+    fn count(&mut self, store: &mut Store, question: &Question) -> (Tally, usize) {
         let mut tally = Tally::default();
         let records = question.tally.as_ref().map(|_| self.covered(store, question));
         for record in records.iter().flatten() {
@@ -174,25 +178,45 @@ impl Readers {
     fn candidates(&mut self, collection: &Arc<Collection>, delta: &Delta) -> SmallVec<[u32; 8]> {
         let mut ids = SmallVec::new();
         let Some(record) = delta.new.as_ref().or(delta.old.as_ref()) else { return ids };
-        let mut look_up = |term: Term<'_>| {
-            ids.extend(self.by_term.get(&term.within(None)));
-            ids.extend(self.by_term.get(&term.within(Some(record.namespace()))));
-        };
+        let mut look_up = |term: Term<'_>| ids.extend(anchored(&self.by_term, &term, record));
         for index in &mut self.indexes {
             let id = index.keys.id;
             index.apply(collection, delta, |key| look_up(Term::Indexed(id, key)));
         }
         if !self.by_term.is_empty() {
-            look_up(Term::Name(&record.name));
-            record.profile.terms().for_each(&mut look_up);
-            if let Some(old) = delta.old.as_ref().filter(|old| old.profile != record.profile) {
-                old.profile.terms().for_each(&mut look_up);
+            record.terms().for_each(&mut look_up);
+            if let Some(old) = delta.old.as_ref().filter(|old| !old.same_labels_and_owners(record))
+            {
+                old.terms().for_each(&mut look_up);
             }
         }
         ids.sort_unstable();
         ids.dedup();
         ids
     }
+
+    /// Every question that may cover a record which isn't in the store yet.
+    fn concerning(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> BTreeSet<u32> {
+        let mut ids = BTreeSet::new();
+        let mut look_up = |term: Term<'_>| ids.extend(anchored(&self.by_term, &term, record));
+        for index in &self.indexes {
+            for key in index.keys_of(collection, record) {
+                look_up(Term::Indexed(index.keys.id, key.as_deref()));
+            }
+        }
+        record.terms().for_each(look_up);
+        ids
+    }
+}
+
+/// The questions that one of a record's terms is an anchor of.
+fn anchored<'a>(
+    by_term: &'a Postings<Scoped>,
+    term: &Term<'_>,
+    record: &Record,
+) -> impl Iterator<Item = u32> + use<'a> {
+    let [anywhere, here] = term.scopes(record.namespace());
+    by_term.get(&anywhere).chain(by_term.get(&here))
 }
 
 impl Standing {

@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 use crate::{
     Error, Selector,
     engine::postings::{Scoped, Term},
-    object::{Cell, Collection, Profile, Record, Uid},
+    object::{Cell, Collection, Notable, Profile, Record, Uid},
     types::{error::describe_panic, selector::Requirement},
 };
 
@@ -74,8 +74,8 @@ impl Criterion {
         record: &Arc<Record>,
     ) -> Result<bool, Error> {
         match self {
-            Self::Name(name) => Ok(*record.name == **name),
-            Self::Controller(_) | Self::Labels(_) => Ok(self.admits_profile(&record.profile)),
+            Self::Name(name) => Ok(record.name() == name),
+            Self::Controller(_) | Self::Labels(_) => Ok(self.admits_metadata(record)),
             Self::Index { keys, key, .. } => {
                 Ok(keys.apply(collection, column, record)?.contains(key))
             }
@@ -89,12 +89,29 @@ impl Criterion {
         }
     }
 
-    /// `false` only if no object with this profile is admitted.
-    pub fn admits_profile(&self, profile: &Profile) -> bool {
+    /// `false` only if no object with these labels and owners is admitted.
+    pub fn admits_metadata(&self, record: &Record) -> bool {
         match self {
-            Self::Controller(uid) => profile.controller() == Some(uid),
-            Self::Labels(selector) => selector.matches_with(|key| profile.label(key)),
+            Self::Controller(uid) => record.profile.controller() == Some(uid),
+            Self::Labels(selector) => selector.matches_with(|key| record.label(key)),
             _ => true,
+        }
+    }
+
+    /// Calls `each` with the keys of the labels that can be anchors.
+    pub fn label_keys(&self, each: &mut impl FnMut(&str)) {
+        match self {
+            Self::Labels(selector) => {
+                selector
+                    .requirements()
+                    .iter()
+                    .filter(|it| !it.negated)
+                    .for_each(|it| each(&it.key));
+            }
+            Self::Both(parts) | Self::Either(parts) => {
+                parts.iter().for_each(|part| part.label_keys(each))
+            }
+            _ => {}
         }
     }
 
@@ -158,7 +175,7 @@ impl fmt::Display for Criterion {
     }
 }
 
-impl<T> Function<T> {
+impl<T: Notable> Function<T> {
     /// The function runs while the engine is locked, so its panic must stop here.
     pub fn apply(
         &self,
@@ -166,9 +183,16 @@ impl<T> Function<T> {
         column: usize,
         record: &Arc<Record>,
     ) -> Result<T, Error> {
+        let notes = collection.columns[column].notes(&record.cells[column]);
+        if let Some(value) = notes.and_then(|notes| notes.lock().get(self.id)) {
+            return Ok(value);
+        }
         let view = collection.view(column, record)?;
         match std::panic::catch_unwind(AssertUnwindSafe(|| (self.call)(collection, record, view))) {
-            Ok(Some(value)) => Ok(value),
+            Ok(Some(value)) => {
+                notes.inspect(|notes| notes.lock().add(self.id, &value));
+                Ok(value)
+            }
             Ok(None) => Err(collection.unreadable(record, "it is kept as another view".into())),
             Err(panic) => Err(collection.unreadable(record, describe_panic(&*panic))),
         }

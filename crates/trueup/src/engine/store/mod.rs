@@ -11,8 +11,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use hashbrown::HashSet;
 
-pub use self::profiles::Profiles;
 use self::table::Table;
+pub use self::{profiles::Profiles, share::Mark};
 use crate::{
     Key,
     object::{Collection, Column, Cut, Record, Uid, Version},
@@ -133,7 +133,7 @@ impl Store {
             return;
         }
         if self.has_narrow
-            && let Some(entry) = self.table.find(record.namespace(), &record.name)
+            && let Some(entry) = self.table.find(record.namespace(), record.name())
             && let Some(old) = self.table[entry].record()
             && old.cells.len() < record.cells.len()
             && self.table[entry].as_of <= version
@@ -145,7 +145,7 @@ impl Store {
         if !self.synced {
             return self.merge_listed(version, record);
         }
-        let entry = self.table.find(record.namespace(), &record.name);
+        let entry = self.table.find(record.namespace(), record.name());
         let unchanged = |entry: &u32| match self.table[*entry].record() {
             Some(old) => !self.differs(old, &record),
             None => self.table[*entry].hidden() == Some(&record.uid),
@@ -219,7 +219,7 @@ impl Store {
     /// Whether a list has passed over a write and found it undone. No delta then shows either the
     /// write or its undoing, so the writer would go on believing in it.
     pub fn was_undone(&self, version: Version, written: &Record) -> bool {
-        let held = self.get(written.namespace(), &written.name);
+        let held = self.get(written.namespace(), written.name());
         version <= self.listed
             && self.collection.selects(written)
             && self.keeps(written)
@@ -244,6 +244,16 @@ impl Store {
 
     pub fn profiles(&self) -> &Profiles {
         &self.table.profiles
+    }
+
+    /// Makes the objects findable by the values of this label.
+    pub fn index_label(&mut self, key: &str) {
+        self.table.index_label(key);
+    }
+
+    /// The differences that a relist has found so far.
+    pub fn relisted(&self) -> &[Record] {
+        &self.relisted
     }
 
     pub fn watched(&self) -> Version {

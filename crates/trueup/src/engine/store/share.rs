@@ -12,6 +12,14 @@ use crate::{
     types::buckets::{Bucket, Buckets},
 };
 
+/// How far a store that lacks no object had got.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mark {
+    pub watched: Version,
+    highest: Version,
+    objects: usize,
+}
+
 impl Store {
     /// Keeps these buckets too, from the list that is about to be asked for.
     pub fn gain(&mut self, buckets: impl IntoIterator<Item = Bucket>) {
@@ -54,6 +62,24 @@ impl Store {
     /// Whether it lacks objects that no event will bring.
     pub fn has_gained(&self) -> bool {
         self.gained_at.is_some()
+    }
+
+    /// To be taken before a list is asked for, for [`confirm`](Self::confirm).
+    pub fn mark(&self) -> Option<Mark> {
+        let mark = Mark { watched: self.watched, highest: self.highest, objects: self.objects() };
+        Some(mark).filter(|_| self.synced && self.collection.cut.is_none() && !self.has_gained())
+    }
+
+    /// Takes a list at `version` of this many objects, of which none is newer than the mark's watch.
+    /// Each is then one of those that the store had, so it is enough to count them. Returns whether
+    /// the store has been found as good as that list, which it can't be after any other input.
+    pub fn confirm(&mut self, mark: Mark, version: Version, listed: usize) -> bool {
+        let is_same = self.mark() == Some(mark) && listed == mark.objects;
+        if is_same {
+            // The watch may yet tell of objects that came and went meanwhile.
+            self.advance(version);
+        }
+        is_same
     }
 
     pub(super) fn keeps(&self, record: &Record) -> bool {

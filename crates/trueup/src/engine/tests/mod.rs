@@ -4,6 +4,7 @@
 //! a state that the name has had, and none older than before or than an answered write. Every
 //! answer must equal a recount, and a key must be queued exactly if one of its answers changed.
 
+mod labels;
 mod questions;
 mod server;
 mod shares;
@@ -206,7 +207,7 @@ impl World {
     fn run_passes(&mut self) -> [bool; KEYS] {
         let (mut ran, shown) = ([false; KEYS], self.shown());
         while let Ok(pass) = self.engine.start(0, self.now) {
-            let key: usize = pass.root.name.parse().unwrap();
+            let key: usize = pass.root.name().parse().unwrap();
             let mut ask = |asked: Asked| {
                 let seen = asked.seen(self.engine.read(pass.id, THINGS, asked.question()).unwrap());
                 assert_eq!(seen, asked.recount(&shown), "{asked:?}");

@@ -6,8 +6,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Key, View,
-    object::{Cell, Owner, Profile, Record, Uid},
+    Key, Source, View,
+    engine::Store,
+    object::{Collection, Cut, Labels, Owner, Profile, Record, Uid},
 };
 
 pub const COLOURS: [&str; 2] = ["red", "blue"];
@@ -87,38 +88,28 @@ impl Thing {
     pub fn record(self) -> Record {
         let profile = Profile {
             namespace: "ns".into(),
-            labels: self
-                .colour
-                .map(|colour| ("colour".into(), colour.into()))
-                .into_iter()
-                .collect(),
+            labels: Labels::new(&Vec::from_iter(
+                self.colour.map(|colour| ("colour", Some(colour))),
+            )),
             owners: self
                 .owner
                 .map(|owner| Owner { uid: uid(owner), controller: true })
                 .into_iter()
                 .collect(),
         };
-        let (name, cells) =
-            (self.name.to_string().into(), [Arc::new(Size(self.size)) as Cell].into());
-        Record {
-            name,
-            uid: uid(self.uid),
-            created: 0,
-            terminating: self.terminating,
-            bucket: self.owner.map(|owner| owner as u16),
-            profile: Arc::new(profile),
-            cells,
-        }
+        let mut record = Record::new(self.name.to_string().into(), uid(self.uid), profile);
+        (record.terminating, record.bucket) =
+            (self.terminating, self.owner.map(|owner| owner as u16));
+        record.cells.push(Arc::new(Size(self.size)));
+        record
     }
 
     pub fn of(record: &Record) -> Self {
         let number = |uid: &Uid| uid.to_string().parse().unwrap();
         Self {
-            name: record.name.parse().unwrap(),
+            name: record.name().parse().unwrap(),
             uid: number(&record.uid),
-            colour: COLOURS
-                .into_iter()
-                .find(|colour| record.profile.label("colour") == Some(colour)),
+            colour: COLOURS.into_iter().find(|colour| record.label("colour") == Some(colour)),
             owner: record.profile.controller().map(number),
             terminating: record.terminating,
             size: record.cells[0].downcast_ref::<Size>().unwrap().0,
@@ -128,4 +119,18 @@ impl Thing {
 
 pub fn uid(number: usize) -> Uid {
     number.to_string().as_str().into()
+}
+
+/// An empty store of things.
+pub fn store(cut: Option<Cut>) -> Store {
+    let source = Source::<Size>::all().any;
+    Store::new(Arc::new(Collection {
+        cluster: Default::default(),
+        resource: source.resource,
+        namespace: None,
+        selector: source.selector,
+        fields: source.fields,
+        cut,
+        columns: vec![source.column],
+    }))
 }

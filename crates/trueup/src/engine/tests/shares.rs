@@ -3,17 +3,16 @@
 //! A thing's bucket is its owner. Of the buckets that have been listed, the store must show a state
 //! that each name has had: none older than before, than an answered write, or than the last list.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use super::{
     NAMES,
-    server::{Outcome, Server, Size, Thing},
+    server::{Outcome, Server, Thing, store},
     version,
 };
 use crate::{
-    Source,
     engine::{Input, Store},
-    object::{Collection, Cut},
+    object::Cut,
     types::buckets::Buckets,
 };
 
@@ -21,8 +20,19 @@ use crate::{
 fn a_store_is_exact_for_its_listed_buckets_through_every_move() {
     for seed in 0..5000 {
         fastrand::seed(seed);
-        assert!(std::panic::catch_unwind(|| World::new().run()).is_ok(), "seed {seed} failed");
+        assert!(std::panic::catch_unwind(|| World::new(true).run()).is_ok(), "seed {seed} failed");
     }
+}
+
+#[test]
+fn a_store_that_a_list_of_versions_confirms_is_as_good_as_that_list() {
+    let mut confirmed = 0;
+    for seed in 0..5000 {
+        fastrand::seed(seed);
+        let run = std::panic::catch_unwind(|| World::new(false).confirm());
+        confirmed += usize::from(run.unwrap_or_else(|_| panic!("seed {seed} failed")));
+    }
+    assert!((500..4500).contains(&confirmed), "{confirmed}");
 }
 
 struct World {
@@ -37,17 +47,8 @@ struct World {
 }
 
 impl World {
-    fn new() -> Self {
-        let source = Source::<Size>::all().any;
-        let mut store = Store::new(Arc::new(Collection {
-            cluster: Default::default(),
-            resource: source.resource,
-            namespace: None,
-            selector: source.selector,
-            fields: source.fields,
-            cut: Some(Cut::Controller { namespaced: true }),
-            columns: vec![source.column],
-        }));
+    fn new(is_cut: bool) -> Self {
+        let mut store = store(is_cut.then_some(Cut::Controller { namespaced: true }));
         store.end_list(version(1));
         let (server, readable, awaited, listing) = Default::default();
         Self { store, server, watched: 1, readable, awaited, listing, floors: [1; NAMES] }
@@ -76,6 +77,32 @@ impl World {
         }
         let kept = (0..NAMES).filter_map(|name| self.visible(self.server.at(name, self.watched)));
         assert_eq!(self.store.entries(), kept.count(), "nothing else is remembered");
+    }
+
+    fn confirm(mut self) -> bool {
+        let stir = |world: &mut Self, steps: usize| {
+            for _ in 0..fastrand::usize(..steps) {
+                match fastrand::u8(..8) {
+                    0..=1 => _ = world.server.write(fastrand::usize(..2)),
+                    2 => world.write(fastrand::usize(..2)),
+                    _ => world.watch(),
+                }
+                world.check();
+            }
+        };
+        stir(&mut self, 30);
+        let (mark, watched) = (self.store.mark().unwrap(), self.watched);
+        stir(&mut self, 6);
+        let at = self.server.version();
+        let listed = Vec::from_iter((0..NAMES).filter(|&name| self.server.at(name, at).is_some()));
+        let has_news =
+            (watched + 1..=at).any(|new| listed.contains(&self.server.name_written_at(new)));
+        stir(&mut self, 3);
+        let is_confirmed = !has_news && self.store.confirm(mark, version(at), listed.len());
+        self.floors = self.floors.map(|floor| if is_confirmed { floor.max(at) } else { floor });
+        self.check();
+        stir(&mut self, 30);
+        is_confirmed
     }
 
     /// A write of this process, or the list of one name that settles it.
@@ -136,7 +163,8 @@ impl World {
 
     fn visible(&self, thing: Option<Thing>) -> Option<Thing> {
         thing.filter(|thing| {
-            thing.owner.is_some_and(|owner| self.readable.contains(&(owner as u16)))
+            self.store.collection.cut.is_none()
+                || thing.owner.is_some_and(|owner| self.readable.contains(&(owner as u16)))
         })
     }
 }

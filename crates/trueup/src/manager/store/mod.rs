@@ -15,7 +15,7 @@ pub use self::changes::{Change, Changes};
 use super::Manager;
 use crate::{
     Error, Filter, ManagerError, Object, Objects, Source, View,
-    engine::{ControllerId, Criterion, Following, Question},
+    engine::{ControllerId, Criterion, Following, Question, StoreView},
     hub::Hub,
     object::{
         Record,
@@ -107,11 +107,17 @@ impl<V: View> Store<V> {
         }
         let follower = *follower.get().ok_or_else(|| Error::Rebuilding { kind: kind() })?;
         let (namespace, mut found) = (self.namespace.as_deref(), Vec::new());
+        let question = |store: &StoreView| {
+            let (namespace, criterion) = (namespace.map(Into::into), criterion.clone());
+            Question { column: store.column, namespace, criterion, tally: None }
+        };
+        if source.column.is_lazy() {
+            let stores = hub.with(|engine| engine.followed(follower, namespace, false))?;
+            stores.iter().for_each(|store| hub.prepare(store, &question(store)));
+        }
         hub.with(|engine| {
             for store in engine.followed(follower, namespace, false)? {
-                let (namespace, criterion) = (namespace.map(Into::into), criterion.clone());
-                let question = Question { column: store.column, namespace, criterion, tally: None };
-                found.push((engine.peek(store.cache, &question)?, store));
+                found.push((engine.peek(store.cache, &question(&store))?, store));
             }
             Ok::<_, Error>(())
         })?;

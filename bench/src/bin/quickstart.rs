@@ -1,15 +1,22 @@
-//! PodHealthySet for a reader that needs every field: it keeps whole pods, packed.
+//! PodHealthySet in a program like the quickstart's, with Tokio's default runtime and the system's
+//! allocator. The argument says how it keeps pods: `whole`, `packed`, or through the usual `view`.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use trueup::{Action, Context, Controller, Error, Manager, Selector, Source};
-use trueup_controllers::pod_healthy_set::PodHealthySet;
+use trueup_controllers::pod_healthy_set::{self, PodHealthySet};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let controller = Controller::new(reconcile).reads(Source::<Pod>::all().packed());
+    let over = |pods| Controller::new(reconcile).reads(pods);
+    let controller = match std::env::args().nth(1).as_deref() {
+        Some("whole") => over(Source::<Pod>::all()),
+        Some("packed") => over(Source::<Pod>::all().packed()),
+        Some("view") => pod_healthy_set::controller(),
+        other => anyhow::bail!("expected whole, packed or view, not {other:?}"),
+    };
     Ok(Manager::infer().await?.controller(controller).run().await?)
 }
 

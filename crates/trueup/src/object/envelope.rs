@@ -1,0 +1,83 @@
+//! The metadata that a store keeps of every object, whatever its views.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use smol_str::SmolStr;
+
+use super::{Labels, Owner, Profile, Raw, Record, Uid, Version};
+
+pub struct Envelope<'a> {
+    pub version: Version,
+    /// With no bucket and no cells.
+    pub record: Record,
+    /// The name of its controller.
+    pub controller: Option<Cow<'a, str>>,
+}
+
+#[derive(Deserialize)]
+struct Object<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata<'a> {
+    name: Box<str>,
+    namespace: SmolStr,
+    uid: Uid,
+    resource_version: SmolStr,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: Option<Labels>,
+    #[serde(borrow)]
+    owner_references: Option<Vec<Reference<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Reference<'a> {
+    #[serde(default, borrow)]
+    name: Cow<'a, str>,
+    uid: Uid,
+    controller: Option<bool>,
+}
+
+impl<'a> Envelope<'a> {
+    pub fn of(raw: &'a Raw<&[u8]>) -> Result<Self, String> {
+        raw.schema.and_then(|_| Self::of_protobuf(raw.bytes)).map_or_else(|| Self::of_any(raw), Ok)
+    }
+
+    /// Going through serde would be most of the cost of listing pods into a small view.
+    fn of_protobuf(message: &'a [u8]) -> Option<Self> {
+        let metadata = trueup_protobuf::Metadata::of(message)?;
+        let (mut owners, mut controller) = (Vec::with_capacity(1), None);
+        for owner in metadata.owners() {
+            let (name, uid, is_controller) = owner?;
+            controller = controller.or(is_controller.then_some(name.into()));
+            owners.push(Owner { uid: uid.into(), controller: is_controller });
+        }
+        let (namespace, labels) = (metadata.namespace.into(), Labels::of_ascii(metadata.labels())?);
+        let profile = Profile { namespace, labels, owners: owners.into() };
+        let mut record = Record::new(metadata.name.into(), metadata.uid.into(), profile);
+        (record.created, record.terminating) = (metadata.created, metadata.is_terminating);
+        Some(Self { version: Version::parse(metadata.resource_version).ok()?, record, controller })
+    }
+
+    fn of_any(raw: &'a Raw<&[u8]>) -> Result<Self, String> {
+        let Object { metadata } = raw.decode()?;
+        let (mut owners, mut controller) = (Vec::new(), None);
+        for owner in metadata.owner_references.into_iter().flatten() {
+            let is_controller = owner.controller == Some(true);
+            controller = controller.or(is_controller.then_some(owner.name));
+            owners.push(Owner { uid: owner.uid, controller: is_controller });
+        }
+        let (namespace, labels) = (metadata.namespace, metadata.labels.unwrap_or_default());
+        let profile = Profile { namespace, labels, owners: owners.into() };
+        let mut record = Record::new(metadata.name, metadata.uid, profile);
+        record.created = metadata.creation_timestamp.map_or(0, Timestamp::as_second);
+        record.terminating = metadata.deletion_timestamp.is_some();
+        Ok(Self { version: Version::parse(&metadata.resource_version)?, record, controller })
+    }
+}

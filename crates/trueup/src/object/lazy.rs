@@ -1,0 +1,181 @@
+//! A column that keeps what the server sent, and decodes it when someone looks inside.
+//!
+//! A decoded pod is over ten times the size of its bytes, so only the latest few stay decoded. What
+//! tallies and indexes make of an object is noted beside it, and none of them decodes it again.
+
+use std::{
+    any::TypeId,
+    borrow::Cow,
+    collections::VecDeque,
+    io,
+    sync::{Arc, Weak},
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Cell, Column, Notes, Plain, Raw, trees};
+use crate::View;
+
+/// Objects stay decoded until this many bytes of others have been: long enough for an event to go
+/// through all its tallies, and to be described.
+const KEPT_BRIEFLY: usize = 128 << 10;
+
+/// How an object's bytes are kept.
+pub trait Wrapping: Default + Send + Sync + 'static {
+    type Wrapped: Send + Sync;
+    /// The same as [`KEPT_BRIEFLY`], for objects that a program has read and looked inside.
+    const KEPT_FOR_READS: usize;
+
+    fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped>;
+    fn unwrap<'a>(&self, wrapped: &'a Self::Wrapped) -> Result<Raw<Cow<'a, [u8]>>, String>;
+}
+
+/// Keeps the bytes as they came.
+#[derive(Default)]
+pub struct Verbatim;
+
+pub struct Lazy<V, W: Wrapping> {
+    plain: Plain<V>,
+    wrapping: W,
+    briefly: Mutex<Decoded<W::Wrapped>>,
+    for_reads: Mutex<Decoded<W::Wrapped>>,
+}
+
+struct Parcel<T> {
+    wrapped: T,
+    notes: Mutex<Notes>,
+}
+
+/// The parcels that hold their views, oldest first, each with its size in bytes.
+struct Decoded<T> {
+    parcels: VecDeque<(Weak<Parcel<T>>, usize)>,
+    bytes: usize,
+}
+
+impl<V: View, W: Wrapping> Column for Lazy<V, W> {
+    fn id(&self) -> TypeId {
+        TypeId::of::<Self>()
+    }
+
+    fn metadata_only(&self) -> bool {
+        V::METADATA_ONLY
+    }
+
+    fn is_lazy(&self) -> bool {
+        true
+    }
+
+    fn fill(&self, raw: &Raw<&[u8]>) -> Cell {
+        match self.wrapping.wrap(raw) {
+            Ok(wrapped) => Arc::new(Parcel { wrapped, notes: Mutex::default() }),
+            Err(_) => self.plain.fill(raw),
+        }
+    }
+
+    fn same(&self, a: &Cell, b: &Cell) -> bool {
+        let raw = |cell| self.wrapping.unwrap(&Self::parcel(cell)?.wrapped).ok();
+        let Some((one, other)) = raw(a).zip(raw(b)) else { return false };
+        // One version can come in two encodings, and after a restore, with two contents.
+        one.bytes == other.bytes
+            || (one.version() == other.version()
+                && self.plain.same(&self.decode(&one), &self.decode(&other)))
+    }
+
+    fn open(&self, cell: &Cell) -> Result<Cell, String> {
+        self.open_for(cell, &self.briefly, KEPT_BRIEFLY)
+    }
+
+    fn read(&self, cell: &Cell) -> Result<Cell, String> {
+        match W::KEPT_FOR_READS {
+            0 => self.open(cell),
+            budget => self.open_for(cell, &self.for_reads, budget),
+        }
+    }
+
+    fn close(&self, cell: &Cell) {
+        self.notes(cell)
+            .and_then(|notes| notes.lock().view.take())
+            .into_iter()
+            .for_each(trees::recycle);
+    }
+
+    fn notes<'a>(&self, cell: &'a Cell) -> Option<&'a Mutex<Notes>> {
+        Some(&Self::parcel(cell)?.notes)
+    }
+
+    fn json(&self, view: &Cell) -> Value {
+        self.plain.json(view)
+    }
+}
+
+impl<V: View, W: Wrapping> Lazy<V, W> {
+    fn parcel(cell: &Cell) -> Option<&Parcel<W::Wrapped>> {
+        cell.downcast_ref()
+    }
+
+    fn decode(&self, raw: &Raw<Cow<[u8]>>) -> Cell {
+        let raw = &raw.borrowed();
+        if TypeId::of::<V>() == TypeId::of::<Pod>()
+            && let Some(pod) = trees::decode_pod(raw)
+        {
+            return pod;
+        }
+        self.plain.fill(raw)
+    }
+
+    fn open_for(
+        &self,
+        cell: &Cell,
+        decoded: &Mutex<Decoded<W::Wrapped>>,
+        budget: usize,
+    ) -> Result<Cell, String> {
+        let Ok(parcel) = cell.clone().downcast::<Parcel<W::Wrapped>>() else {
+            return self.plain.open(cell);
+        };
+        if let Some(view) = &parcel.notes.lock().view {
+            return Ok(view.clone());
+        }
+        let raw = self.wrapping.unwrap(&parcel.wrapped)?;
+        let view = self.plain.open(&self.decode(&raw))?;
+        parcel.notes.lock().decoded(view.clone());
+        decoded.lock().add(&parcel, raw.bytes.len(), budget);
+        Ok(view)
+    }
+}
+
+impl<T> Decoded<T> {
+    fn add(&mut self, parcel: &Arc<Parcel<T>>, bytes: usize, budget: usize) {
+        self.bytes += bytes;
+        while self.bytes > budget
+            && let Some((oldest, bytes)) = self.parcels.pop_front()
+        {
+            self.bytes -= bytes;
+            oldest.upgrade().inspect(|oldest| oldest.notes.lock().view = None);
+        }
+        self.parcels.push_back((Arc::downgrade(parcel), bytes));
+    }
+}
+
+impl Wrapping for Verbatim {
+    type Wrapped = Raw<Box<[u8]>>;
+    /// About 3,000 pods.
+    const KEPT_FOR_READS: usize = 16 << 20;
+
+    fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped> {
+        Ok(Raw { bytes: raw.bytes.into(), schema: raw.schema })
+    }
+
+    fn unwrap<'a>(&self, raw: &'a Self::Wrapped) -> Result<Raw<Cow<'a, [u8]>>, String> {
+        Ok(Raw { bytes: Cow::Borrowed(&raw.bytes), schema: raw.schema })
+    }
+}
+
+impl<V, W: Wrapping> Default for Lazy<V, W> {
+    fn default() -> Self {
+        let decoded = || Mutex::new(Decoded { parcels: VecDeque::new(), bytes: 0 });
+        let (plain, wrapping) = Default::default();
+        Self { plain, wrapping, briefly: decoded(), for_reads: decoded() }
+    }
+}
