@@ -37,6 +37,13 @@ impl<'de> Fields<'de> {
         }
     }
 
+    /// Most names differ in their length or their first byte, which takes no call to compare.
+    #[inline]
+    fn wants(&self, name: &str) -> bool {
+        let shape = |name: &str| (name.len(), name.bytes().next());
+        self.wanted.iter().any(|wanted| shape(wanted) == shape(name) && *wanted == name)
+    }
+
     /// Finds the next field to show and leaves it in `value`.
     fn advance(&mut self) -> Result<Option<&'static Field>, Error> {
         while self.missing > 0 {
@@ -52,7 +59,7 @@ impl<'de> Fields<'de> {
                 *free.ok_or_else(|| Error::new("inlined messages nest too deep"))? =
                     Some(self.cursor);
                 self.cursor = Cursor::new(fields, payload.bytes()?);
-            } else if self.wanted.is_empty() || self.wanted.contains(&field.name) {
+            } else if self.wanted.is_empty() || self.wants(field.name) {
                 self.missing -= 1;
                 self.value = Some((field, payload));
                 return Ok(Some(field));

@@ -20,7 +20,7 @@ pub use self::{
     list::{Trouble, collection_path, schema},
     page::Page,
     refresh::Extent,
-    write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client},
+    write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, request},
 };
 use crate::{
     engine::{CacheId, Engine, Store},

@@ -54,12 +54,23 @@ impl Collection {
 
     /// Fails only if the object's identity is unusable. A view that doesn't fit fails when read.
     pub fn decode(&self, raw: &Raw<impl AsRef<[u8]>>) -> Result<(Version, Record), String> {
-        let raw = &raw.borrowed();
-        let Envelope { version, mut record, controller } = Envelope::of(raw)?;
+        let (version, record) = self.identify(raw)?;
+        Ok((version, self.with_views(record, raw)))
+    }
+
+    /// The first half of [`decode`](Self::decode): a record with no cells.
+    pub fn identify(&self, raw: &Raw<impl AsRef<[u8]>>) -> Result<(Version, Record), String> {
+        let raw = raw.borrowed();
+        let Envelope { version, mut record, controller } = Envelope::of(&raw)?;
         record.bucket = (self.cut)
             .and_then(|cut| cut.bucket(record.namespace(), record.name(), controller.as_deref()));
-        record.cells.extend(self.columns.iter().map(|column| column.fill(raw)));
         Ok((version, record))
+    }
+
+    /// The second half.
+    pub fn with_views(&self, mut record: Record, raw: &Raw<impl AsRef<[u8]>>) -> Record {
+        record.cells.extend(self.columns.iter().map(|column| column.fill(&raw.borrowed())));
+        record
     }
 
     pub fn view(&self, column: usize, record: &Record) -> Result<Cell, Error> {

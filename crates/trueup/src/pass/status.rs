@@ -12,7 +12,7 @@ use kube::{
     core::request,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{Map, Value, json};
 
 use super::{
     Built, Context, Pass,
@@ -20,7 +20,12 @@ use super::{
     share::{Amended, Share},
     snapshot::{self, Snapshot, remove_nulls},
 };
-use crate::{Action, Error, View, cluster::Repeatable, engine::Receipt, object::Version};
+use crate::{
+    Action, Error, View,
+    cluster::{self, Author, Repeatable},
+    engine::Receipt,
+    object::{Raw, Version},
+};
 
 const SECOND_LOOK: Duration = Duration::from_secs(60);
 /// How many times one call merges its share into a status that keeps changing under it.
@@ -192,7 +197,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// `before` is the root as the store has it, unless that is known to be behind.
     async fn write_status(&self, request: Built, before: Option<&Snapshot>) -> Result<(), Error> {
-        let reply: Box<RawValue> = match self.pass.send(request).await {
+        let Pass { registry, cluster, writer, .. } = &*self.pass;
+        let (term, author) = (registry.term.clone(), Author::Pass(writer.clone()));
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let reply = match cluster::request(cluster.clone(), term, author, request).await {
             Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
             // The write layer has just found the root to be there.
             Err(error) if error.code() == Some(404) => {
@@ -206,15 +214,23 @@ impl<K: View<Of = K> + Resource> Context<K> {
             reply => reply?,
         };
         // The reply may be the store's first sight of someone else's edit, which must wake the key.
-        let mut after = serde_json::from_str::<K>(reply.get()).ok();
-        if let Some(after) = &mut after {
-            // These aren't compared, and are dear to copy.
-            after.meta_mut().managed_fields = None;
-        }
-        let after = after.as_ref().map_or_else(|| Snapshot::of(&reply), Snapshot::of)?;
+        let after = self.snapshot_of(&Raw::json(reply))?;
         self.pass
             .wrote_status(&after.version, before.is_some_and(|before| before.rest == after.rest));
         Ok(())
+    }
+
+    /// The root in a reply. Unless the store has moved on since, it has just decoded that.
+    fn snapshot_of(&self, reply: &Raw) -> Result<Snapshot, Error> {
+        let version = reply.version().ok().map(|version| version.to_string());
+        let stored = self.current_root().ok().flatten();
+        if let Some(root) = stored.filter(|root| root.meta().resource_version == version) {
+            return Snapshot::of(&*root);
+        }
+        match reply.decode::<K>() {
+            Ok(root) => Snapshot::of(&root),
+            Err(_) => Snapshot::of(&serde_json::from_slice::<Value>(&reply.bytes)?),
+        }
     }
 
     pub(super) fn current_snapshot(&self) -> Result<Option<Arc<Snapshot>>, Error> {

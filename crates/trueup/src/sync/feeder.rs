@@ -80,11 +80,16 @@ impl Feeder {
         match kind.as_str() {
             "ADDED" | "MODIFIED" | "DELETED" => {
                 let (version, record) =
-                    store.collection.decode(&object).map_err(Trouble::Garbled)?;
-                let input = if kind == "DELETED" {
-                    Input::Absent(record.key())
-                } else {
-                    Input::Present(record)
+                    store.collection.identify(&object).map_err(Trouble::Garbled)?;
+                let is_echo = self.cluster.with_store(store, |engine| {
+                    engine.caches[store.cache].store.is_echo(version, &record)
+                })?;
+                let input = match kind.as_str() {
+                    _ if is_echo => {
+                        return self.cluster.feed(store, None, |store| store.event(version, None));
+                    }
+                    "DELETED" => Input::Absent(record.key()),
+                    _ => Input::Present(store.collection.with_views(record, &object)),
                 };
                 let raw = if store.collection.holds_secrets() {
                     object.managed_fields_only()

@@ -67,6 +67,23 @@ pub fn client(cluster: Arc<Cluster>, term: Arc<Term>, author: Author) -> Client 
     Client::new(tower::service_fn(handle), namespace)
 }
 
+/// Sends one request as such a client would, and returns the body of a success. It spares a pass
+/// that writes only its status from making a client, which has a task of its own.
+pub async fn request(
+    cluster: Arc<Cluster>,
+    term: Arc<Term>,
+    author: Author,
+    request: Request<Vec<u8>>,
+) -> Result<Bytes, Error> {
+    let response = handle(cluster, term, author, request.map(Body::from)).await;
+    let (parts, body) = response.map_err(kube::Error::Service)?.into_parts();
+    let reply = Reply::from_parts(parts, body.collect_bytes().await?);
+    match reply.status().is_success() {
+        true => Ok(reply.into_body()),
+        false => Err(Error::Refused(transport::status_of(&reply).boxed())),
+    }
+}
+
 async fn handle(
     cluster: Arc<Cluster>,
     term: Arc<Term>,

@@ -226,6 +226,12 @@ impl Store {
             && held.is_none_or(|held| self.differs(held, written))
     }
 
+    /// Whether a write's reply has already said what an event says, which is then as good as a bookmark.
+    pub fn is_echo(&self, version: Version, record: &Record) -> bool {
+        let mut entries = self.ahead.range((version, 0)..=(version, u32::MAX));
+        entries.any(|&(_, entry)| self.table[entry].name() == (record.namespace(), record.name()))
+    }
+
     pub fn take_deltas(&mut self) -> Vec<Delta> {
         std::mem::take(&mut self.deltas)
     }
