@@ -96,9 +96,9 @@ where
 
     /// Creates or deletes the difference. Children with the lowest `rank` are deleted first.
     ///
-    /// Creates go out in batches of 1, 2, 4 and so on, also across passes, and the first refusal ends them. Nothing is
-    /// done for a root that is being deleted. Read [`members`](Self::members) afterwards, also
-    /// after an error: it shows these writes, and spares the key a pass to look at them.
+    /// Creates go out in batches of 1, 2, 4 and so on, also across passes, and the first refusal ends
+    /// them. Nothing is done for a root that is being deleted. Read [`members`](Self::members)
+    /// afterwards, also after an error: it shows these writes, and spares the key a pass to look at them.
     pub async fn keep<K, R>(
         &self,
         cx: &Context<K>,

@@ -88,7 +88,8 @@ impl<'a, V: View> Reader<'a, V> {
     /// This is a tally: the first read walks the objects, deltas keep the number from then on, and
     /// the key wakes only when the number changes. `predicate` must depend on the object alone,
     /// so a closure that captures doesn't compile. Nor may it read the clock: no change would
-    /// tell the tally that time has passed.
+    /// tell the tally that time has passed. On whole pods or a packed source, it may be applied to
+    /// objects that only another tally is over, so that they are decoded once.
     pub fn count<F>(&self, filter: impl Into<Filter<V>>, predicate: F) -> Result<usize, Error>
     where
         F: Fn(&Object<V>) -> bool + Send + Sync + 'static,
