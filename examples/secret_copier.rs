@@ -87,7 +87,7 @@ async fn reconcile(copy: Arc<SecretCopy>, cx: Context<SecretCopy>) -> Result<Act
     };
     let copies: Vec<Value> = namespaces.iter().filter_map(copy_in).collect();
     // A Secret's type is immutable, and a copy holds nothing of its own.
-    let outcome = cx.apply::<Secret>(copies).recreating().await.map(|()| Action::await_change());
+    let outcome = cx.apply::<Secret>(copies).recreating().await.map(|_| Action::await_change());
 
     let found = original.is_some();
     let ready =

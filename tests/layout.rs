@@ -41,7 +41,7 @@ fn simulator() {
     );
     check(
         "run",
-        "panics blocking clock plan record rest rights stage deeds conduct striking directing outside \
+        "panics blocking clock plan record rest rights stage losses deeds conduct striking directing outside \
  in_order operator driver",
     );
     check("search", "verdict shrink failure seeds");

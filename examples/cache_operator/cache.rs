@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{ConfigMap, Pod, Secret, Service, ServiceAccount},
+    core::v1::{ConfigMap, Secret, Service, ServiceAccount},
     policy::v1::PodDisruptionBudget,
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
 use kube::{
-    ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PropagationPolicy},
+    api::{ApiResource, DynamicObject, GroupVersionKind, PropagationPolicy},
     discovery::Scope,
 };
 use serde_json::{Value, json};
 use trueup::{
-    Action, Context, Controller, Error, Lifecycle, Source,
+    Action, Context, Controller, Error, Source,
     names::{child_name, child_name_for, label_value},
 };
 
@@ -38,7 +37,6 @@ pub fn controller() -> Controller {
         .owns(Source::<PodDisruptionBudget>::all())
         .owns(Source::<ClusterRoleBinding>::all())
         .owns::<DynamicObject>(monitors.optional())
-        .writes::<Pod>(&["list", "delete"])
         .writes_named::<ClusterRole>(&["bind"], &[ROLE])
 }
 
@@ -54,13 +52,11 @@ pub fn password_of(cache: &str) -> Value {
 }
 
 async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Error> {
-    let is_replacing = cx.owned::<StatefulSet>()?.iter().any(|set| set.is_terminating());
-    if is_replacing && cache.metadata.deletion_timestamp.is_some()
-        || cx.finalizer("example.com/pods", delete_orphans(&cx)).await? == Lifecycle::Terminating
-    {
-        return Ok(Action::await_change().without_pruning());
+    if cache.metadata.deletion_timestamp.is_some() {
+        // Caches that an earlier version stored have this finalizer.
+        _ = cx.finalizer("example.com/pods", async { Ok::<_, Error>(()) }).await?;
+        return Ok(Action::await_change());
     }
-
     let (root, namespace) = (cx.key().name(), cx.key().namespace().unwrap_or_default());
     let (name, labels) = (name_of(root), json!({LABEL: label_value(root)}));
     let metadata = json!({"name": name, "labels": labels});
@@ -103,11 +99,9 @@ async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Erro
     let servers = cx.child::<StatefulSet>(servers).recreating();
     let servers = servers.propagation(PropagationPolicy::Orphan).await?;
 
-    // A child that a pass doesn't name is deleted.
-    if cache.spec.replicas > 1 {
-        let budget = json!({"maxUnavailable": 1, "selector": selector});
-        cx.child::<PodDisruptionBudget>(json!({"metadata": metadata, "spec": budget})).await?;
-    }
+    // A set of one, or of none.
+    let budget = json!({"metadata": metadata, "spec": {"maxUnavailable": 1, "selector": selector}});
+    cx.apply::<PodDisruptionBudget>((cache.spec.replicas > 1).then_some(budget)).await?;
     if cx.read::<DynamicObject>().is_served()? {
         let monitor = json!({"selector": selector, "endpoints": [{"port": "metrics"}]});
         cx.child::<DynamicObject>(json!({"metadata": metadata, "spec": monitor})).await?;
@@ -118,17 +112,6 @@ async fn reconcile(cache: Arc<Cache>, cx: Context<Cache>) -> Result<Action, Erro
     let reason = if is_ready { "ServersReady" } else { "ServersStarting" };
     let condition = cx.condition("Ready", is_ready, reason, "");
     cx.conclude(Ok(Action::await_change()), json!({"readyReplicas": ready}), [condition]).await
-}
-
-/// A set that is being replaced lets go of its pods. If the Cache goes just then, nothing collects them.
-async fn delete_orphans(cx: &Context<Cache>) -> Result<(), Error> {
-    let (pods, ours) = (cx.api::<Pod>(), format!("{LABEL}={}", label_value(cx.key().name())));
-    for pod in pods.list_metadata(&ListParams::default().labels(&ours)).await? {
-        if pod.owner_references().is_empty() {
-            pods.delete(&pod.name_any(), &Default::default()).await?;
-        }
-    }
-    Ok(())
 }
 
 fn pod(cache: &str) -> Value {

@@ -1,6 +1,9 @@
 //! The simulator as its users meet it: on sound operators, on planted bugs, and on bad input.
 
 mod checks;
+mod children;
+#[path = "../cut_short.rs"]
+mod cut_short;
 mod database;
 mod kube_rs;
 mod operators;

@@ -257,7 +257,7 @@ fn a_status_that_says_done_before_the_work() {
         let reconcile = move |root: Arc<Database>, cx: Cx, _| async move {
             let status = Status { size: root.spec.size, ..Status::default() };
             if is_planted && root.status.as_ref() == Some(&status) {
-                return done().map(|action| action.without_pruning());
+                return done();
             } else if is_planted {
                 cx.set_status(status.clone()).await?;
             }

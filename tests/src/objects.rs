@@ -26,7 +26,8 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
         "Pod" | "ConfigMap" | "Secret" | "Service" | "ServiceAccount" | "ResourceQuota"
         | "Event" => ("v1", true),
         "LimitRange" | "PersistentVolumeClaim" => ("v1", true),
-        "StatefulSet" => ("apps/v1", true),
+        "Ingress" => ("networking.k8s.io/v1", true),
+        "StatefulSet" | "ControllerRevision" => ("apps/v1", true),
         "StorageClass" => ("storage.k8s.io/v1", false),
         "Namespace" => ("v1", false),
         "Role" | "RoleBinding" => ("rbac.authorization.k8s.io/v1", true),
@@ -34,13 +35,14 @@ pub(crate) fn resource(kind: &str) -> (ApiResource, bool) {
         "Deployment" | "ReplicaSet" => ("apps/v1", true),
         "PodDisruptionBudget" => ("policy/v1", true),
         "ServiceMonitor" => ("monitoring.coreos.com/v1", true),
-        "Cache" | "Backup" => ("example.com/v1", true),
+        "Cache" | "Backup" | "Postgres" => ("example.com/v1", true),
         "Job" => ("batch/v1", true),
         "Lease" => ("coordination.k8s.io/v1", true),
         "CustomResourceDefinition" => ("apiextensions.k8s.io/v1", false),
-        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
-            ("admissionregistration.k8s.io/v1", false)
-        }
+        "MutatingWebhookConfiguration"
+        | "ValidatingWebhookConfiguration"
+        | "ValidatingAdmissionPolicy"
+        | "ValidatingAdmissionPolicyBinding" => ("admissionregistration.k8s.io/v1", false),
         "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => {
             ("admissionregistration.k8s.io/v1beta1", false)
         }

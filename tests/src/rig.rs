@@ -17,7 +17,7 @@ use serde_json::{Value, from_value, json};
 use tokio::sync::OnceCell;
 use trueup::{Controller, LeaderElection, Settings};
 use trueup_testkit::{
-    ControlPlane, FakeNodes, Ledger, Match, PodState, Process, Proxy, eventually,
+    ControlPlane, FakeNodes, Ledger, Match, PodState, Process, Proxy, eventually, eventually_within,
 };
 
 use crate::{Endpoint, Operator, objects::resource, webhook};
@@ -264,6 +264,12 @@ impl Rig {
     /// Waits until the object, or null, satisfies `holds`.
     pub async fn until(&self, kind: &str, name: &str, holds: impl FnMut(&Value) -> bool) -> Value {
         eventually(|| self.get(kind, name), holds).await.unwrap()
+    }
+
+    /// Waits until the object is gone, which a create in doubt holds up for a minute.
+    pub async fn until_gone(&self, kind: &str, name: &str) {
+        let limit = Duration::from_secs(180);
+        eventually_within(limit, || self.get(kind, name), Value::is_null).await.unwrap();
     }
 
     /// Waits until the status answers the current spec, if it says, and has these fields.

@@ -13,7 +13,7 @@ use trueup_webhook::Serving;
 
 #[expect(dead_code, reason = "the test is the program's main")]
 #[path = "../../examples/cache_operator/main.rs"]
-mod example;
+pub mod example;
 
 const CHILDREN: [&str; 6] =
     ["Secret", "ConfigMap", "Service", "ServiceAccount", "StatefulSet", "PodDisruptionBudget"];
@@ -207,7 +207,7 @@ async fn life(fault: Option<(Match, Fault)>) -> usize {
         nodes.set(&from_value(json!(*all[0])).unwrap(), PodState::Succeeded).await.unwrap();
         rig.until("Job", "nightly-backup", holds("Complete")).await;
         rig.delete("Job", "nightly-backup").await;
-        rig.until("Job", "nightly-backup", Value::is_null).await;
+        rig.until_gone("Job", "nightly-backup").await;
         rig.until("Backup", "nightly", holds("Complete")).await;
         rig.until("Cache", "shop", |cache| {
             ["Ready", "BackedUp", "Reconciled"].iter().all(|type_| holds(type_)(cache))
@@ -220,7 +220,7 @@ async fn life(fault: Option<(Match, Fault)>) -> usize {
 
         for (kind, name) in [("Backup", "nightly"), ("Cache", "shop")] {
             rig.delete(kind, name).await;
-            rig.until(kind, name, Value::is_null).await;
+            rig.until_gone(kind, name).await;
         }
         assert!(
             count_buckets() == 0 && rig.get("ClusterRoleBinding", &binding(&rig)).await.is_null(),
@@ -247,13 +247,13 @@ fn work() -> Match {
 
 #[tokio::test]
 async fn each_child_and_the_bucket_are_made_once_and_removed_whatever_happens_at_each_write() {
-    // Of the Cache: 7 children and 2 finalizers, and then the binding and those again. Of the
+    // Of the Cache: 7 children and a finalizer, and then the binding and that again. Of the
     // Backup: 2 for the bucket and 3 for the Job, and then 3 finalizers.
     let writes = life(None).await;
-    assert!(writes >= 20, "{writes}");
+    assert!(writes >= 18, "{writes}");
     let lost = (1..=3).map(|every| (Match::writes().every(every + 1), Fault::LoseReply));
-    let crashes = (1..=20).map(|write| (work().nth(write), Fault::HoldReply));
+    let crashes = (1..=18).map(|write| (work().nth(write), Fault::HoldReply));
     stream::iter(lost.chain(crashes))
-        .for_each_concurrent(4, async |fault| _ = life(Some(fault)).await)
+        .for_each_concurrent(8, async |fault| _ = life(Some(fault)).await)
         .await;
 }

@@ -5,9 +5,13 @@
 
 mod cache_operator;
 mod controllers;
+#[path = "../cut_short.rs"]
+mod cut_short;
+mod database;
 mod examples;
 mod replica_set;
 mod runtime;
+mod upgrade;
 mod webhooks;
 
 use std::time::Duration;

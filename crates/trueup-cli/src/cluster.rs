@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use trueup_testkit::{ControlPlane, PodState};
+use trueup_testkit::{ControlPlane, FakeNodes, PodState};
 
 use crate::terminal::{self, BOLD};
 
@@ -14,7 +14,7 @@ pub struct Args {
     /// Run Kubernetes' Deployment and ReplicaSet controllers
     #[arg(long)]
     workload_controllers: bool,
-    /// Run these controllers of kube-controller-manager, such as statefulset, job, ttl or daemonset
+    /// Run these controllers of kube-controller-manager, such as statefulset, ttl or daemonset
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     kube_controllers: Vec<String>,
 }
@@ -34,10 +34,13 @@ async fn serve(args: Args) -> Result<()> {
         .crds(trueup_controllers::crds())
         .garbage_collector()
         .quota_controller()
+        .controllers(["job", "pvc-protection"])
         .controllers(&args.kube_controllers);
     let builder = if args.workload_controllers { builder.workload_controllers() } else { builder };
     let plane = if args.no_nodes { builder } else { builder.scheduler() }.start().await?;
-    let _nodes = if args.no_nodes { None } else { Some(plane.nodes(None, PodState::Ready).await?) };
+    let nodes = if args.no_nodes { None } else { Some(plane.nodes(None, PodState::Ready).await?) };
+    nodes.iter().for_each(FakeNodes::finish_jobs);
+    let _volumes = plane.volumes().await?;
     let [kubeconfig, kubectl] =
         [plane.kubeconfig(), plane.kubectl()].map(|path| quoted(&path.to_string_lossy()));
     terminal::print(&format!(

@@ -106,9 +106,14 @@ impl Page {
             [] => self.line("  ", "nothing: it is gone"),
             reads => reads.iter().map(|read| self.line("  ", read)).collect(),
         };
+        let mut leftovers: String =
+            report.leftovers.iter().map(|child| self.line("  ", child)).collect();
+        if !leftovers.is_empty() {
+            leftovers = format!("{BOLD}Leftovers{BOLD:#}\n{leftovers}\n");
+        }
         let absorbed = format!("Events absorbed without waking it: {}", report.absorbed_events);
         format!(
-            "{BOLD}{title}{BOLD:#}\n{passes}{BOLD}Depends on{BOLD:#}\n{dependencies}\n{}",
+            "{BOLD}{title}{BOLD:#}\n{passes}{leftovers}{BOLD}Depends on{BOLD:#}\n{dependencies}\n{}",
             self.line("", &absorbed)
         )
     }

@@ -86,10 +86,10 @@ async fn reconcile(
     };
     // Pods come last, since they mount the ConfigMaps and learn the Services' addresses as they start.
     let results = [
-        cx.apply::<ConfigMap>(of_kind("ConfigMap")).recreating().await,
-        cx.apply::<Service>(of_kind("Service")).recreating().await,
+        cx.apply::<ConfigMap>(of_kind("ConfigMap")).recreating().await.map(drop),
+        cx.apply::<Service>(of_kind("Service")).recreating().await.map(drop),
         delete_failed(of_kind("Pod"), &restarts, &cx).await,
-        cx.apply::<Pod>(of_kind("Pod")).recreating().await,
+        cx.apply::<Pod>(of_kind("Pod")).recreating().await.map(drop),
     ];
     let worst = Error::most_retryable(results.into_iter().filter_map(Result::err));
 

@@ -189,6 +189,7 @@ async fn roll_out(
 async fn apply_account(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
     cx.apply::<ServiceAccount>([json!({"metadata": metadata(catalog, account_name(catalog))})])
         .await
+        .map(drop)
 }
 
 /// Lets the account read the one ConfigMap.
@@ -204,6 +205,7 @@ async fn apply_rights(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> R
     })])
     .recreating()
     .await
+    .map(drop)
 }
 
 async fn apply_service(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> Result<(), Error> {
@@ -213,6 +215,7 @@ async fn apply_service(catalog: &CatalogSource, cx: &Context<CatalogSource>) -> 
         "spec": {"selector": metadata["labels"], "ports": [{"name": "grpc", "port": port, "targetPort": "grpc"}]},
     })])
     .await
+    .map(drop)
 }
 
 fn metadata(catalog: &CatalogSource, name: String) -> Value {

@@ -125,7 +125,19 @@ impl Sim {
         name: &str,
         holds: impl Fn(&World<'_>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.0.always.push(Claim { name: name.into(), holds: Box::new(holds) });
+        self.0.always.push((None, Claim { name: name.into(), holds: Box::new(holds) }));
+        self
+    }
+
+    /// As [`always`](Self::always), only from the last step declared so far until the rest that follows
+    /// it. No [`Fault::Hurry`] brings that step forward, since it counts on what the one before has done.
+    pub fn during(
+        mut self,
+        name: &str,
+        holds: impl Fn(&World<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let step = self.0.steps.len() - 1;
+        self.0.always.push((Some(step), Claim { name: name.into(), holds: Box::new(holds) }));
         self
     }
 
@@ -144,6 +156,12 @@ impl Sim {
     /// Chooses the faults. The default is [`Fault::ALL`].
     pub fn faults(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
         self.0.faults = faults.into_iter().collect();
+        self
+    }
+
+    /// Leaves one fault out.
+    pub fn without_fault(mut self, fault: Fault) -> Self {
+        self.0.faults.retain(|other| *other != fault);
         self
     }
 

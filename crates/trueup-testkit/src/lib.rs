@@ -53,7 +53,7 @@ pub use feed::Change;
 pub use k8s_openapi;
 pub use kube;
 pub use ledger::{Counts, Entry, Ledger};
-pub use nodes::{FakeNodes, PodState};
+pub use nodes::{FakeNodes, PodState, volumes::FakeVolumes};
 pub use plane::{Builder, ControlPlane, Revision, Snapshot};
 pub use process::Process;
 pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};

@@ -39,7 +39,7 @@ pub use prometheus_client;
 #[cfg(feature = "args")]
 pub use crate::manager::args;
 pub use crate::{
-    children::{Applied, Apply, Child, Progress, Replicas},
+    children::{Apply, Child, Children, Progress, Replicas},
     controller::{Controller, Running, Trigger},
     manager::{Change, Changes, Handle, Installation, Manager, Stop, Store, rbac},
     object::{
@@ -50,7 +50,7 @@ pub use crate::{
         view::{Lenient, Metadata, View},
     },
     pass::{
-        Context, Effect, Lifecycle, Reader, Remote,
+        Applied, Context, Effect, Lifecycle, Reader, Remote,
         filter::{Filter, Index},
     },
     types::{

@@ -79,7 +79,11 @@ async fn the_marks_on_children_never_change() {
     );
     let hashed = format!(r#"{{"data":{{"key":"a"}},"metadata":{{"ownerReferences":[{owner}]}}}}"#);
     let applied = &rig.get("ConfigMap", "settings").await["metadata"];
-    assert_eq!(applied["annotations"], json!({"trueup.dev/applied": names::hash(hashed)}));
+    assert_eq!(applied["annotations"]["trueup.dev/applied"], names::hash(hashed));
+    assert_eq!(
+        applied["annotations"]["trueup.dev/root"],
+        format!("App.trueup.dev {}/one", rig.namespace)
+    );
     assert_eq!(applied["managedFields"][0]["manager"], "trueup-apply");
 }
 

@@ -20,7 +20,10 @@ async fn a_child_is_deleted_for_an_immutable_field_only_on_request() {
     let rig = Rig::new().await;
     let mut puppet = Puppet::start(&rig, Controller::applies::<ConfigMap>).await;
     let pass = puppet.pass().await;
-    let apply = |value: &str| pass.cx.apply::<ConfigMap>(map("a", value)).without_pruning();
+    let apply = |value: &str| {
+        pass.cx.forget_names();
+        pass.cx.apply::<ConfigMap>(map("a", value))
+    };
     apply("old").await.unwrap();
     let first = rig.get("ConfigMap", "a").await;
 
@@ -36,23 +39,20 @@ async fn two_calls_for_one_kind_never_prune_each_others_children() {
     let rig = Rig::new().await;
     let mut puppet = Puppet::start(&rig, Controller::applies::<ConfigMap>).await;
     let pass = puppet.pass().await;
-    for name in ["a", "b"] {
-        pass.cx.apply::<ConfigMap>(map(name, "")).without_pruning().await.unwrap();
-    }
-    let pruning = pass.cx.apply::<ConfigMap>(map("c", "")).await;
-    assert!(matches!(pruning, Err(Error::AppliedTwice { .. })));
+    pass.cx.apply::<ConfigMap>(map("a", "")).await.unwrap();
+    pass.cx.apply::<ConfigMap>(map("b", "")).set("b").await.unwrap();
+    let again = pass.cx.apply::<ConfigMap>(map("c", "")).await;
+    assert!(matches!(again, Err(Error::AppliedTwice { .. })));
     assert_eq!(rig.names("ConfigMap").await, ["a", "b"]);
     drop(pass);
 
     rig.poke("ServiceAccount", "root").await;
     let pass = puppet.pass().await;
     pass.cx.apply::<ConfigMap>(None::<ConfigMap>).await.unwrap();
-    let second = pass.cx.apply::<ConfigMap>(map("c", "")).without_pruning().await;
-    assert!(matches!(second, Err(Error::AppliedTwice { .. })));
-    assert!(rig.names("ConfigMap").await.is_empty());
+    assert_eq!(rig.names("ConfigMap").await, ["b"]);
 
     let undeclared = pass.cx.apply::<Secret>(None::<Secret>).await.unwrap_err().to_string();
-    assert!(undeclared.contains("add `.applies::<Secret>()`"), "{undeclared}");
+    assert!(undeclared.contains("add `.owns(Source::<Secret>::all())`"), "{undeclared}");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     batch::v1::Job,
     core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, Service},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use trueup_controllers::pod_set::PodSet;
 use trueup_testkit::Match;
 use trueup_tests::{Rig, pod};
 
-use super::{Pass, Puppet};
+use super::{Cx, Pass, Puppet};
 use crate::writes;
 
 /// One long pass, in which the test applies whatever it likes.
@@ -30,7 +31,8 @@ impl ApplyHarness {
     pub async fn on(rig: Rig) -> Self {
         let declare = |controller: Controller| {
             let controller = controller.applies::<StatefulSet>().applies::<PodSet>();
-            let controller = controller.applies::<PersistentVolumeClaim>();
+            let controller =
+                controller.applies::<PersistentVolumeClaim>().applies::<PodDisruptionBudget>();
             let controller = controller.applies::<Pod>().applies::<Service>().applies::<Secret>();
             controller.applies::<ConfigMap>().applies::<Deployment>().applies::<Job>()
         };
@@ -41,20 +43,21 @@ impl ApplyHarness {
     /// Applies a manifest named `x`, and returns the object.
     pub async fn apply(&self, manifest: &Value) -> Result<Value, Error> {
         let (cx, kind) = (&self.pass.cx, manifest["kind"].as_str().unwrap());
+        async fn keep<V: 'static>(cx: &Cx, manifest: &Value) -> Result<(), Error> {
+            cx.apply::<V>([manifest]).retained(false).recreating().await.map(drop)
+        }
+        cx.forget_names();
         match kind {
-            "Pod" => cx.apply::<Pod>([manifest]).without_pruning().recreating().await,
-            "Service" => cx.apply::<Service>([manifest]).without_pruning().recreating().await,
-            "Secret" => cx.apply::<Secret>([manifest]).without_pruning().recreating().await,
-            "Deployment" => cx.apply::<Deployment>([manifest]).without_pruning().recreating().await,
-            "StatefulSet" => {
-                cx.apply::<StatefulSet>([manifest]).without_pruning().recreating().await
-            }
-            "Job" => cx.apply::<Job>([manifest]).without_pruning().recreating().await,
-            "PodSet" => cx.apply::<PodSet>([manifest]).without_pruning().recreating().await,
-            "PersistentVolumeClaim" => {
-                cx.apply::<PersistentVolumeClaim>([manifest]).without_pruning().recreating().await
-            }
-            _ => cx.apply::<ConfigMap>([manifest]).without_pruning().recreating().await,
+            "Pod" => keep::<Pod>(cx, manifest).await,
+            "Service" => keep::<Service>(cx, manifest).await,
+            "Secret" => keep::<Secret>(cx, manifest).await,
+            "Deployment" => keep::<Deployment>(cx, manifest).await,
+            "StatefulSet" => keep::<StatefulSet>(cx, manifest).await,
+            "Job" => keep::<Job>(cx, manifest).await,
+            "PodSet" => keep::<PodSet>(cx, manifest).await,
+            "PodDisruptionBudget" => keep::<PodDisruptionBudget>(cx, manifest).await,
+            "PersistentVolumeClaim" => keep::<PersistentVolumeClaim>(cx, manifest).await,
+            _ => keep::<ConfigMap>(cx, manifest).await,
         }?;
         Ok(self.rig.get(kind, "x").await)
     }
@@ -74,7 +77,7 @@ impl ApplyHarness {
         self.pass.cx.client().request::<Value>(request.body(b"{}".into()).unwrap()).await.unwrap();
     }
 
-    /// Makes the child as version 0.1 did.
+    /// Makes the child as the first release did, and has it taken over, which changes only its marks.
     pub async fn apply_as_released(&self, manifest: &Value) -> Value {
         let (mut body, kind) = (manifest.clone(), manifest["kind"].as_str().unwrap());
         body.as_object_mut().unwrap().retain(|field, _| field != "kind" && field != "apiVersion");
@@ -88,7 +91,9 @@ impl ApplyHarness {
         let params = PatchParams::apply("trueup-apply").force();
         let object = self.rig.api(kind).patch("x", &params, &Patch::Apply(body)).await.unwrap();
         self.catch_up(kind).await;
-        json!(object)
+        let (object, taken) = (json!(object), self.edit(manifest).await);
+        assert_eq!([&taken["spec"], &taken["data"]], [&object["spec"], &object["data"]]);
+        object
     }
 
     /// Checks that the manifest is met: applying it again writes nothing.

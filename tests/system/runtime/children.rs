@@ -13,7 +13,7 @@ use trueup_testkit::{Fault, Match, eventually};
 use trueup_tests::{Operator, Rig};
 
 use super::{Cx, Puppet, root, roots};
-use crate::{LAG, writes};
+use crate::writes;
 
 fn named(name: &str) -> Value {
     json!({"metadata": {"name": name}})
@@ -21,49 +21,6 @@ fn named(name: &str) -> Value {
 
 fn owning(controller: Controller) -> Controller {
     controller.owns(Source::<ConfigMap>::all()).owns(Source::<Secret>::all())
-}
-
-/// Keeps the children that the root's label `keep` lists, and ends as its label `end` says.
-async fn keep(root: Arc<ServiceAccount>, cx: Cx) -> Result<Action, Error> {
-    let label =
-        |key: &str| root.metadata.labels.as_ref().unwrap().get(key).cloned().unwrap_or_default();
-    for name in label("keep").split('.') {
-        match name {
-            "" => {}
-            "secret" => _ = cx.child::<Secret>(named(name)).await?,
-            "password" => _ = cx.child::<Secret>(named(name)).if_absent().await?,
-            _ => _ = cx.child::<ConfigMap>(named(name)).await?,
-        }
-    }
-    match &*label("end") {
-        "error" => Err(Error::permanent("Failed", "as asked")),
-        "early" => Ok(Action::await_change().without_pruning()),
-        _ => Ok(Action::await_change()),
-    }
-}
-
-#[tokio::test]
-async fn what_a_pass_does_not_name_is_pruned_across_kinds_and_only_if_it_succeeds() {
-    let rig = Rig::new().await;
-    rig.proxy.delay_events("configmaps", LAG);
-    let operator = rig.run(owning(Controller::with_roots(roots(), keep))).await;
-    rig.create(root("root")).await;
-    rig.create(json!({"kind": "ConfigMap", "metadata": {"name": "theirs"}})).await;
-    let after = async |keep: &str, end: &str| {
-        rig.patch(
-            "ServiceAccount",
-            "root",
-            json!({"metadata": {"labels": {"keep": keep, "end": end}}}),
-        )
-        .await;
-        operator.poke(&rig, "ServiceAccount", "root").await;
-        [rig.names("ConfigMap").await, rig.names("Secret").await].concat().join(" ")
-    };
-    assert_eq!(after("a.b.secret.password", "").await, "a b theirs password secret");
-    assert_eq!(after("a", "error").await, "a b theirs password secret");
-    assert_eq!(after("a", "early").await, "a b theirs password secret");
-    assert_eq!(after("a", "").await, "a theirs password");
-    assert_eq!(writes(&rig), 4 + 2);
 }
 
 #[tokio::test]
@@ -180,12 +137,8 @@ async fn an_object_that_the_selector_hides_is_labelled_if_it_is_ours_or_is_to_be
 fn far(crosses: bool, namespaces: [&str; 2]) -> Controller {
     let reconcile = async |root: Arc<ServiceAccount>, cx: Cx| {
         cx.child::<ClusterRole>(named(&format!("{}-child", cx.key().namespace().unwrap()))).await?;
-        if let Some(namespace) = root.metadata.labels.as_ref().unwrap().get("in") {
-            cx.child::<ConfigMap>(
-                json!({"metadata": {"name": "copy", "namespace": namespace}, "data": {"a": "b"}}),
-            )
-            .await?;
-        }
+        let copy = |namespace| json!({"metadata": {"name": "copy", "namespace": namespace}, "data": {"a": "b"}});
+        cx.apply::<ConfigMap>(root.metadata.labels.as_ref().unwrap().get("in").map(copy)).await?;
         Ok::<_, Error>(Action::await_change())
     };
     let maps = Source::<ConfigMap>::all().namespaces(namespaces);
@@ -245,7 +198,7 @@ async fn a_child_in_another_cluster_is_pruned_and_cleaned_up_like_any_other() {
     let member = Rig::bare().await.beside(&home).await;
     let reconcile = async |root: Arc<ServiceAccount>, cx: Cx| {
         let name = root.metadata.labels.as_ref().unwrap().get("name").map_or("a", String::as_str);
-        cx.cluster("edge")?.child::<ConfigMap>(named(name)).await?;
+        cx.cluster("edge")?.apply::<ConfigMap>([named(name)]).await?;
         Ok::<_, Error>(Action::await_change())
     };
     let operator = home

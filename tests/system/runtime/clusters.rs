@@ -101,9 +101,13 @@ async fn the_example_keeps_a_copy_in_a_member_and_deletes_it_first_under_the_gen
     operator.until_why("config-sync", "app", |report| !report.passes.is_empty()).await;
     operator.handle.add_cluster("edge", member.grant(true, json!(rules.members)).await).unwrap();
 
-    // These two marks are stored in clusters.
+    // These marks are stored in clusters.
     let copy = member.until("ConfigMap", "app", |copy| copy["data"]["k"] == "one").await;
-    assert_eq!(copy["metadata"]["labels"], json!({"trueup.dev/owner": uid}));
+    let seal = trueup::names::hash(format!("ConfigMap {}/app", home.namespace));
+    assert_eq!(
+        copy["metadata"]["labels"],
+        json!({"trueup.dev/owner": uid, "trueup.dev/child": seal})
+    );
     assert_eq!(
         home.get("ConfigMap", "app").await["metadata"]["finalizers"],
         json!(["children.trueup.dev/config-sync"])

@@ -27,9 +27,7 @@ fn controller(findings: &Findings) -> Controller {
 #[tokio::test]
 async fn a_child_that_ends_and_is_collected_during_a_crash_is_seen_to_end_and_never_made_again() {
     // The root's finalizer, the child, and the root's record.
-    for (write, fault) in
-        (1..=3).flat_map(|write| [(write, Fault::HoldReply), (write, Fault::Block)])
-    {
+    let case = async |(write, fault)| {
         let (rig, findings) = (Rig::new().await, Findings::default());
         let jobs = rig.ledger("ConfigMap").await;
         let rule = rig
@@ -50,7 +48,7 @@ async fn a_child_that_ends_and_is_collected_during_a_crash_is_seen_to_end_and_ne
         rig.delete("ConfigMap", "job").await;
 
         let operator = rig.run(controller(&findings)).await;
-        rig.until("ConfigMap", "job", Value::is_null).await;
+        rig.until_gone("ConfigMap", "job").await;
         operator.stop().await;
         assert!(
             findings.all().iter().any(|finding| finding.contains("done")),
@@ -61,7 +59,9 @@ async fn a_child_that_ends_and_is_collected_during_a_crash_is_seen_to_end_and_ne
         operator.poke(&rig, "ServiceAccount", "root").await;
         assert_eq!(findings.all().last().unwrap(), "gone");
         assert_eq!(jobs.sync().await.unwrap().created, 1, "{write} {fault:?}");
-    }
+    };
+    let crashes = (1..=3).flat_map(|write| [(write, Fault::HoldReply), (write, Fault::Block)]);
+    futures::future::join_all(crashes.map(case)).await;
 }
 
 #[tokio::test]
@@ -97,7 +97,7 @@ async fn a_held_child_lets_its_namespace_go_though_no_pass_succeeds() {
                     (true, "fails") => return Err(Error::transient("Broken", "as asked")),
                     (true, _) => {}
                 }
-                Ok(Action::await_change().without_pruning())
+                Ok(Action::await_change())
             }
         };
         let maps = Source::<ConfigMap>::all().namespaces([&there.namespace]).across_namespaces();

@@ -248,3 +248,16 @@ async fn repeated_list_items_are_accepted_as_a_create_accepts_them() {
     pod["spec"]["restartPolicyy"] = "Never".into();
     assert!(harness.apply(&pod).await.unwrap_err().to_string().contains("restartPolicyy"));
 }
+
+#[tokio::test]
+async fn a_field_that_someone_swapped_for_one_that_excludes_it_is_set_back() {
+    let harness = ApplyHarness::new().await;
+    let budget = object("PodDisruptionBudget", json!({"spec": {"maxUnavailable": 1}}));
+    harness.apply(&budget).await.unwrap();
+    let theirs = json!({"maxUnavailable": null, "minAvailable": 2, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+    harness.meddle("PodDisruptionBudget", json!({"spec": theirs})).await;
+    assert_eq!(
+        harness.edit(&budget).await["spec"],
+        json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"})
+    );
+}

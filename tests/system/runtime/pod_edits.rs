@@ -145,3 +145,28 @@ async fn a_bound_claim_that_someone_grew_is_never_replaced_for_being_too_large()
         (&size("6Gi"), 0)
     );
 }
+
+#[tokio::test]
+async fn cpu_and_memory_are_changed_in_place_where_the_server_can() {
+    let (harness, mut pod) = (ApplyHarness::new().await, a_pod());
+    let version = harness.rig.client.apiserver_version().await.unwrap();
+    let replaces = usize::from(version.minor.parse::<u32>().unwrap() < 33);
+    container(&mut pod)["resources"] = json!({"requests": {"cpu": "100m", "memory": "1Gi"}});
+    harness.edit(&pod).await;
+
+    container(&mut pod)["resources"] = json!({"requests": {"cpu": 0.5, "memory": "2048Mi"}});
+    container(&mut pod)["image"] = "busybox:2".into();
+    let resized = container(&mut harness.apply(&pod).await.unwrap()).take();
+    assert_eq!(resized["resources"], json!({"requests": {"cpu": "500m", "memory": "2Gi"}}));
+    assert_eq!((&resized["image"], harness.deletes()), (&json!("busybox:2"), replaces));
+    harness.assert_at_rest(&pod).await;
+
+    // That is another class of service.
+    container(&mut pod)["resources"]["limits"] =
+        container(&mut pod)["resources"]["requests"].clone();
+    let replaced = harness.apply(&pod).await.unwrap();
+    assert_eq!(
+        (&replaced["status"]["qosClass"], harness.deletes()),
+        (&json!("Guaranteed"), replaces + 1)
+    );
+}

@@ -64,11 +64,7 @@ pub async fn until_peace(rig: &Rig, kind: &str, controllers: [(&Operator, &str);
     eventually(round, |writes| *writes == 0).await.unwrap();
 }
 
-async fn each_keeps_and_prunes_its_own(
-    rig: &Rig,
-    controllers: [(&Operator, &str); 2],
-    most_deletes: usize,
-) {
+async fn each_keeps_and_prunes_its_own(rig: &Rig, controllers: [(&Operator, &str); 2]) {
     rig.create(pod_set("web", 0)).await;
     rig.until("PodSet", "web", |set| types(set) == ["A", "B", "Reconciled"]).await;
     let theirs = json!({"type": "Theirs", "status": "True", "reason": "R", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
@@ -77,7 +73,7 @@ async fn each_keeps_and_prunes_its_own(
     rig.api("PodSet").patch_status("web", &params, &kube::api::Patch::Apply(status)).await.unwrap();
     until_peace(rig, "PodSet", controllers).await;
     assert_eq!(rig.names("ConfigMap").await, ["a", "b"]);
-    assert!(rig.proxy.count(Match::delete("configmaps")) <= most_deletes);
+    assert_eq!(rig.proxy.count(Match::delete("configmaps")), 0);
 
     label(rig, "fail-a", Some("yes")).await;
     until_peace(rig, "PodSet", controllers).await;
@@ -97,7 +93,7 @@ async fn each_keeps_and_prunes_its_own(
 async fn two_controllers_of_one_manager_share_a_root() {
     let rig = Rig::new().await;
     let operator = rig.run_with([keeper("a").name("one"), keeper("b").name("two")], |_| {}).await;
-    each_keeps_and_prunes_its_own(&rig, [(&operator, "one"), (&operator, "two")], 0).await;
+    each_keeps_and_prunes_its_own(&rig, [(&operator, "one"), (&operator, "two")]).await;
 }
 
 #[tokio::test]
@@ -105,19 +101,19 @@ async fn two_programs_with_named_controllers_share_a_root() {
     let rig = Rig::new().await;
     let (one, two) =
         (rig.run(keeper("a").name("one")).await, rig.run(keeper("b").name("two")).await);
-    each_keeps_and_prunes_its_own(&rig, [(&one, "one"), (&two, "two")], 0).await;
+    each_keeps_and_prunes_its_own(&rig, [(&one, "one"), (&two, "two")]).await;
 }
 
 #[tokio::test]
-async fn two_programs_that_know_nothing_of_each_other_make_peace() {
+async fn two_programs_that_know_nothing_of_each_other_delete_nothing_of_each_others() {
     let rig = Rig::new().await;
     let (one, two) =
         (program(&rig, "one", keeper("a")).await, program(&rig, "two", keeper("b")).await);
-    each_keeps_and_prunes_its_own(&rig, [(&one, "podset"), (&two, "podset")], 4).await;
+    each_keeps_and_prunes_its_own(&rig, [(&one, "podset"), (&two, "podset")]).await;
 }
 
 #[tokio::test]
-async fn children_without_a_controllers_name_are_neither_rewritten_nor_taken_from_a_rival() {
+async fn a_rival_that_comes_later_neither_rewrites_nor_takes_a_child() {
     let rig = Rig::new().await;
     rig.create(pod_set("web", 0)).await;
     let first = rig.run(keeper("a")).await;

@@ -100,19 +100,26 @@ async fn a_restart_rewrites_no_shared_status() {
 }
 
 #[tokio::test]
-async fn set_status_replaces_the_whole_status() {
+async fn set_status_keeps_others_fields_and_conditions_and_removes_its_own() {
     let rig = website::rig().await;
     rig.create(website("web", 3)).await;
     rig.set_status("Website", "web", json!({"conditions": []})).await;
     add_theirs(&rig, "web").await;
     let copy = Controller::new(async |site: Arc<Website>, cx: Context<Website>| {
-        cx.set_status(json!({"running": site.spec.replicas})).await?;
+        let conditions = [cx.condition("Big", true, "Big", "")];
+        let mut status = json!({"running": site.spec.replicas});
+        if site.spec.replicas > 2 {
+            (status["certificates"], status["conditions"]) = (1.into(), json!(conditions));
+        }
+        cx.set_status(status).await?;
         Ok::<_, Error>(Action::await_change())
     });
     let _operator = rig.run(copy).await;
     let site = rig.until("Website", "web", |site| site["status"]["running"] == 3).await;
-    // The rest are the schema's defaults.
-    assert_eq!(site["status"], json!({"running": 3, "observedGeneration": 0, "conditions": []}));
+    assert_eq!((fields(&site), types(&site)), (json!([3, 1, 9]), vec!["Big", "Theirs"]));
+    rig.patch("Website", "web", json!({"spec": {"replicas": 2}})).await;
+    let site = rig.until("Website", "web", |site| site["status"]["running"] == 2).await;
+    assert_eq!((fields(&site), types(&site)), (json!([2, null, 9]), vec!["Theirs"]));
 }
 
 #[tokio::test]

@@ -136,7 +136,12 @@ async fn a_stateful_set_is_replaced_only_for_an_edit_of_its_claims() {
 
     set["spec"]["volumeClaimTemplates"] = claims("2Gi");
     let replaced = harness.apply(&set).await.unwrap();
-    assert_eq!((&replaced["spec"], harness.deletes()), (&fresh_spec(&harness, &set).await, 1));
+    let mut expected = fresh_spec(&harness, &set).await;
+    expected["template"]["metadata"]["annotations"] = restart["annotations"].clone();
+    assert_eq!((&replaced["spec"], harness.deletes()), (&expected, 1));
+
+    set["spec"]["minReadySeconds"] = 1.into();
+    assert_eq!(harness.edit(&set).await["spec"]["template"], expected["template"]);
 }
 
 #[tokio::test]

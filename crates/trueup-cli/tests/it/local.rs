@@ -30,6 +30,19 @@ async fn the_local_cluster_works_as_it_says_and_cleans_up() {
         finish(Command::new("sh").arg("-c").arg(format!("{export}; {kubectl} --cache-dir="))).await;
     assert!(code == Some(0) && listed.contains("No resources found"), "{listed}");
 
+    let kubectl = kubectl.replace("get podsets", "--cache-dir=");
+    let spec =
+        r#"{"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}"#;
+    let claim = format!(
+        r#"{{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {{"name": "a"}}, "spec": {spec}}}"#
+    );
+    let script = format!(
+        "{export}; echo '{claim}' | {kubectl} create -f - && {kubectl} create job a --image=busybox && \
+         {kubectl} wait pvc/a --for=jsonpath=.status.phase=Bound && {kubectl} wait job/a --for=condition=Complete"
+    );
+    let (code, output) = finish(Command::new("sh").arg("-c").arg(script)).await;
+    assert_eq!(code, Some(0), "{output}");
+
     cluster.terminate();
     assert_eq!(cluster.wait().await.unwrap().code(), Some(0));
     let kubeconfig = std::path::Path::new(export.split_once('=').unwrap().1);

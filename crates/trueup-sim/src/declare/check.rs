@@ -18,7 +18,7 @@ pub enum Check {
     Rights,
     /// Two runs of one seed make the same requests at the same times.
     Determinism,
-    /// What [`Sim::always`](crate::Sim::always) says.
+    /// What [`Sim::always`](crate::Sim::always) and [`Sim::during`](crate::Sim::during) say.
     Always,
     /// What [`Sim::eventually`](crate::Sim::eventually) says.
     Eventually,
@@ -28,6 +28,11 @@ pub enum Check {
     Modelled,
     /// The test's own CRDs, objects and settings are valid. It can't be skipped.
     Setup,
+    /// The operator deletes a claim or a Secret only in a step that changes one of the test's own
+    /// objects, and doesn't then make it again.
+    DataLoss,
+    /// In the end no child is left that its root's passes no longer name.
+    Leftovers,
 }
 
 impl Check {

@@ -32,7 +32,8 @@ pub struct Test {
     pub actors: Vec<(String, Program)>,
     /// With `None`, not even garbage is collected.
     pub switched_off: Option<Vec<StandIn>>,
-    pub always: Vec<Claim>,
+    /// Each with the one step in which it is to hold, unless that is all.
+    pub always: Vec<(Option<usize>, Claim)>,
     /// Each with the step after which it is to hold.
     pub eventually: Vec<(usize, Claim)>,
     pub faults: Vec<Fault>,

@@ -38,6 +38,8 @@ pub struct Call {
     pub accept: String,
     /// The field manager of a write that names none.
     pub agent: String,
+    /// The call in the operator's code that a delete comes from, if it says.
+    pub origin: String,
     /// Null if there is none, and a string if it doesn't parse.
     pub body: Value,
 }
@@ -53,6 +55,9 @@ impl Call {
             media: before(header::CONTENT_TYPE, ';').unwrap_or(JSON).into(),
             accept: header(header::ACCEPT).unwrap_or_default().into(),
             agent: before(header::USER_AGENT, '/').unwrap_or("unknown").into(),
+            origin: header(header::HeaderName::from_static("trueup-call"))
+                .unwrap_or_default()
+                .into(),
             ..Self::default()
         };
         call.read_path();

@@ -51,6 +51,7 @@ impl Server {
             chosen_uid: None,
             allocated: [0; 2],
             undefaulted: BTreeSet::new(),
+            templates: Default::default(),
         };
         for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
             let body = json!({"apiVersion": "v1", "metadata": {"name": name}});
@@ -126,8 +127,8 @@ impl Server {
                 }
                 ("get", "" | "status", _) => (200, self.named(&kind, call)?),
                 ("create", "", _) => self.create(&kind, call)?,
-                ("update", "" | "status", false) => self.update(&kind, call)?,
-                ("patch", "" | "status", false) => self.patch(&kind, call)?,
+                ("update", "" | "status" | "resize", false) => self.update(&kind, call)?,
+                ("patch", "" | "status" | "resize", false) => self.patch(&kind, call)?,
                 ("delete", "", _) => self.delete(&kind, call)?,
                 ("get" | "update" | "patch", "scale", _) => self.scale(&kind, call)?,
                 ("create", "binding", _) => self.bind(&kind, call)?,

@@ -1,6 +1,10 @@
 //! All that the server holds.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -35,6 +39,8 @@ pub struct Server {
     /// The uids of objects that were created without a default which every read fills in. The first
     /// update of one stores that, even if it changes nothing else.
     pub(crate) undefaulted: BTreeSet<String>,
+    /// For the stand-ins: the pod templates that each workload has had, in order.
+    pub(crate) templates: BTreeMap<String, Vec<Value>>,
 }
 
 /// A wall clock that follows Tokio's.

@@ -81,11 +81,26 @@ impl Stage {
                 _ => "rewritten",
             };
             if is_own && is_compared(event) {
+                let (label, fields) = (event.stored.label(), changed_fields(event));
                 self.fail(
                     Check::Rewrites,
-                    format!("{} is {verb}, though nothing has changed", event.stored.label()),
+                    format!("{label} is {verb}, though nothing has changed{fields}"),
                 );
             }
         }
+    }
+}
+
+/// The fields that an update has changed, to end a sentence with.
+fn changed_fields(event: &Event) -> String {
+    let Some(before) = event.previous.as_deref().filter(|_| !event.stored.is_leaving()) else {
+        return String::new();
+    };
+    let paths = trueup::why::diff(before, event.object()).into_iter().map(|change| change.path);
+    let paths =
+        paths.filter(|path| path != "metadata.generation" && !path.contains("trueup.dev/applied"));
+    match Vec::from_iter(paths).join(", ") {
+        paths if paths.is_empty() => paths,
+        paths => format!(": it gets a new {paths}"),
     }
 }

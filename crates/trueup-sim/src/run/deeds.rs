@@ -20,6 +20,7 @@ impl Stage {
     pub fn play(&mut self, deed: &Deed) {
         let step = if self.step == 0 { "given".into() } else { format!("step {}", self.step) };
         self.note(Role::Step, "", format!("{step}: {deed}"));
+        let before = self.cluster.server.store.version();
         let outcome = match deed {
             Deed::Apply(object) => self.apply(object),
             Deed::Delete(object) => self.call("delete", object).and_then(|call| {
@@ -29,6 +30,8 @@ impl Stage {
             Deed::Act(..) => Ok(()),
         };
         outcome.unwrap_or_else(|why| self.fail(Check::Setup, why));
+        let changes = self.cluster.server.store.since(before).to_vec();
+        self.note_requests(&changes);
     }
 
     pub fn nudge(&mut self) {

@@ -88,7 +88,10 @@ impl Director for Stage {
             told,
         );
         if who == Who::Operator {
+            self.check_losses(&call, &changes);
             self.check_outcome(&call, code, body, &changes);
+        } else {
+            self.note_requests(&changes);
         }
         self.follow_landing(ticket, !changes.is_empty());
         Some(answer)

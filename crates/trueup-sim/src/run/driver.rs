@@ -8,6 +8,7 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, timeout, timeout_at},
 };
+use trueup::internals::Probe;
 use trueup_judge::Change;
 
 use super::{
@@ -159,10 +160,11 @@ async fn come_to_rest(stage: &Shared<Stage>, test: &Test) -> Option<()> {
     }
     let mut stage = stage.lock();
     let last = stage.record.changes.last().map(|event| event.stored.label());
+    let unsteadiness = stage.unsteadiness();
     stage.fail(
         Check::Quiet,
         format!(
-            "the cluster never rests for {:?}; the last change is to {}",
+            "the cluster never rests for {:?}; the last change is to {}{unsteadiness}",
             test.quiet_period,
             last.unwrap_or_default()
         ),
@@ -193,6 +195,12 @@ fn check_rest(stage: &mut Stage, test: &Test) {
                 format!("{} was deleted, and is held for good by {names}", event.stored.label()),
             );
         }
+        let alive = stage.processes.iter().filter(|process| !process.is_dead);
+        let mut leftovers =
+            alive.filter_map(|process| process.probe.as_ref()).flat_map(Probe::leftovers);
+        if let Some(leftover) = leftovers.next() {
+            stage.fail(Check::Leftovers, leftover);
+        }
     }
     for (_, claim) in test.eventually.iter().filter(|(after, _)| *after == step) {
         stage.check_claim(Check::Eventually, claim);
@@ -210,6 +218,9 @@ fn disturb(stage: &mut Stage) -> bool {
     match strike.fault {
         Fault::Restart => {
             stage.note(Role::Fault, "", "the operator dies at rest".into());
+            if stage.progress.plan.is_second_look && has_read_real_clock(&stage.record) {
+                std::thread::sleep(Duration::from_secs(1));
+            }
             for process in 0..stage.processes.len() {
                 if stage.processes[process].who == Who::Operator {
                     stage.kill(process);
@@ -228,6 +239,17 @@ fn disturb(stage: &mut Stage) -> bool {
         }
     }
     true
+}
+
+/// Whether the operator has written the real time, which hardly moves in a run unless that waits.
+fn has_read_real_clock(record: &Record) -> bool {
+    let now = jiff::Timestamp::now();
+    let signs = [now.strftime("%F").to_string(), (now.as_second() / 1000).to_string()];
+    let mut children = record
+        .writes
+        .iter()
+        .filter(|(call, _)| call.subresource.is_empty() && call.resource != "events");
+    children.any(|(call, _)| signs.iter().any(|sign| call.body.to_string().contains(sign)))
 }
 
 async fn run_stand_ins(stage: Shared<Stage>, off: Vec<stand_ins::StandIn>) {

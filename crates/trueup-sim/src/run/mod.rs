@@ -7,6 +7,7 @@ mod deeds;
 mod directing;
 mod driver;
 mod in_order;
+mod losses;
 mod operator;
 mod outside;
 mod panics;

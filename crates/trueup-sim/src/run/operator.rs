@@ -82,6 +82,7 @@ async fn live(stage: &Shared<Stage>, test: &Test, process: usize) -> Result<(), 
         }
         let manager =
             Manager::simulated(client, move || clock.now(), seed).settings(test.settings.clone());
+        stage.lock().processes[process].probe = Some(manager.probe());
         let ended =
             controllers.into_iter().fold(manager, Manager::controller).run_until(pending()).await;
         if let Err(error @ ManagerError::Settings(_)) = &ended {

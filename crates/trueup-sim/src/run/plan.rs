@@ -23,6 +23,8 @@ pub struct Plan {
     pub late_by: Duration,
     /// This step is done together with the one before it.
     pub merged: Option<usize>,
+    /// See [`second_look`](Self::second_look).
+    pub is_second_look: bool,
     /// Those that are to strike. The others are drawn.
     fixed: Vec<Strike>,
     /// The faults that may be drawn, and the chance of one at each place, in thousandths.
@@ -49,7 +51,7 @@ pub struct Progress {
 impl Plan {
     pub fn quiet() -> Self {
         let (late_by, merged, fixed, drawn) = Default::default();
-        Self { seed: 0, is_uneven: false, late_by, merged, fixed, drawn }
+        Self { seed: 0, is_uneven: false, is_second_look: false, late_by, merged, fixed, drawn }
     }
 
     /// Each seed has only some of the faults, so that the rare ones aren't always crowded out.
@@ -59,6 +61,13 @@ impl Plan {
         let faults = faults.iter().copied().filter(|_| random.u8(..4) < share).collect();
         let chance = [40, 120, 300, 700][usize::from(random.u8(..4))];
         Self { seed, is_uneven: true, drawn: (faults, chance), ..Self::quiet() }
+    }
+
+    /// A quiet run in which the operator starts again at each rest, and must find nothing to do.
+    pub fn second_look(steps: usize) -> Self {
+        let restart =
+            |step| Strike { step, site: "rest".into(), nth: 0, fault: Fault::Restart, millis: 0 };
+        Self { is_second_look: true, fixed: (0..steps).map(restart).collect(), ..Self::quiet() }
     }
 
     pub fn is_for_comparison(&self) -> bool {

@@ -2,13 +2,14 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
-use trueup::rbac::Rules;
+use trueup::{internals::Probe, rbac::Rules};
 use trueup_judge::Difference;
 
 use super::{
@@ -52,6 +53,7 @@ pub struct Stage {
     pub is_acting: bool,
     is_abandoned: bool,
     pub unrest: Unrest,
+    pub losses: Losses,
     pub record: Record,
     /// Says that a check has failed.
     pub stopped: Arc<Notify>,
@@ -62,7 +64,18 @@ pub struct Stage {
     checked: u64,
 }
 
+/// What has happened to claims and Secrets since the cluster was last at rest.
+#[derive(Default)]
+pub struct Losses {
+    /// The test has changed one of its own objects, which may be a request to delete something.
+    pub may_be_asked: bool,
+    /// Those that the operator has deleted since, each with its call.
+    pub deleted: BTreeMap<String, String>,
+}
+
 pub struct Process {
+    /// Into the operator's runtime.
+    pub probe: Option<Probe>,
     pub who: Who,
     pub is_dead: bool,
     pub has_lost_lease: bool,
@@ -97,6 +110,7 @@ impl Stage {
             is_acting: false,
             is_abandoned: false,
             unrest: Unrest::after(Instant::now()),
+            losses: Losses::default(),
             record,
             stopped,
             changed,
@@ -106,6 +120,7 @@ impl Stage {
 
     pub fn add_process(&mut self, who: Who) -> usize {
         self.processes.push(Process {
+            probe: None,
             who,
             is_dead: false,
             has_lost_lease: false,
@@ -170,14 +185,26 @@ impl Stage {
         self.checked = store.version();
         for event in events.into_iter().filter(|event| is_compared(event)) {
             if let Err(why) = self.unrest.changed(&event, objects) {
-                self.fail(Check::Quiet, why);
+                self.fail(Check::Quiet, why + &self.unsteadiness());
             }
             self.record.changes.push(event);
             self.changed.notify_one();
         }
-        for claim in &self.test.clone().always {
-            self.check_claim(Check::Always, claim);
+        for (step, claim) in &self.test.clone().always {
+            if step.is_none_or(|step| step == self.step) {
+                self.check_claim(Check::Always, claim);
+            }
         }
+    }
+
+    /// What the runtime has said of a manifest that never settles, to end a sentence with.
+    pub fn unsteadiness(&self) -> String {
+        let mut events =
+            self.cluster.server.store.of("events.events.k8s.io").map(|event| event.object());
+        let warning = events.find(|event| event["reason"] == "UnsteadyManifest");
+        warning
+            .map(|warning| format!(": {}", crate::json::text(&warning["note"])))
+            .unwrap_or_default()
     }
 
     pub fn check_claim(&mut self, check: Check, claim: &Claim) {
@@ -201,6 +228,7 @@ impl Stage {
     }
 
     pub fn record_rest(&mut self) {
+        self.losses = Losses::default();
         let store = &self.cluster.server.store;
         let objects =
             store.all().filter(|event| is_compared(event)).map(|event| event.stored.clone());
@@ -214,7 +242,9 @@ impl Stage {
     }
 }
 
-/// Events and Leases come and go with the weather, and CRDs are large and beside the point.
+/// Events, Leases and the copies of replaced children come and go with the weather, and CRDs are
+/// large and beside the point.
 pub fn is_compared(event: &Event) -> bool {
     !["CustomResourceDefinition", "Event", "Lease"].contains(&event.kind.builtin())
+        && !event.stored.name().starts_with("trueup-replaced-")
 }

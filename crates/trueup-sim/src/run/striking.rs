@@ -152,6 +152,7 @@ impl Stage {
         let next = self.test.steps.get(self.step + 1);
         let can_hurry = next.is_some_and(|next| next.can_hurry())
             && !self.progress.has_hurried()
+            && self.test.always.iter().all(|(step, _)| *step != Some(self.step + 1))
             && !self.is_acting
             && !self.is_after_rest;
         faults.extend([Fault::Restart, Fault::Nudge]);

@@ -36,7 +36,7 @@ impl Failure {
         self.0.check
     }
 
-    /// The seed that replays it, or `None` if the quiet run already fails.
+    /// The seed that replays it, or `None` if it takes none: the quiet run fails, or one with a restart at rest.
     pub fn seed(&self) -> Option<u64> {
         self.0.seed
     }
@@ -65,7 +65,8 @@ impl Failure {
     pub(super) fn new(seed: Option<u64>, case: &Case, secrets: &Secrets, whole: bool) -> Self {
         let Case { plan, record, broken } = case;
         let faults = Vec::from_iter(record.struck.iter().map(|strike| strike.fault));
-        let run = seed.map_or("The quiet run".into(), |seed| format!("Seed {seed}"));
+        let run = if plan.is_second_look { "A run with a restart" } else { "The quiet run" };
+        let run = seed.map_or(run.into(), |seed| format!("Seed {seed}"));
         let place = if broken.step == 0 {
             "at the start".into()
         } else {
@@ -169,7 +170,16 @@ fn fix(check: Check) -> &'static str {
     match check {
         Check::Rewrites | Check::EndState => {
             "one more pass must find nothing to do. Either the last one missed a change, as it does when it\n\
-             reads with a live GET, or what it writes depends on the time, on chance or on memory."
+             reads with a live GET, or what it writes depends on the time, on chance or on memory. Make a\n\
+             child with a random value `if_absent`, and take a time from the root or its status."
+        }
+        Check::DataLoss => {
+            "name all of a set's members in every call, also while waiting, or make them `retained`. If\n\
+             the test means it to be deleted, skip `Check::DataLoss`."
+        }
+        Check::Leftovers => {
+            "remove it as it says. If it is to stay, go on naming it, or make it `retained`. If the test\n\
+             ends while the pass returns early, skip `Check::Leftovers`."
         }
         Check::Refusals => {
             "mend the request, or give the test the CRD or the object that it needs. If the test means\n\

@@ -66,6 +66,14 @@ fn find(prepared: &Prepared, seeds: Range<u64>, is_replay: bool) -> Result<Summa
         return Err(tell(None, &Case { plan: Plan::quiet(), record: quiet, broken }));
     }
     let baseline = Baseline::new(prepared, &quiet);
+    if prepared.test.checks(Check::Rewrites) {
+        let plan = Plan::second_look(prepared.test.steps.len());
+        let record = run(prepared, plan.clone());
+        if let Some(broken) = record.broken.clone().filter(|broken| broken.check == Check::Rewrites)
+        {
+            return Err(tell(None, &shrink(&baseline, Case { plan, record, broken })));
+        }
+    }
     let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
     let findings = thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, usize::from);

@@ -14,6 +14,10 @@ use crate::{
     run::{Broken, Plan, Prepared, Record, Rest, run},
 };
 
+/// These tell how many templates a workload has had, and one may rightly have been skipped.
+const REVISIONS: [&str; 4] =
+    [".pod-template-hash", ".controller-revision-hash", ".currentRevision", ".updateRevision"];
+
 /// What the operator does when nothing goes wrong.
 pub struct Baseline<'a> {
     pub prepared: &'a Prepared,
@@ -47,7 +51,11 @@ impl<'a> Baseline<'a> {
         let found = record.rests.iter().find_map(worse);
         // What the test itself said says more than a difference at the same rest.
         match (found, record.broken.as_ref().filter(|broken| !self.is_excused(record, broken))) {
-            (Some(found), Some(broken)) if found.moments < broken.moments => Some(found),
+            (Some(found), Some(broken))
+                if found.moments < broken.moments || broken.check == Check::Leftovers =>
+            {
+                Some(found)
+            }
             (found, broken) => broken.cloned().or(found),
         }
     }
@@ -115,6 +123,7 @@ impl<'a> Baseline<'a> {
         differences.retain(|difference| match difference {
             Difference::EndState { what, .. } => {
                 !test.ignored.iter().any(|path| is_within(what, path))
+                    && !REVISIONS.iter().any(|field| what.ends_with(field))
             }
             _ => true,
         });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::hands::{Hands, is_active, is_ready, pod_of, reference, revision};
+use super::hands::{Hands, is_active, is_ready, pod_of, reference};
 use crate::json::{at, is_terminating, name, namespace, number, text};
 
 const REVISION: &str = "pod-template-hash";
@@ -16,7 +16,7 @@ pub fn turn(hands: &mut Hands<'_>) {
     for deployment in
         hands.all("deployments.apps").iter().filter(|deployment| !is_terminating(deployment))
     {
-        let revision = revision(deployment);
+        let revision = hands.revision(deployment);
         let sets = hands.claim(deployment, "replicasets.apps");
         let (new, old): (Vec<_>, Vec<_>) = sets
             .iter()

@@ -51,6 +51,19 @@ impl<'a> Hands<'a> {
         objects
     }
 
+    /// What tells one version of a template from another. It goes by the order in which they came, so
+    /// that a random value in a template changes no name.
+    pub fn revision(&mut self, owner: &Value) -> String {
+        let (owner, template) =
+            (format!("{}/{}", namespace(owner), name(owner)), &owner["spec"]["template"]);
+        let known = self.server.templates.entry(owner.clone()).or_default();
+        let position = known.iter().position(|known| known == template).unwrap_or_else(|| {
+            known.push(template.clone());
+            known.len() - 1
+        });
+        trueup::names::hash(format!("{owner} {position}"))
+    }
+
     pub fn create(&mut self, object: Value) {
         self.send("create", "", &object, object.clone());
     }
@@ -115,11 +128,6 @@ pub fn pod_of(owner: &Value) -> Value {
         set(&mut metadata, key, template["metadata"][key].clone());
     }
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]})
-}
-
-/// What tells one version of a template from another.
-pub fn revision(owner: &Value) -> String {
-    trueup::names::hash(owner["spec"]["template"].to_string())
 }
 
 pub fn is_active(pod: &Value) -> bool {

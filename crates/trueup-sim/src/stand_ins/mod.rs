@@ -6,6 +6,7 @@ mod hands;
 mod jobs;
 mod pods;
 mod stateful_sets;
+mod volumes;
 
 use std::time::Duration;
 
@@ -25,17 +26,20 @@ pub enum StandIn {
     StatefulSets,
     /// Jobs make pods, finish, and are collected after `ttlSecondsAfterFinished`.
     Jobs,
+    /// Claims are bound, and grow when they ask to.
+    Volumes,
 }
 
 /// Gives each a turn. Returns how soon one wants another, even if nothing changes.
 pub fn round(server: &mut Server, off: &[StandIn]) -> Result<Option<Duration>, Unmodelled> {
     let mut hands = Hands::new(server);
     // Pods come first, so that a new one is pending for a round.
-    let turns: [(_, fn(&mut Hands<'_>)); 4] = [
+    let turns: [(_, fn(&mut Hands<'_>)); 5] = [
         (StandIn::Pods, pods::turn),
         (StandIn::Deployments, deployments::turn),
         (StandIn::StatefulSets, stateful_sets::turn),
         (StandIn::Jobs, jobs::turn),
+        (StandIn::Volumes, volumes::turn),
     ];
     for (_, turn) in turns.into_iter().filter(|(stand_in, _)| !off.contains(stand_in)) {
         turn(&mut hands);

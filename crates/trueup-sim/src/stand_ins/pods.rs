@@ -19,9 +19,16 @@ pub fn turn(hands: &mut Hands<'_>) {
             }
             "Pending" => report(hands, pod, true),
             "Running" if is_of_job => report(hands, pod, false),
+            "Running" if has_new_image(pod) => report(hands, pod, true),
             _ => {}
         }
     }
+}
+
+fn has_new_image(pod: &Value) -> bool {
+    let mut pairs =
+        items(&pod["spec"]["containers"]).iter().zip(items(&pod["status"]["containerStatuses"]));
+    pairs.any(|(wanted, running)| wanted["image"] != running["image"])
 }
 
 fn report(hands: &mut Hands<'_>, pod: &Value, is_running: bool) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::hands::{Hands, is_active, is_ready, pod_of, revision};
+use super::hands::{Hands, is_active, is_ready, pod_of};
 use crate::json::{at, entries, is_terminating, items, name, namespace, number};
 
 const REVISION: &str = "controller-revision-hash";
@@ -15,8 +15,10 @@ pub fn turn(hands: &mut Hands<'_>) {
     for set in hands.all("statefulsets.apps").iter().filter(|set| !is_terminating(set)) {
         let numbered = |pod: Arc<Value>| Some((name(&pod).rsplit('-').next()?.parse().ok()?, pod));
         let pods: Pods = hands.claim(set, "pods").into_iter().filter_map(numbered).collect();
-        let (first, revision) =
-            (number(at(set, "spec.ordinals.start")), format!("{}-{}", name(set), revision(set)));
+        let (first, revision) = (
+            number(at(set, "spec.ordinals.start")),
+            format!("{}-{}", name(set), hands.revision(set)),
+        );
         let wanted = first..first + number(&set["spec"]["replicas"]);
         let is_current = |pod: &Value| pod["metadata"]["labels"][REVISION] == revision.as_str();
         if fill_and_trim(hands, set, &pods, &wanted, &revision)

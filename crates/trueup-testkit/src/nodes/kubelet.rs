@@ -41,6 +41,13 @@ pub(super) fn state_of(pod: &Pod) -> PodState {
     }
 }
 
+/// Whether a container's image has been changed since it was reported.
+pub(super) fn is_outdated(pod: &Pod) -> bool {
+    let reported = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let wanted = pod.spec.iter().flat_map(|spec| &spec.containers);
+    reported.zip(wanted).any(|(reported, wanted)| Some(&reported.image) != wanted.image.as_ref())
+}
+
 pub(super) async fn bind(client: &Client, pod: &Pod) -> kube::Result<()> {
     let binding = json!({
         "apiVersion": "v1",
@@ -76,7 +83,7 @@ pub(super) async fn report(client: &Client, pod: &Pod, state: PodState) -> kube:
         )
     };
     let containers: Vec<_> = (pod.spec.iter().flat_map(|spec| &spec.containers))
-        .map(|c| json!({"name": c.name, "image": c.image, "imageID": "", "ready": ready, "restartCount": 0, "state": container}))
+        .map(|c| json!({"name": c.name, "image": c.image, "imageID": "", "ready": ready, "restartCount": 0, "state": container, "resources": c.resources}))
         .collect();
     let patch = json!({
         "metadata": {"resourceVersion": pod.resource_version()},

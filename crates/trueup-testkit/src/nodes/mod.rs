@@ -97,7 +97,7 @@ impl FakeNodes {
     }
 
     /// Lets the pods of Jobs succeed once they are ready.
-    pub(crate) fn finish_jobs(&self) {
+    pub fn finish_jobs(&self) {
         self.policy.send_modify(|policy| policy.finish_jobs = true);
     }
 
@@ -163,6 +163,9 @@ impl Policy {
         match state {
             PodState::Ready if self.finish_jobs && is_of_job() => {
                 Some(Step::Report(PodState::Succeeded))
+            }
+            PodState::Running | PodState::Ready if kubelet::is_outdated(pod) => {
+                Some(Step::Report(state))
             }
             _ if state >= self.state || self.pinned.contains(&uid(pod)) => None,
             PodState::Unscheduled => self.bind.then_some(Step::Bind),

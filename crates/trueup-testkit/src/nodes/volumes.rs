@@ -20,6 +20,13 @@ use crate::{
 pub(crate) const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 const MANAGER: &str = "fake-provisioner";
 
+/// Binds every claim and gives it the size that it asks for, until dropped. From
+/// [`ControlPlane::volumes`](crate::ControlPlane::volumes).
+#[derive(Debug)]
+pub struct FakeVolumes {
+    _task: AbortOnDropHandle<()>,
+}
+
 /// The server lets a claim grow only if its class says so.
 pub(crate) async fn add_default_class(client: Client) -> Result<()> {
     let class = Patch::Apply(json!({
@@ -31,8 +38,7 @@ pub(crate) async fn add_default_class(client: Client) -> Result<()> {
     classes.patch("standard", &params, &class).await.during("add a storage class").map(drop)
 }
 
-/// Gives every claim what it asks for, until dropped.
-pub(crate) async fn provide(client: Client) -> Result<AbortOnDropHandle<()>> {
+pub(crate) async fn provide(client: Client) -> Result<FakeVolumes> {
     let (sender, mut claims) = mpsc::unbounded_channel::<Arc<PersistentVolumeClaim>>();
     let sink = move |update| match update {
         Update::Object(change, claim) if change != Change::Deleted => drop(sender.send(claim)),
@@ -47,7 +53,8 @@ pub(crate) async fn provide(client: Client) -> Result<AbortOnDropHandle<()>> {
             }
         }
     };
-    Ok(AbortOnDropHandle::new(tokio::spawn(async { tokio::join!(feed.run(sink), tend).1 })))
+    let task = tokio::spawn(async { tokio::join!(feed.run(sink), tend).1 });
+    Ok(FakeVolumes { _task: AbortOnDropHandle::new(task) })
 }
 
 /// Makes the next write that the claim lacks, if any.

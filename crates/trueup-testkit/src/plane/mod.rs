@@ -2,6 +2,7 @@
 
 mod builder;
 pub(crate) mod credentials;
+mod etcd;
 mod servers;
 mod services;
 
@@ -27,8 +28,8 @@ pub use self::builder::Builder;
 pub(crate) use self::{builder::await_crd, servers::free_address};
 use self::{servers::Servers, services::Services};
 use crate::{
-    Access, FakeNodes, PodState, Process, Proxy, Result, assets::Assets, error::During,
-    scratch::Scratch,
+    Access, FakeNodes, FakeVolumes, PodState, Process, Proxy, Result, assets::Assets,
+    error::During, nodes::volumes, scratch::Scratch,
 };
 
 /// etcd and kube-apiserver on loopback, with RBAC on, and no nodes.
@@ -157,6 +158,13 @@ impl ControlPlane {
         FakeNodes::start(self.client(), namespace, state, !self.scheduler).await
     }
 
+    /// Adds a default StorageClass that lets claims grow, and starts a fake provisioner on the calling
+    /// runtime. A deleted claim goes only if the controller `pvc-protection` runs.
+    pub async fn volumes(&self) -> Result<FakeVolumes> {
+        volumes::add_default_class(self.client()).await?;
+        volumes::provide(self.client()).await
+    }
+
     /// A command for a kube-controller-manager of your own that runs `controllers`, such as
     /// `replicaset-controller`. Give it a proxy's kubeconfig, add flags, and start it as a [`Process`].
     pub fn controller_manager(&self, kubeconfig: &Path, controllers: &[&str]) -> Result<Command> {
@@ -173,6 +181,18 @@ impl ControlPlane {
             .await
             .during("read the revision")?;
         Ok(Revision(crate::feed::version(list.metadata.resource_version.as_deref())))
+    }
+
+    /// Stores an object exactly as it is, with its uid, generation, status and managed fields, which
+    /// no request can do. Nothing validates it. `plural` names its resource, whose CRD must be
+    /// installed. Load an owner before its dependents, or the garbage collector may delete them.
+    pub async fn load(&self, plural: &str, object: &serde_json::Value) -> Result<()> {
+        let socket = self.admin.scratch.path().join(servers::ETCD_CLIENTS);
+        let stored = etcd::put(&socket, plural, object).await.map_err(std::io::Error::other);
+        stored.during(format_args!(
+            "load {plural}/{}",
+            object["metadata"]["name"].as_str().unwrap_or_default()
+        ))
     }
 
     /// Kills kube-apiserver, starts it on the same port, and returns once it serves.

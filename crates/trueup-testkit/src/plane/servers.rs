@@ -16,7 +16,7 @@ use crate::{Access, Error, Process, Result, assets::Assets, error::During, scrat
 
 /// etcd listens on Unix sockets in the scratch folder: they can't clash, and other users can't reach
 /// them. It wants their names to look like `host:port`.
-const ETCD_CLIENTS: &str = "etcd-client:0";
+pub(super) const ETCD_CLIENTS: &str = "etcd-client:0";
 const ETCD_PEERS: &str = "etcd-peer:0";
 const ETCD_DATA: &str = "etcd";
 

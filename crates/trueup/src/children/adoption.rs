@@ -124,11 +124,6 @@ pub(super) async fn root_is_live<K: View<Of = K> + Resource>(
     }
 }
 
-/// The field manager of adoption. It is stored in clusters.
-pub(super) fn manager<K: View<Of = K> + Resource>(cx: &Context<K>) -> String {
-    format!("trueup-adoption-{}", cx.owner_reference().uid)
-}
-
 async fn adopt<K, V>(cx: &Context<K>, orphan: &Object<V>) -> Result<(), Error>
 where
     K: View<Of = K> + Resource,
@@ -136,7 +131,7 @@ where
 {
     // An apply adds to the owners of any kind, and the server refuses a second controller. Under a
     // shared field manager, one root's apply would replace another's reference instead.
-    let manager = manager(cx);
+    let manager = cx.adoption_manager();
     let patch = Patch::Apply(json!({
         "apiVersion": V::Of::api_version(&()),
         "kind": V::Of::kind(&()),

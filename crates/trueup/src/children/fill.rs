@@ -19,7 +19,10 @@ use super::{
     replicas::BURST,
     slots::Slots,
 };
-use crate::{Context, Error, Object, View, names, pass::Kind};
+use crate::{
+    Context, Error, Object, View, names,
+    pass::{Kind, Standing},
+};
 
 /// How many creates are under way at once. Each holds a copy of the template.
 const CREATES: usize = 16;
@@ -154,7 +157,7 @@ where
     ) -> Result<bool, Error> {
         let request = Request::new(self.collection(cx)?).get(name, &Default::default());
         let holder: V::Of = cx.send(request).await?;
-        let is_child = cx.is_marked_as_child(holder.meta());
+        let is_child = cx.standing(&V::Of::kind(&()), holder.meta()) == Standing::Child;
         match self.reader(cx).selector()?.matches(holder.labels()) {
             false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
             selected => Ok(!selected || (!is_child && self.reader(cx).lacks_strangers()?)),

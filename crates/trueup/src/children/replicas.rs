@@ -1,14 +1,17 @@
 //! Keeping N interchangeable children.
 
-use std::{fmt, time::Duration};
+use std::{fmt, panic::Location, time::Duration};
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::Resource;
+use kube::{Resource, api::PropagationPolicy};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::churn::KEPT_DEAD;
-use crate::{Action, Context, Error, Object, Objects, Reader, Selector, View, pass::Kind};
+use crate::{
+    Action, Context, Error, Object, Objects, Reader, Selector, View,
+    pass::{Call, Kind},
+};
 
 /// The most creates, and the most deletes, of one pass. Other keys get their turn in between.
 pub(super) const BURST: usize = 500;
@@ -99,15 +102,25 @@ where
     /// Creates go out in batches of 1, 2, 4 and so on, also across passes, and the first refusal ends
     /// them. Nothing is done for a root that is being deleted. Read [`members`](Self::members)
     /// afterwards, also after an error: it shows these writes, and spares the key a pass to look at them.
-    pub async fn keep<K, R>(
+    #[track_caller]
+    pub fn keep<K, R>(
         &self,
         cx: &Context<K>,
         rank: impl Fn(&Object<V>) -> R,
-    ) -> Result<Progress, Error>
+    ) -> impl Future<Output = Result<Progress, Error>>
     where
         K: View<Of = K> + Resource,
         R: Ord,
     {
+        self.keep_for(cx, rank, Location::caller())
+    }
+
+    async fn keep_for<K: View<Of = K> + Resource, R: Ord>(
+        &self,
+        cx: &Context<K>,
+        rank: impl Fn(&Object<V>) -> R,
+        at: &'static Location<'static>,
+    ) -> Result<Progress, Error> {
         if cx.root().meta().deletion_timestamp.is_some() {
             return Ok(Progress::Settled);
         }
@@ -126,8 +139,13 @@ where
         dead.sort_by_key(Object::created);
         let doomed: Vec<_> =
             live[..surplus].iter().chain(&dead[..dead.len().saturating_sub(KEPT_DEAD)]).collect();
-        let deletes: Vec<_> = doomed.iter().take(BURST).map(|child| cx.delete(child)).collect();
-        join_all(deletes).await.into_iter().collect::<Result<(), _>>()?;
+        if !doomed.is_empty() {
+            let (call, policy) = (Call::new("Replicas::keep", at), PropagationPolicy::Background);
+            let deletes = doomed.iter().take(BURST);
+            let deletes = deletes
+                .map(|child| cx.remove(&child.collection, &child.record, policy.clone(), &call));
+            join_all(Vec::from_iter(deletes)).await.into_iter().collect::<Result<(), _>>()?;
+        }
         obstacle.map_or(Ok(()), Err)?;
         match doomed.len() {
             ..=BURST if live.len() < self.count => self.fill(cx).await,

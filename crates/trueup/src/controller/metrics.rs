@@ -139,7 +139,7 @@ impl Metrics {
     }
 
     pub fn register(&self, registry: &mut Registry, hub: &Hub, controllers: &[Arc<Declaration>]) {
-        let [limit, active, depth]: [Gauges; 3] = Default::default();
+        let [limit, active, depth, leftovers]: [Gauges; 4] = Default::default();
         let [unfinished, longest]: [Seconds; 2] = Default::default();
         let adds = Counters::default();
         for declaration in controllers {
@@ -160,8 +160,14 @@ impl Metrics {
                 .set(ages.into_iter().max().unwrap_or_default().as_secs_f64());
             depth.get_or_create(&queue).set(waiting as i64);
             adds.get_or_create(&queue).inc_by(added);
+            leftovers.get_or_create(&controller).set(declaration.leftovers.get());
         }
 
+        registry.register(
+            "trueup_leftover_children",
+            "Children that no pass names any more",
+            leftovers,
+        );
         let runtime = registry.sub_registry_with_prefix("controller_runtime");
         runtime.register("reconcile", "Passes, by result", self.results.clone());
         runtime.register("reconcile_errors", "Passes that failed", self.errors.clone());

@@ -11,6 +11,7 @@ mod trigger;
 
 use std::{fmt, sync::Arc};
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, core::ApiResource};
 
 #[cfg(feature = "internals")]
@@ -23,11 +24,9 @@ pub(crate) use self::{
 };
 pub use self::{set::Running, trigger::Trigger};
 use crate::{
-    Action, Applied, Context, Effect, ManagerError, ShardBy, Source, View,
-    children::Marks,
-    names,
+    Action, Applied, Context, Effect, ManagerError, ShardBy, Source, View, names,
     object::source::{AnySource, Purpose, is_namespaced},
-    pass::AnyEffect,
+    pass::{AnyEffect, marks::Marks},
     types::error::BoxError,
 };
 
@@ -37,6 +36,8 @@ use crate::{
 #[must_use]
 pub struct Controller {
     pub(crate) name: String,
+    /// The crate that has its reconciler.
+    origin: String,
     pub(crate) roots: AnySource,
     pub(crate) reads: Vec<AnySource>,
     pub(crate) writes: Vec<Right>,
@@ -74,6 +75,7 @@ impl Controller {
     {
         Self {
             name: roots.any.resource.kind.to_lowercase(),
+            origin: crate_of::<(F, Fut, K)>(),
             roots: roots.any,
             reads: Vec::new(),
             writes: Vec::new(),
@@ -90,12 +92,10 @@ impl Controller {
         self.with_source(source.any)
     }
 
-    /// Declares a kind of child for [`Context::child`] and [`Context::create_once`], with the rights
-    /// that they need. Passes may read the source too.
+    /// Declares a kind of child for [`Context::child`], [`Context::apply`] and
+    /// [`Context::create_once`], with the rights that they need. Passes may read the source too.
     pub fn owns<V: View>(self, source: Source<V>) -> Self {
-        let marks = source.any.viewed_as::<Marks>(Purpose::Marks);
-        let owned = AnySource { purpose: Purpose::Owns, ..source.any };
-        self.with_source(owned).with_children(marks).with_marks_on_roots()
+        self.with_children(AnySource { purpose: Purpose::Owns, ..source.any })
     }
 
     /// Declares an effect outside the cluster for [`Context::once`]. It is cleaned up when a root is
@@ -124,8 +124,7 @@ impl Controller {
         self.with_rights(&ApiResource::erase::<K>(&()), is_namespaced::<K>(), verbs, names)
     }
 
-    /// Declares the source and the verbs that [`Context::apply`] needs for children of kind `K`.
-    /// That source holds metadata alone, so to read the children, also declare [`reads`](Self::reads).
+    /// As [`owns`](Self::owns), for children that passes don't look inside. Only their metadata is watched.
     pub fn applies<K: Resource<DynamicType = (), Scope: 'static> + 'static>(self) -> Self {
         self.applies_to(Source::<Applied<K>>::all())
     }
@@ -133,10 +132,11 @@ impl Controller {
     /// As [`applies`](Self::applies), for children that are watched as `source` says: in member
     /// clusters, under a selector, optionally, or of a kind that is known only at run time.
     pub fn applies_to<V: View<Of: 'static>>(self, source: Source<V>) -> Self {
-        self.with_children(source.any.viewed_as::<Applied<V::Of>>(Purpose::Applies))
+        self.with_children(source.any.viewed_as::<Applied<V::Of>>(Purpose::Owns))
     }
 
-    /// Names the controller in logs and metrics. The default is the root's kind in lower case.
+    /// Names the controller in logs and metrics, and after its [program](crate::Manager::name), on
+    /// its children. The default is the root's kind in lower case.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
         self
@@ -166,16 +166,6 @@ impl Controller {
     fn check_declarations(&self) -> Result<(), String> {
         self.sources().try_for_each(AnySource::check)?;
         self.limits.check()?;
-        let kept_for = |purpose| self.reads.iter().filter(move |source| source.purpose == purpose);
-        let is_applied = |owned: &&AnySource| {
-            kept_for(Purpose::Applies).any(|applied| applied.is_of(&owned.resource))
-        };
-        if let Some(AnySource { resource, .. }) = kept_for(Purpose::Owns).find(is_applied) {
-            let kind = &resource.kind;
-            return Err(format!(
-                "{kind} is given to both `owns` and `applies`, and each would prune the other's children"
-            ));
-        }
         for (position, name) in self.effects.iter().map(|effect| effect.name()).enumerate() {
             if name.is_empty() || names::label_value(name) != name {
                 return Err(format!(
@@ -198,9 +188,12 @@ impl Controller {
     }
 
     fn with_children(self, source: AnySource) -> Self {
-        let (verbs, name) = (["create", "patch", "delete"], source.fields.name());
+        let (mut verbs, name) = (vec!["create", "patch", "delete"], source.fields.name());
+        verbs.extend(source.is_of(&ApiResource::erase::<Pod>(&())).then_some("resize/patch"));
         self.with_rights(&source.resource, source.namespaced, &verbs, name.as_slice())
-            .with_source(source)
+            .with_source(source.clone())
+            .with_source(source.viewed_as::<Marks>(Purpose::Marks))
+            .with_marks_on_roots()
     }
 
     /// The runtime may put finalizers and annotations on the roots.
@@ -222,6 +215,17 @@ impl Controller {
         self.writes.extend(rights.map(|right| right.named(names)));
         self
     }
+}
+
+/// The first crate in a type's name that isn't one of those which only wrap a function or a future.
+fn crate_of<T>() -> String {
+    const WRAPPERS: [&str; 7] =
+        ["alloc", "core", "futures_core", "futures_util", "std", "tracing", "trueup"];
+    let paths =
+        std::any::type_name::<T>().split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)));
+    let mut crates = paths.filter_map(|path| Some(path.split_once("::")?.0));
+    let name = crates.find(|name| !name.is_empty() && !WRAPPERS.contains(name));
+    name.unwrap_or("trueup").replace('_', "-")
 }
 
 impl fmt::Debug for Controller {

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Action, Error,
     cluster::Writer,
-    engine::{Cause, Change, Started},
+    engine::{Cause, Started},
     pass::{Declaration, Fights, Pass},
     sync::Registry,
     types::error::{LISTING, describe, describe_panic},
@@ -48,16 +48,8 @@ pub enum Fault {
 
 impl Runner {
     pub async fn run(self: Arc<Self>, started: Started) {
-        let Started {
-            id,
-            root,
-            root_store,
-            causes: mut merged,
-            waited,
-            sighted,
-            memory,
-            inherited,
-        } = started;
+        let Started { id, root, root_store, causes: merged, waited, sighted, memory, inherited } =
+            started;
         let (hub, declaration) = (&self.registry.hub, &self.declaration);
         let Some(cluster) = self.registry.cluster(&root_store.collection.cluster) else {
             // The root has just left, with its cluster.
@@ -69,10 +61,6 @@ impl Runner {
         // Describing runs a view's `Serialize`, and nothing may keep the pass from finishing.
         let causes = std::panic::catch_unwind(AssertUnwindSafe(|| why::describe(&merged.kept)));
         let causes = causes.unwrap_or_default();
-        let theirs = Vec::from_iter(merged.kept.drain(..).filter_map(|cause| match cause {
-            Cause::Change { change, own: false } => Some(change),
-            _ => None,
-        }));
         let span = tracing::info_span!(
             parent: None,
             "pass",
@@ -95,6 +83,8 @@ impl Runner {
             memory,
             inherited,
             has_set_status: Default::default(),
+            deletions: Default::default(),
+            rewrites: Default::default(),
             writer: Arc::new(writer),
             client: Default::default(),
         });
@@ -118,8 +108,11 @@ impl Runner {
         }
         pass.writer.drain().await;
         let is_news = outcome.as_ref().err().is_none_or(Fault::is_news);
+        pass.report_deletions().instrument(span.clone()).await;
         if is_news {
-            self.wind_up(&pass, outcome.as_ref().err(), theirs).instrument(span.clone()).await;
+            self.wind_up(&pass, outcome.as_ref().err(), &merged.kept)
+                .instrument(span.clone())
+                .await;
         }
 
         let result = match &outcome {
@@ -168,9 +161,18 @@ impl Runner {
         }
     }
 
-    /// Tells the cluster what the reconciler didn't: how the pass ended, and any fight that it is in.
-    async fn wind_up(&self, pass: &Pass, fault: Option<&Fault>, theirs: Vec<Arc<Change>>) {
+    /// Tells the cluster what the reconciler didn't: how the pass ended, and what it does in vain.
+    async fn wind_up(&self, pass: &Pass, fault: Option<&Fault>, causes: &[Cause]) {
         let wind_up = async {
+            let rewrites = std::mem::take(&mut *pass.rewrites.lock());
+            for unsteady in rewrites.after_pass(&pass.memory, causes) {
+                tracing::warn!(%unsteady, "a manifest never settles");
+                pass.epilogue().event("Warning", "UnsteadyManifest", &unsteady.to_string()).await;
+            }
+            let theirs = Vec::from_iter(causes.iter().filter_map(|cause| match cause {
+                Cause::Change { change, own: false } => Some(change.clone()),
+                _ => None,
+            }));
             let own = pass.hub().with(|engine| engine.own_changes(pass.id));
             if let Some(fight) = Fights::after_pass(&pass.memory, &theirs, &own, Instant::now()) {
                 tracing::warn!(%fight, "the key is in a fight");

@@ -15,6 +15,8 @@ use crate::{ManagerError, pass::Declaration, sync::Registry};
 pub(crate) struct Controllers {
     pub registry: Arc<Registry>,
     pub metrics: Metrics,
+    /// The program's name, if it has given one.
+    pub program: Mutex<Option<String>>,
     /// Says that one is waiting to be launched.
     pub added: Notify,
     /// Stops them all, for good.
@@ -67,8 +69,8 @@ impl fmt::Debug for Running {
 
 impl Controllers {
     pub fn new(registry: Registry) -> Self {
-        let (metrics, added, stopping, state) = Default::default();
-        Self { registry: Arc::new(registry), metrics, added, stopping, state }
+        let (metrics, program, added, stopping, state) = Default::default();
+        Self { registry: Arc::new(registry), metrics, program, added, stopping, state }
     }
 
     pub fn add(self: &Arc<Self>, controller: Controller) -> Result<Running, ManagerError> {
@@ -103,13 +105,16 @@ impl Controllers {
         let (settings, mut launched) = (hub.settings(), Vec::new());
         for Waiting { controller, stop, ended } in std::mem::take(&mut state.waiting) {
             let sources = Vec::from_iter(controller.sources().cloned());
-            let Controller { name, roots, effects, limits, steps, trigger, .. } = controller;
+            let Controller { name, origin, roots, effects, limits, steps, trigger, .. } =
+                controller;
             let resolved =
                 sources.iter().map(|source| source.resolved(&settings, &roots)).collect();
             let pacing = limits.pacing(&settings);
             let id = hub.with(|engine| engine.add_controller(resolved, pacing, Instant::now()));
             _ = trigger.0.set((Arc::downgrade(hub), id));
-            let declaration = Arc::new(Declaration::new(id, name, sources, effects, pacing));
+            let program = self.program.lock().clone().unwrap_or(origin);
+            let declaration =
+                Arc::new(Declaration::new(id, &program, name, sources, effects, pacing));
             for other in &state.running {
                 other.meet(&declaration);
                 declaration.meet(other);

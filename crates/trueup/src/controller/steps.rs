@@ -32,23 +32,18 @@ impl Steps {
             let reconciler = reconciler.clone();
             let whole = async move {
                 let cx = Context::<K>::new(pass)?;
-                if cx.pass.root.terminating
-                    && let Some(action) = Box::pin(cx.wind_down()).await?
-                {
+                if let Some(action) = cx.begin().await? {
                     return Ok(action);
                 }
-                let outcome =
-                    match reconciler(cx.root().clone(), cx.clone()).await.map_err(Into::into) {
-                        Ok(action) => {
-                            cx.sweep(action.prunes).await.map(|()| action).map_err(Into::into)
-                        }
-                        Err(error) if matches!(ours(&*error), Some(Error::Terminating)) => {
-                            return Ok(Action::await_change());
-                        }
-                        failure => failure,
-                    };
-                let released = cx.let_namespaces_go().await;
-                outcome.and_then(|action| Ok(released.map(|()| action)?))
+                let outcome = reconciler(cx.root().clone(), cx.clone()).await.map_err(Into::into);
+                if outcome
+                    .as_ref()
+                    .is_err_and(|error| matches!(ours(&**error), Some(Error::Terminating)))
+                {
+                    return Ok(Action::await_change());
+                }
+                let ended = cx.end(outcome.as_ref().ok().copied()).await;
+                outcome.and_then(|action| Ok(ended.map(|()| action)?))
             };
             whole.boxed()
         };

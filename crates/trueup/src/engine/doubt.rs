@@ -36,8 +36,8 @@ pub enum Step {
     Read,
 }
 
-/// What a read of the object showed. It can prove a create, or the deletion of a uid, but not who
-/// updated an object.
+/// What a read of the object showed. It can prove a create, a status, or the deletion of a uid,
+/// but not who made any other update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sight {
     /// Nothing that bears on the write, or no answer.

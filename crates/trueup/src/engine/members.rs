@@ -22,6 +22,7 @@ impl Engine {
     /// Adds a member, in place of any that has its name.
     pub fn add_member(&mut self, name: &str, now: Instant) -> ClusterId {
         self.remove_member(name, now);
+        self.removed_members.remove(name);
         self.memberships += 1;
         let id = ClusterId { name: name.into(), serial: self.memberships };
         self.members.insert(id.name.clone(), Member { id: id.clone(), link: Link::Connecting });
@@ -33,11 +34,17 @@ impl Engine {
     }
 
     pub fn remove_member(&mut self, name: &str, now: Instant) {
+        self.removed_members.insert(name.into());
         let Some(Member { id, .. }) = self.members.remove(name) else { return };
         for (controller, source) in self.sources_in(Clusters::Members) {
             self.exit(controller, source, &id);
         }
         self.announce_member(&id, "left", now);
+    }
+
+    /// Whether the program has said that this is no member, rather than not having added it yet.
+    pub fn was_removed(&self, name: &str) -> bool {
+        self.removed_members.contains(name)
     }
 
     /// A member's stores are watched only while it is up, and are listed again when it is back.

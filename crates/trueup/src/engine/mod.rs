@@ -99,6 +99,7 @@ pub struct Engine {
     pub share: Share,
     places: HashMap<Place, Vec<CacheId>>,
     members: BTreeMap<SmolStr, Member>,
+    removed_members: BTreeSet<SmolStr>,
     /// How many members have ever been added.
     memberships: u64,
     /// The last take of buckets before the members' Secrets were read, if they have been.
@@ -130,6 +131,7 @@ impl Engine {
             share: Share::default(),
             places: HashMap::new(),
             members: BTreeMap::new(),
+            removed_members: BTreeSet::new(),
             memberships: 0,
             members_proven: Some(u64::MAX),
             is_standby: false,

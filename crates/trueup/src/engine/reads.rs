@@ -1,9 +1,11 @@
 //! Finding the stores that answer a read, and recording it.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{
-    Answer, CacheId, ControllerId, Engine, PassId, Question, ReadId, StoreView, Topic,
+    Answer, CacheId, ControllerId, Engine, Memory, PassId, Question, ReadId, StoreView, Topic,
     sources::Stores,
 };
 use crate::{
@@ -26,6 +28,7 @@ pub struct Dependencies {
     pub reads: Vec<String>,
     /// How many deltas bore on the key's reads without changing an answer.
     pub absorbed: u64,
+    pub memory: Option<Arc<Memory>>,
 }
 
 impl Stores {
@@ -147,6 +150,7 @@ impl Engine {
         Some(Dependencies {
             reads: state.reads.iter().filter_map(describe).collect(),
             absorbed: state.absorbed,
+            memory: state.memory.clone(),
         })
     }
 

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use self::recent_events::DELETED;
 pub use self::{fence::Fence, recent_events::RecentEvents, term::Term};
 use crate::{
     Settings,

@@ -5,6 +5,9 @@ use tokio::time::Instant;
 
 use crate::{names, object::Uid};
 
+/// The reason of the Events that tell of deletes, none of which is held back.
+pub const DELETED: &str = "Deleted";
+
 const QUIET_PERIOD: Duration = Duration::from_secs(600);
 /// How many Events one root may have for one reason within the quiet period.
 const BURST: usize = 5;
@@ -23,6 +26,9 @@ struct Sent {
 
 impl RecentEvents {
     pub fn admit(&self, root: &Uid, reason: &str, note: &str) -> bool {
+        if reason == DELETED {
+            return true;
+        }
         let (mut recent, note_hash) = (self.0.lock(), names::hash(note));
         while recent.len() >= REMEMBERED
             || recent.front().is_some_and(|sent| sent.at.elapsed() > QUIET_PERIOD)

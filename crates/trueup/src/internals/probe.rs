@@ -1,12 +1,15 @@
 //! Looking into a running manager without being recorded.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use crate::{Controller, Manager, Object, View, hub::Hub, sync::Access};
+use crate::{
+    Context, Controller, Manager, Object, View, children::Leftovers, controller::Controllers,
+    hub::Hub, sync::Access,
+};
 
 /// A window on a manager's engine.
 #[expect(missing_debug_implementations, reason = "it is not part of the API")]
-pub struct Probe(Arc<Hub>);
+pub struct Probe(Arc<Hub>, Weak<Controllers>);
 
 impl Manager {
     /// Uses a client as it is, with this wall clock and this seed for all that is random.
@@ -22,7 +25,7 @@ impl Manager {
 
     #[doc(hidden)]
     pub fn probe(&self) -> Probe {
-        Probe(self.controllers.registry.hub.clone())
+        Probe(self.controllers.registry.hub.clone(), Arc::downgrade(&self.controllers))
     }
 }
 
@@ -35,7 +38,31 @@ impl Controller {
     }
 }
 
+impl<K> Context<K> {
+    /// Lets the pass name its children and sets once more.
+    #[doc(hidden)]
+    pub fn forget_names(&self) {
+        *self.scratch.named.lock() = Default::default();
+    }
+}
+
 impl Probe {
+    /// The leftovers of every root, in order.
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut leftovers = Vec::new();
+        for declaration in self.1.upgrade().iter().flat_map(|controllers| controllers.running()) {
+            self.0.with(|engine| {
+                let keys = engine.keys_of(declaration.id);
+                let memories = keys.filter_map(|(cluster, key)| {
+                    engine.dependencies(declaration.id, cluster, key)?.memory
+                });
+                leftovers.extend(memories.flat_map(|memory| Leftovers::of(&memory)));
+            });
+        }
+        leftovers.sort_unstable();
+        leftovers
+    }
+
     /// What the first store with this view holds, once it has synced.
     pub fn objects<V: View>(&self) -> Option<Vec<Object<V>>> {
         let id = crate::object::source::usual_column::<V>().id();

@@ -168,13 +168,14 @@ impl ClusterArgs {
 }
 
 impl ManagerArgs {
-    /// A manager for the chosen cluster, with these settings. `lease` is the Lease's default name.
-    pub async fn manager(&self, lease: &str) -> Result<Manager, ManagerError> {
+    /// A manager for the chosen cluster, with these settings. `name` is the [program's](Manager::name),
+    /// and by default the Lease's.
+    pub async fn manager(&self, name: &str) -> Result<Manager, ManagerError> {
         if self.leader_elect == Some(false) && self.implies_election() {
             let rule = "--shard-by and --warm-standby need the Lease, which --leader-elect=false turns off";
             return Err(ManagerError::Settings(rule.into()));
         }
-        Ok(Manager::connect(self.cluster.config().await?)?.settings(self.settings(lease)))
+        Ok(Manager::connect(self.cluster.config().await?)?.name(name).settings(self.settings(name)))
     }
 
     fn implies_election(&self) -> bool {

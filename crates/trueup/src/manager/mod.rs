@@ -62,12 +62,24 @@ impl Manager {
     /// As [`new`](Self::new), for a configuration whose proxy was chosen by kubectl's rules.
     pub(crate) fn connect(mut config: Config) -> Result<Self, ManagerError> {
         let path = std::env::current_exe().unwrap_or_default();
+        let is_named = config.headers.iter().any(|(name, _)| name == http::header::USER_AGENT);
         let program =
             connect::identify(&mut config, path.file_stem().and_then(|name| name.to_str()));
         let client = connect::client(config.clone()).map_err(ManagerError::Config)?;
         let hub = Hub::new(&program, Box::new(Timestamp::now), Rng::new());
         let manager = Self::on(hub, Access { client, server: config.cluster_url.clone() });
+        *manager.controllers.program.lock() = is_named.then_some(program);
         Ok(Self { config: Some(config), ..manager })
+    }
+
+    /// Names the program. Its controllers mark their children and their status fields with this and
+    /// their own names, so that no other program deletes those. Keep it from one version to the next.
+    ///
+    /// The default is the product in the configuration's `User-Agent` if it has one, and otherwise
+    /// the name of the crate that has the reconciler.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        *self.controllers.program.lock() = Some(name.into());
+        self
     }
 
     /// Sets how the manager runs. Call it before using [`client`](Self::client), which an election

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
     core::v1::{Namespace, Secret},
     events::v1::Event,
     rbac::v1::PolicyRule,
@@ -12,7 +13,7 @@ use kube::core::ApiResource;
 use crate::{
     Controller, ManagerError, Settings, Source,
     controller::Right,
-    object::source::{AnySource, Clusters, Namespaces},
+    object::source::{AnySource, Clusters, Namespaces, Purpose},
 };
 
 /// What an operator's ServiceAccount must be granted.
@@ -102,6 +103,22 @@ impl Grants {
         let default =
             AnySource { namespaces: Namespaces::Named(["default".into()].into()), ..roots.clone() };
         self.add(events, if roots.namespaced { &homes } else { &default });
+        // While a child is replaced, a copy of it is kept beside it, or beside its root.
+        for owned in sources.iter().filter(|source| source.purpose == Purpose::Owns) {
+            let beside = if owned.namespaced {
+                owned
+            } else if roots.namespaced {
+                &homes
+            } else {
+                &default
+            };
+            for verb in ["create", "get", "delete"] {
+                self.add(
+                    Right::new(&ApiResource::erase::<ControllerRevision>(&()), true, verb),
+                    beside,
+                );
+            }
+        }
         for write in writes {
             let watched = sources[1..].iter().filter(|source| write.is_on(&source.resource));
             let (near, far): (Vec<_>, Vec<_>) =

@@ -58,6 +58,31 @@ pub(crate) fn covers_field(name: &str, owned: Option<&Value>, wanted: &Value) ->
     covers(owned, wanted) && (owned.is_some() || name != "emptyDir" || wanted.is_null())
 }
 
+/// What `owned` covers of a value. A list's items keep their keys.
+pub(crate) fn part(value: &Value, owned: &Value) -> Value {
+    match value {
+        _ if is_leaf(owned) => value.clone(),
+        Value::Object(fields) => {
+            let part = |(name, value): (&String, _)| {
+                Some((name.clone(), part(value, field(owned, name)?)))
+            };
+            fields.iter().filter_map(part).collect()
+        }
+        Value::Array(list) => {
+            let key = ListKey::of([owned]).map(|key| key.0).unwrap_or_default();
+            let keyed = |(item, owned): (&Value, Option<&Value>)| {
+                let mut part = part(item, owned?);
+                for name in key.iter().filter(|name| item.get(name).is_some()) {
+                    part[name] = item[name].clone();
+                }
+                Some(part)
+            };
+            list.iter().zip(items(Some(owned), list)).filter_map(keyed).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
 /// All that any of the trees has.
 pub(crate) fn union<'a>(trees: impl IntoIterator<Item = &'a Value>) -> Option<Value> {
     fn add(sum: &mut Value, tree: &Value) {

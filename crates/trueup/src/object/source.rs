@@ -39,6 +39,8 @@ pub(crate) struct AnySource {
     pub holding: Holding,
     pub purpose: Purpose,
     pub view: TypeId,
+    /// The type that it is a view of.
+    pub of: TypeId,
     pub column: Arc<dyn Column>,
 }
 
@@ -46,9 +48,7 @@ pub(crate) struct AnySource {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Reads,
-    /// The marks of the children that `apply` keeps.
-    Applies,
-    /// The children that `child` keeps, in the user's view.
+    /// A controller's children, in the user's view.
     Owns,
     /// The marks of those children.
     Marks,
@@ -181,7 +181,7 @@ impl<V: View> Source<V> {
     /// or [`Replicas`](crate::Replicas) with no adoption. When sharded by root, a replica then keeps
     /// only its own roots' children, and any other read is an error.
     ///
-    /// It changes nothing for a source that is given to `owns` or `applies_to`, or whose objects no
+    /// It changes nothing for a source that is given to `owns`, or whose objects no
     /// owner reference can reach.
     #[must_use]
     pub fn only_children(mut self) -> Self {
@@ -220,6 +220,7 @@ impl<V: View> Source<V> {
             holding: Holding::Usual,
             purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
+            of: TypeId::of::<V::Of>(),
             column: usual_column::<V>(),
         };
         Self { any, view: PhantomData }

@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 
 use crate::{
     Key,
+    children::Leftovers,
     controller::Controllers,
     engine::Replica,
     hub::Hub,
@@ -87,12 +88,13 @@ fn check_holder(registry: &Registry, root: &Key) -> Result<(), (StatusCode, Stri
 fn report(hub: &Hub, declaration: &Declaration, of: &Root) -> Report {
     let (cluster, key) = of;
     let root = format!("{} {key}", declaration.roots().resource.kind);
-    let (mut depends_on, mut absorbed_events) = (BTreeSet::new(), 0);
+    let (mut depends_on, mut absorbed_events, mut leftovers) = (BTreeSet::new(), 0, Vec::new());
     if let Some(dependencies) = hub.with(|engine| engine.dependencies(declaration.id, cluster, key))
     {
         absorbed_events = dependencies.absorbed;
         depends_on.insert(format!("{root}: itself"));
         depends_on.extend(dependencies.reads);
+        leftovers.extend(dependencies.memory.iter().flat_map(|memory| Leftovers::of(memory)));
     }
     Report {
         controller: declaration.name.clone(),
@@ -101,6 +103,7 @@ fn report(hub: &Hub, declaration: &Declaration, of: &Root) -> Report {
         passes: declaration.history.lock().passes_of(of),
         depends_on: depends_on.into_iter().collect(),
         absorbed_events,
+        leftovers,
     }
 }
 

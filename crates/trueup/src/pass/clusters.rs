@@ -81,7 +81,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(at_home? && in_members.into_values().all(|is_done| is_done))
     }
 
-    pub(super) fn aimed_at(&self, cluster: &ClusterId) -> Result<Self, Error> {
+    pub(crate) fn aimed_at(&self, cluster: &ClusterId) -> Result<Self, Error> {
         if self.target().id == *cluster {
             return Ok(self.clone());
         }

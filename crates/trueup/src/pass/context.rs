@@ -1,24 +1,19 @@
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
 use jiff::Timestamp;
-use kube::{
-    Api, Client, Resource,
-    api::{DeleteParams, PostParams, Preconditions, PropagationPolicy},
-    core::{ApiResource, NamespaceResourceScope},
-};
+use kube::{Api, Client, Resource, api::PostParams, core::NamespaceResourceScope};
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned, de::IgnoredAny};
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Built, Kind, Pass, Reader, collection, open, send, snapshot::Snapshot, unless_gone};
+use super::{Built, Kind, Pass, Reader, open, send, snapshot::Snapshot};
 use crate::{
     Error, Key, Object, Objects, Source, View,
     cluster::{Author, Cluster},
-    object::{Collection, Record},
 };
 
 /// What one pass reads and writes through. `K` is the kind of its root.
@@ -44,19 +39,22 @@ pub(crate) struct Scratch {
     /// Held while an effect is settled.
     pub acting: tokio::sync::Mutex<()>,
     pub named: Mutex<Named>,
-    /// The kinds that have been applied in each cluster, and whether the first call pruned.
-    applied: Mutex<BTreeMap<String, bool>>,
 }
 
-/// The children that a pass has named one at a time.
+/// The children and the sets that a pass has named.
 #[derive(Default)]
 pub(crate) struct Named {
-    /// Each with whether the pass has seen it terminating.
-    pub children: BTreeMap<String, bool>,
-    /// A manifest was unusable, so it isn't known which child it meant.
-    pub is_incomplete: bool,
-    /// The children that weren't named have been pruned.
-    pub is_closed: bool,
+    pub children: BTreeMap<String, Seen>,
+    pub sets: BTreeSet<String>,
+}
+
+/// What a pass has seen of a child.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Seen {
+    Nothing,
+    Alive,
+    /// Its last state: it has finished, or is being deleted.
+    Ended,
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
@@ -142,21 +140,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.create(&Kind::of_source(&source.any), child).await
     }
 
-    /// Deletes this very object, in the cluster that it was read from, and never a successor under its name.
-    /// One that is already gone counts as deleted.
-    pub async fn delete<V: View>(&self, object: &Object<V>) -> Result<(), Error> {
-        self.delete_with(object, PropagationPolicy::Background).await
-    }
-
-    /// As [`delete`](Self::delete), and says what becomes of the object's own dependents.
-    pub async fn delete_with<V: View>(
-        &self,
-        object: &Object<V>,
-        propagation: PropagationPolicy,
-    ) -> Result<(), Error> {
-        self.delete_record(&object.collection, &object.record, propagation).await
-    }
-
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
         let root = open::<K>(&pass.root_store, pass.root.clone())?.view().clone();
         Ok(Self { pass, root, scratch: Arc::default(), remote: None })
@@ -171,19 +154,21 @@ impl<K: View<Of = K> + Resource> Context<K> {
         send(&self.client(), request).await
     }
 
+    /// As [`send`](Self::send), with `None` for an object that isn't there.
+    pub(crate) async fn find<T: DeserializeOwned>(
+        &self,
+        request: Built,
+    ) -> Result<Option<T>, Error> {
+        match self.send(request).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// The names, other than generated ones, of the key's creates at `path` that may yet land.
     pub(crate) fn names_in_doubt(&self, path: &str) -> Vec<Key> {
         let origin = self.target().id.origin(path);
         self.pass.hub().with(|engine| engine.names_in_doubt(self.pass.id, &origin))
-    }
-
-    /// Notes an apply of a kind. If it isn't the pass's first, returns whether that one pruned.
-    pub(crate) fn note_apply(&self, resource: &ApiResource, prunes: bool) -> Option<bool> {
-        let kind = self.target().id.origin(&format!("{}.{}", resource.plural, resource.group));
-        let mut applied = self.scratch.applied.lock();
-        let first = applied.get(&kind).copied();
-        applied.entry(kind).or_insert(prunes);
-        first
     }
 
     /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
@@ -194,24 +179,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
         });
         let record = record.filter(|record| record.uid == root.uid);
         record.map(|record| Ok(open::<K>(root_store, record)?.view().clone())).transpose()
-    }
-
-    pub(super) async fn delete_record(
-        &self,
-        from: &Collection,
-        record: &Record,
-        propagation: PropagationPolicy,
-    ) -> Result<(), Error> {
-        let only_this = Preconditions { uid: Some(record.uid.to_string()), resource_version: None };
-        let params = DeleteParams { propagation_policy: Some(propagation), ..Default::default() };
-        let params = params.preconditions(only_this);
-        let request =
-            collection(&from.resource, record.key().namespace()).delete(record.name(), &params);
-        self.aimed_at(&from.cluster)?
-            .send::<IgnoredAny>(request)
-            .await
-            .map(drop)
-            .or_else(unless_gone)
     }
 
     async fn create<T>(&self, kind: &Kind, child: T) -> Result<T, Error>

@@ -1,20 +1,21 @@
 //! What all of one controller's passes share.
 
-use std::{
-    collections::BTreeSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
 use kube::core::ApiResource;
 use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
 
-use super::{effect::AnyEffect, share::StatusWords};
+use super::{
+    effect::AnyEffect,
+    share::{StatusWords, identity},
+};
 use crate::{
     cluster::{CONNECTIONS, WriteLimit},
-    engine::{ControllerId, Pacing},
+    engine::{ControllerId, Memory, Pacing},
     object::source::{AnySource, Purpose},
     types::cluster::ClusterId,
     why::history::History,
@@ -23,23 +24,27 @@ use crate::{
 pub struct Declaration {
     pub id: ControllerId,
     pub name: String,
+    /// Tells this controller from any other, in this program or another.
+    pub identity: String,
     /// The roots and then the rest, as they were declared and in the engine's order.
     pub sources: Vec<AnySource>,
     pub effects: Vec<Arc<dyn AnyEffect>>,
     pub pacing: Pacing,
     pub write_limit: Arc<WriteLimit>,
     pub history: Mutex<History>,
+    /// What its keys share.
+    pub memory: Memory,
+    pub leftovers: Gauge,
     pub(super) status_words: StatusWords,
     /// Whether this process has run another controller of the same roots beside it. What that one
     /// wrote stays when it stops, and so does this.
     has_rival: AtomicBool,
-    /// The groups and kinds of the children that those controllers apply.
-    rivals_apply: Mutex<BTreeSet<(String, String)>>,
 }
 
 impl Declaration {
     pub fn new(
         id: ControllerId,
+        program: &str,
         name: String,
         sources: Vec<AnySource>,
         effects: Vec<Arc<dyn AnyEffect>>,
@@ -47,15 +52,17 @@ impl Declaration {
     ) -> Self {
         Self {
             id,
+            identity: identity(program, &name),
             name,
             sources,
             effects,
             pacing,
             write_limit: Arc::new(WriteLimit::new(pacing.concurrency.max(CONNECTIONS))),
             history: Mutex::default(),
+            memory: Memory::default(),
+            leftovers: Gauge::default(),
             status_words: StatusWords::default(),
             has_rival: AtomicBool::new(false),
-            rivals_apply: Mutex::default(),
         }
     }
 
@@ -78,8 +85,6 @@ impl Declaration {
         let (ours, theirs) = (self.roots(), other.roots());
         if ours.is_of(&theirs.resource) && ours.is_in_members(ours) == theirs.is_in_members(theirs)
         {
-            let applied = other.sources.iter().filter(|source| source.purpose != Purpose::Reads);
-            self.rivals_apply.lock().extend(applied.map(|source| group_and_kind(&source.resource)));
             self.has_rival.store(true, Ordering::Relaxed);
         }
     }
@@ -88,16 +93,13 @@ impl Declaration {
         self.has_rival.load(Ordering::Relaxed)
     }
 
-    pub fn has_rival_applying(&self, resource: &ApiResource) -> bool {
-        self.has_rival() && self.rivals_apply.lock().contains(&group_and_kind(resource))
+    /// Whether it keeps children of this resource with `child` or `apply`.
+    pub fn owns(&self, resource: &ApiResource) -> bool {
+        self.sources.iter().any(|source| source.purpose == Purpose::Owns && source.is_of(resource))
     }
 
     /// Whether a namespaced root may have children of this resource in other namespaces.
     pub fn crosses_namespaces(&self, resource: &ApiResource) -> bool {
         self.sources.iter().any(|source| source.across_namespaces && source.is_of(resource))
     }
-}
-
-fn group_and_kind(resource: &ApiResource) -> (String, String) {
-    (resource.group.clone(), resource.kind.clone())
 }

@@ -2,7 +2,7 @@
 //! cluster-scoped ones of a namespaced root.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -12,20 +12,33 @@ use kube::{
     Resource,
     api::{ObjectMeta, PropagationPolicy},
 };
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Context, Kind, Lifecycle, Pass, ownership::name_of};
+use super::{
+    ADOPTION_MANAGER, Call, Context, Kind, Pass, Standing,
+    marks::{Marks, ROOT, Role, annotation},
+    ownership::{is_sealed, name_of},
+    with_finalizer,
+};
 use crate::{
-    Error, Selector, View,
+    Error, Index, Object, Reader, Selector, View,
     engine::{Criterion, Question, Scope},
     names::{self, OWNER_LABEL},
-    object::{Collection, Record, source::AnySource},
+    object::{
+        Collection, Record,
+        managed::{self, APPLY_MANAGER},
+        source::{AnySource, Purpose},
+    },
 };
 
 /// With the controller's name, the finalizer of a root that has such children. It is stored in clusters.
 pub const CHILDREN_FINALIZER: &str = "children.trueup.dev/";
+/// With the controller's name, the root's annotation that lists the members in which it has made
+/// children. It is stored in clusters.
+const MEMBERS: &str = "members.trueup.dev/";
 /// The server gives up on a request after this long, so no create in doubt lands later.
-const LATEST_LANDING: Duration = Duration::from_secs(60);
+pub const LATEST_LANDING: Duration = Duration::from_secs(60);
 
 /// Since when the root's deletion has had reason to wait for a create in doubt.
 #[derive(Default)]
@@ -47,6 +60,11 @@ impl Pass {
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
+    /// Whether a source in this context's cluster may hold such children.
+    pub(crate) fn may_be_far(&self, source: &AnySource) -> bool {
+        self.remote.is_some() || self.pass.may_be_far(source)
+    }
+
     /// To be called before a child is made in this namespace. Returns `false` if the root is going,
     /// and nothing would be left to delete that child.
     pub(crate) async fn hold_root_for(&self, namespace: Option<&str>) -> Result<bool, Error> {
@@ -56,7 +74,51 @@ impl<K: View<Of = K> + Resource> Context<K> {
     pub(crate) async fn hold_root(&self) -> Result<bool, Error> {
         let name = self.children_finalizer();
         self.remember_finalizer(&name);
-        Ok(Box::pin(self.set_finalizer(&name, true)).await? == Lifecycle::Live)
+        let mut is_live = true;
+        let edit = |root: &ObjectMeta| {
+            is_live = root.deletion_timestamp.is_none();
+            let mut patch = json!({});
+            if let Some(finalizers) = with_finalizer(root, &name, true) {
+                patch["finalizers"] = finalizers.into();
+            }
+            let mut members = self.members_with_children(root);
+            if self.remote.is_some() && self.cluster_name().is_some_and(|name| members.insert(name))
+            {
+                patch["annotations"][self.own_key(MEMBERS)] =
+                    Vec::from_iter(members).join(" ").into();
+            }
+            Ok((is_live && patch != json!({})).then_some(patch))
+        };
+        Ok(Box::pin(self.edit_metadata(edit)).await? && is_live)
+    }
+
+    /// Fails while a member that has children of the root has yet to join this process.
+    pub(crate) fn check_members(&self) -> Result<(), Error> {
+        let members = self.members_with_children(self.root.meta());
+        let joined = if members.is_empty() { Vec::new() } else { self.clusters()? };
+        let is_missing =
+            |name: &&str| !joined.iter().any(|joined| joined == name) && !self.has_left(name);
+        let Some(missing) = members.into_iter().find(is_missing) else { return Ok(()) };
+        let why = format!(
+            "it has children of this root, and hasn't joined. To leave them there, remove it from the \
+             annotation {}",
+            self.own_key(MEMBERS)
+        );
+        Err(Error::cluster_unavailable(missing, &why))
+    }
+
+    /// Takes the members that were removed out of the root's list, which the next process would wait for.
+    pub(crate) async fn forget_members(&self) -> Result<(), Error> {
+        if self.members_with_children(self.root.meta()).is_empty() {
+            return Ok(());
+        }
+        let edit = |root: &ObjectMeta| {
+            let (left, stay): (Vec<_>, Vec<_>) =
+                self.members_with_children(root).into_iter().partition(|name| self.has_left(name));
+            let stay = (!stay.is_empty()).then(|| stay.join(" "));
+            Ok((!left.is_empty()).then(|| json!({"annotations": {self.own_key(MEMBERS): stay}})))
+        };
+        Box::pin(self.edit_metadata(edit)).await.map(drop)
     }
 
     /// Notes a doubt that the write layer keeps no name for, as over an apply that would create.
@@ -100,45 +162,132 @@ impl<K: View<Of = K> + Resource> Context<K> {
             .ok_or_else(|| Error::child(&kind.resource.kind, name_of(child), &reason()))
     }
 
+    /// The root's children in one source of marks, with those that have lost their owner.
+    pub(crate) fn marked_children(&self, source: &AnySource) -> Result<Vec<Object<Marks>>, Error> {
+        let reader = Reader::<Marks>::new(&self.pass, self.target(), Some(source));
+        let mut children = reader.owned()?.0;
+        if self.may_be_far(source) {
+            let ownerless = Index::new("lost from", |child: &Object<Marks>| {
+                child.root.clone().filter(|_| child.record.profile.controller().is_none())
+            });
+            let lost = reader.all_namespaces().list(ownerless.key(self.pass.root_name()))?;
+            children.extend(lost.into_iter().filter(|child| !self.pass.controls(child)));
+        }
+        Ok(children)
+    }
+
     /// Deletes those in this context's cluster, and returns whether none is left.
     pub(crate) async fn delete_far_children(&self) -> Result<bool, Error> {
-        let (mut live, mut seen) = (self.far_children()?, HashSet::new());
-        live.retain(|(_, record)| !record.terminating && seen.insert(record.uid.clone()));
-        let deletes = live
-            .iter()
-            .map(|(from, record)| self.delete_record(from, record, PropagationPolicy::Background));
-        let results = join_all(Vec::from_iter(deletes)).await;
-        Error::most_retryable(results.into_iter().filter_map(Result::err)).map_or(Ok(()), Err)?;
-        Ok(self.far_children()?.is_empty())
+        let (mut found, mut seen) = (self.far_children()?, HashSet::new());
+        found.retain(|(_, record)| seen.insert(record.uid.clone()));
+        let results =
+            join_all(Vec::from_iter(found.iter().map(|child| self.delete_far(child)))).await;
+        let (mut errors, mut stay) = (Vec::new(), HashSet::new());
+        for ((_, record), result) in found.iter().zip(results) {
+            match result {
+                Ok(goes) => stay.extend((!goes).then_some(&record.uid)),
+                Err(error) => errors.push(error),
+            }
+        }
+        Error::most_retryable(errors).map_or(Ok(()), Err)?;
+        Ok(self.far_children()?.iter().all(|(_, record)| stay.contains(&record.uid)))
     }
 
     pub(crate) fn children_finalizer(&self) -> String {
-        format!("{CHILDREN_FINALIZER}{}", names::label_value(&self.pass.declaration.name))
+        self.own_key(CHILDREN_FINALIZER)
     }
 
+    fn own_key(&self, prefix: &str) -> String {
+        format!("{prefix}{}", names::label_value(&self.pass.declaration.name))
+    }
+
+    fn members_with_children<'a>(&self, root: &'a ObjectMeta) -> BTreeSet<&'a str> {
+        let members =
+            root.annotations.as_ref().and_then(|_| annotation(root, &self.own_key(MEMBERS)));
+        members.unwrap_or_default().split_whitespace().collect()
+    }
+
+    /// A member that follows a Secret has left if that is gone, whenever it went.
+    fn has_left(&self, member: &str) -> bool {
+        let hub = self.pass.hub();
+        let follows_secret = hub.settings().cluster_secrets.is_some() && member.contains('/');
+        self.clusters().is_ok_and(|joined| !joined.iter().any(|name| name == member))
+            && (follows_secret || hub.with(|engine| engine.was_removed(member)))
+    }
+
+    /// Returns whether it goes with the root. Labels are easily copied, so the server is asked for more.
+    async fn delete_far(&self, (from, record): &Found) -> Result<bool, Error> {
+        let (kind, key) = (&from.resource.kind, record.key());
+        let live = self.live_metadata(&from.resource, &key).await?;
+        let Some(live) = live.filter(|live| live.uid == Some(record.uid.to_string())) else {
+            return Ok(true);
+        };
+        let is_sealed = is_sealed(kind, &live).is_some();
+        let is_retained = match Role::of(&live) {
+            Some(role) => role.retained,
+            None => !is_sealed && kind == "PersistentVolumeClaim",
+        };
+        if is_retained || !matches!(self.standing(kind, &live), Standing::Child | Standing::Lost) {
+            return Ok(false);
+        }
+        if !is_sealed && !self.has_marked(&live) {
+            let message = format!(
+                "{} stays: it has this root's marks, but someone else wrote them",
+                from.describe(&key)
+            );
+            self.warning("ChildLeft", &message).await;
+            return Ok(false);
+        }
+        if !record.terminating {
+            self.remove(from, record, PropagationPolicy::Background, &Call::of_root()).await?;
+        }
+        Ok(true)
+    }
+
+    /// Whether the server says that this program wrote the root's name or uid on an object.
+    fn has_marked(&self, object: &ObjectMeta) -> bool {
+        let marks = [json!({"labels": {OWNER_LABEL: ""}}), json!({"annotations": {ROOT: ""}})];
+        object.managed_fields.iter().flatten().any(|entry| {
+            let manager = entry.manager.as_deref().unwrap_or_default();
+            let owned =
+                entry.fields_v1.as_ref().and_then(|owned| managed::field(&owned.0, "metadata"));
+            ([APPLY_MANAGER, &self.pass.hub().program].contains(&manager)
+                || manager.starts_with(ADOPTION_MANAGER))
+                && marks.iter().any(|mark| managed::covers(owned, mark))
+        })
+    }
+
+    /// Whatever has the root's label, or its name among its marks.
     fn far_children(&self) -> Result<Vec<Found>, Error> {
         let (cluster, criterion) = (&self.target().id, owned_by(self.pass.root.uid.to_string())?);
-        let sources = self.pass.declaration.sources_in(cluster);
-        let sources =
-            sources.filter(|(_, source)| self.remote.is_some() || self.pass.may_be_far(source));
-        self.pass.hub().with(|engine| {
-            let mut children = Vec::new();
-            for (source, _) in sources {
-                let scope = Scope { source, cluster, namespace: None };
-                if !engine.is_served(self.pass.id, &scope)? {
-                    continue;
-                }
+        let mut children = Vec::new();
+        for (source, declared) in self.pass.declaration.sources_in(cluster) {
+            let (scope, hub) = (Scope { source, cluster, namespace: None }, self.pass.hub());
+            if !self.may_be_far(declared)
+                || !hub.with(|engine| engine.is_served(self.pass.id, &scope))?
+            {
+                continue;
+            }
+            if declared.purpose == Purpose::Marks {
+                let marked = self.marked_children(declared)?.into_iter();
+                children.extend(marked.map(|child| (child.collection, child.record)));
+                continue;
+            }
+            hub.with(|engine| {
                 for store in engine.stores(self.pass.id, &scope)? {
                     let (column, criterion) = (store.column, criterion.clone());
                     let question = Question { column, namespace: None, criterion, tally: None };
                     let records = engine.read(self.pass.id, store.cache, question)?.records;
-                    // Some controllers copy a child's labels to objects of their own.
-                    let own =
-                        records.into_iter().filter(|record| record.profile.controller().is_none());
-                    children.extend(own.map(|record| (store.collection.clone(), record)));
+                    children.extend(
+                        records.into_iter().map(|record| (store.collection.clone(), record)),
+                    );
                 }
-            }
-            Ok(children)
-        })
+                Ok::<_, Error>(())
+            })?;
+        }
+        children.retain(|(_, record)| {
+            record.profile.controller().is_none() && self.is_far(record.key().namespace())
+        });
+        Ok(children)
     }
 }

@@ -88,12 +88,6 @@ impl Fights {
         fights.max_by_key(|fight| (fight.rest, fight.opponent.is_some()))
     }
 
-    /// Whether the key has lately had to make this object again, after someone deleted it.
-    pub fn has_remade(memory: &Memory, object: Subject) -> bool {
-        let about = (object, Stake::Presence);
-        memory.peek(|Self(fights)| fights.contains_key(&about)).unwrap_or(false)
-    }
-
     fn add(
         &mut self,
         about: (Subject, Stake),
@@ -156,7 +150,7 @@ fn is_live(record: Option<&Record>) -> bool {
     record.is_some_and(|record| !record.terminating)
 }
 
-fn subject(change: &Change) -> Subject {
+pub(super) fn subject(change: &Change) -> Subject {
     let key = change.record().map_or_else(|| Key::cluster_scoped(""), |record| record.key());
     change.collection.describe(&key)
 }

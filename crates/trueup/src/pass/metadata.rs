@@ -1,20 +1,31 @@
-//! Changing the root's metadata beside other writers.
+//! Reading and changing metadata beside other writers.
 
 use kube::{
     Resource,
     api::{ObjectMeta, Patch, PatchParams},
-    core::Request,
+    core::{ApiResource, PartialObjectMeta, Request},
 };
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Built, Context};
+use super::{Built, Context, collection};
 use crate::{Error, Key, View};
 
 /// How many conflicts in a row one call rides out. After each, the store has the newer root.
 const CONFLICTS: u32 = 5;
 
 impl<K: View<Of = K> + Resource> Context<K> {
+    /// Asks the server for any object's metadata. `None` if there is no such object.
+    pub(crate) async fn live_metadata(
+        &self,
+        resource: &ApiResource,
+        key: &Key,
+    ) -> Result<Option<ObjectMeta>, Error> {
+        let request =
+            collection(resource, key.namespace()).get_metadata(key.name(), &Default::default());
+        Ok(self.find::<PartialObjectMeta>(request).await?.map(|live| live.metadata))
+    }
+
     /// Sends the merge patch that `edit` makes of the root's latest metadata, guarded by that
     /// version. `None` from `edit` leaves it alone. Returns whether the root was there.
     pub(crate) async fn edit_metadata(
@@ -41,7 +52,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 }
 
 /// A merge patch of an object's metadata, which succeeds only on the version that `seen` has.
-pub(super) fn guarded(objects: &Request, key: &Key, seen: &ObjectMeta, mut patch: Value) -> Built {
+pub fn guarded(objects: &Request, key: &Key, seen: &ObjectMeta, mut patch: Value) -> Built {
     patch["resourceVersion"] = json!(seen.resource_version);
     objects.patch(key.name(), &PatchParams::default(), &Patch::Merge(json!({"metadata": patch})))
 }

@@ -3,17 +3,20 @@
 mod clusters;
 mod context;
 mod declaration;
+mod deletion;
 mod effect;
 mod events;
 mod far;
 mod fights;
 pub mod filter;
 mod finalizer;
+pub mod marks;
 mod metadata;
 mod ownership;
 mod part;
 mod reader;
 mod report;
+mod rewrites;
 mod share;
 mod snapshot;
 mod status;
@@ -24,6 +27,7 @@ use kube::{
     Client,
     core::{ApiResource, Request},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -31,12 +35,24 @@ pub use self::{
     context::Context,
     effect::{Effect, Remote},
     finalizer::Lifecycle,
+    marks::Applied,
     reader::Reader,
 };
 pub(crate) use self::{
-    declaration::Declaration, effect::AnyEffect, far::CHILDREN_FINALIZER, fights::Fights,
-    finalizer::release, metadata::with_finalizer, ownership::Kind, report::report, share::Failure,
+    context::Seen,
+    declaration::Declaration,
+    deletion::Call,
+    effect::AnyEffect,
+    far::{CHILDREN_FINALIZER, LATEST_LANDING},
+    fights::Fights,
+    finalizer::release,
+    metadata::{guarded, with_finalizer},
+    ownership::{ADOPTION_MANAGER, Kind, Standing},
+    report::report,
+    share::Failure,
+    snapshot::remove_nulls,
 };
+use self::{deletion::Deletions, rewrites::Rewrites};
 use crate::{
     Error, Key, Object, View,
     cluster::{Author, Cluster, Writer, collection_path},
@@ -61,6 +77,8 @@ pub(crate) struct Pass {
     pub inherited: bool,
     /// The reconciler has said what the root's status is to be.
     pub has_set_status: AtomicBool,
+    pub deletions: Mutex<Deletions>,
+    pub rewrites: Mutex<Rewrites>,
     pub writer: Arc<Writer>,
     pub client: OnceLock<Client>,
 }
@@ -84,6 +102,8 @@ impl Pass {
             root_store: self.root_store.clone(),
             memory: self.memory.clone(),
             has_set_status: AtomicBool::new(false),
+            deletions: Mutex::default(),
+            rewrites: Mutex::default(),
             writer: Arc::new(self.writer.epilogue()),
             client: OnceLock::new(),
             ..*self

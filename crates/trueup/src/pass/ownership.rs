@@ -3,12 +3,16 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Resource,
-    api::{ObjectMeta, PostParams},
+    api::{ObjectMeta, Patch, PatchParams, PostParams},
     core::ApiResource,
 };
-use serde::Serialize;
+use serde::{Serialize, de::IgnoredAny};
+use serde_json::{Value, json};
 
-use super::{Built, Context, collection};
+use super::{
+    Built, Context, Pass, collection,
+    marks::{self, ROOT, Role, SEAL, annotation, label},
+};
 use crate::{
     Error, Object, View,
     names::OWNER_LABEL,
@@ -16,9 +20,19 @@ use crate::{
     types::settings::check_namespace,
 };
 
-/// Names the root of a child that has its uid in a label. A root that is restored from a backup has a
-/// new uid, and knows its children by this. It is stored in clusters.
-const ROOT: &str = "trueup.dev/root";
+/// With the root's uid, the field manager that makes an object its child. It is stored in clusters.
+pub const ADOPTION_MANAGER: &str = "trueup-adoption-";
+
+/// What an object is to a root.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Child,
+    /// It bears the root's name, and has lost its owner or had an earlier root of that name.
+    Lost,
+    /// Nobody controls it, so it may be adopted.
+    Free,
+    Taken,
+}
 
 /// A kind of child.
 pub struct Kind {
@@ -33,6 +47,30 @@ impl Kind {
 
     pub(crate) fn of_source(source: &AnySource) -> Self {
         Self { resource: source.resource.clone(), namespaced: source.namespaced }
+    }
+}
+
+impl Pass {
+    /// Whether the object has the root as its controller, or in its own labels.
+    pub fn controls<V>(&self, object: &Object<V>) -> bool {
+        let is_its = |seal| {
+            let kind = &object.collection.resource.kind;
+            marks::is_seal_of(seal, kind, object.namespace(), object.name())
+        };
+        match object.record.profile.controller() {
+            Some(controller) => *controller == self.root.uid,
+            None => {
+                object.label(OWNER_LABEL).is_some_and(|owner| self.root.uid == owner.into())
+                    && object.label(SEAL).is_none_or(is_its)
+            }
+        }
+    }
+
+    /// The root's kind, group, key and cluster, which a restore from a backup keeps.
+    pub fn root_name(&self) -> String {
+        let resource = &self.declaration.roots().resource;
+        let kind = format!("{}.{}", resource.kind, resource.group);
+        self.cluster.id.describe(kind.trim_end_matches('.'), &self.key)
     }
 }
 
@@ -64,6 +102,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let metadata = child.meta_mut();
         let namespace = self.namespace_of(kind, metadata)?;
         self.mark_as_child(metadata, namespace.as_deref());
+        if self.is_far(namespace.as_deref()) {
+            let (kind, namespace) = (&kind.resource.kind, namespace.as_deref());
+            let seal = match metadata.name.as_deref().filter(|name| !name.is_empty()) {
+                Some(name) => marks::seal(kind, namespace, name),
+                None => marks::seal_of_prefix(kind, namespace, name_of(metadata)),
+            };
+            metadata.labels.get_or_insert_default().insert(SEAL.into(), seal);
+        }
         metadata.namespace = namespace;
         self.check_collectable(kind, metadata)?;
         let collection = collection(&kind.resource, metadata.namespace.as_deref());
@@ -79,7 +125,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let root = self.owner_reference();
         if self.is_far(namespace) {
             metadata.labels.get_or_insert_default().insert(OWNER_LABEL.into(), root.uid);
-            metadata.annotations.get_or_insert_default().insert(ROOT.into(), self.root_name());
+            metadata.annotations.get_or_insert_default().insert(ROOT.into(), self.pass.root_name());
         } else {
             let owners = metadata.owner_references.get_or_insert_default();
             owners.retain(|owner| owner.uid != root.uid);
@@ -87,27 +133,42 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
     }
 
-    pub(crate) fn is_marked_as_child(&self, metadata: &ObjectMeta) -> bool {
+    /// Sends a merge patch of a child's metadata, which succeeds only on the version that `live` has.
+    pub(crate) async fn mark(
+        &self,
+        resource: &ApiResource,
+        live: &ObjectMeta,
+        mut marks: Value,
+    ) -> Result<(), Error> {
+        marks["resourceVersion"] = json!(live.resource_version);
+        let params =
+            PatchParams { field_manager: Some(self.adoption_manager()), ..Default::default() };
+        let patch = Patch::Merge(json!({"metadata": marks}));
+        let request =
+            collection(resource, live.namespace.as_deref()).patch(name_of(live), &params, &patch);
+        self.send::<IgnoredAny>(request).await.map(drop)
+    }
+
+    pub(crate) fn adoption_manager(&self) -> String {
+        format!("{ADOPTION_MANAGER}{}", self.pass.root.uid)
+    }
+
+    pub(crate) fn standing(&self, kind: &str, object: &ObjectMeta) -> Standing {
         let root = self.pass.root.uid.to_string();
-        match self.is_far(metadata.namespace.as_deref()) {
-            true => owner_label(metadata) == Some(&root),
-            false => controller(metadata).is_some_and(|owner| owner.uid == root),
-        }
-    }
-
-    /// Whether an object has no controller, and no root's label but that of this root's predecessor.
-    pub(crate) fn may_adopt(&self, metadata: &ObjectMeta) -> bool {
-        let named = metadata.annotations.as_ref().and_then(|annotations| annotations.get(ROOT));
-        metadata.deletion_timestamp.is_none()
-            && controller(metadata).is_none()
-            && (owner_label(metadata).is_none() || named == Some(&self.root_name()))
-    }
-
-    pub(crate) fn controls<V>(&self, object: &Object<V>) -> bool {
-        let root = &self.pass.root.uid;
-        match self.is_far(object.namespace()) {
-            true => object.label(OWNER_LABEL) == Some(&root.to_string()),
-            false => object.record.profile.controller() == Some(root),
+        let names_root = annotation(object, ROOT) == Some(&self.pass.root_name());
+        match (controller(object), label(object, OWNER_LABEL)) {
+            (Some(controller), _) if controller.uid == root => Standing::Child,
+            (Some(_), _) => Standing::Taken,
+            _ if is_sealed(kind, object) == Some(false) => Standing::Free,
+            (_, Some(owner)) if owner == root => Standing::Child,
+            (_, None) if names_root => Standing::Lost,
+            (_, None) => Standing::Free,
+            _ if !names_root => Standing::Taken,
+            // A root of this name may be alive in another home, which has the same member.
+            _ if self.remote.is_some() && !Role::of(object).is_some_and(|role| role.retained) => {
+                Standing::Free
+            }
+            _ => Standing::Lost,
         }
     }
 
@@ -136,21 +197,22 @@ impl<K: View<Of = K> + Resource> Context<K> {
             (None, None) => Err(Error::NoNamespace { kind: label.clone() }),
         }
     }
-
-    /// The root's kind, group, key and cluster, which a restore from a backup keeps.
-    fn root_name(&self) -> String {
-        let resource = &self.pass.declaration.roots().resource;
-        let kind = format!("{}.{}", resource.kind, resource.group);
-        self.pass.cluster.id.describe(kind.trim_end_matches('.'), self.key())
-    }
 }
 
 pub(super) fn name_of(child: &ObjectMeta) -> &str {
-    child.name.as_deref().or(child.generate_name.as_deref()).unwrap_or_default()
+    child
+        .name
+        .as_deref()
+        .filter(|name| !name.is_empty())
+        .or(child.generate_name.as_deref())
+        .unwrap_or_default()
 }
 
-fn owner_label(metadata: &ObjectMeta) -> Option<&String> {
-    metadata.labels.as_ref()?.get(OWNER_LABEL)
+/// Whether an object's marks name that very object. `None` if they name none.
+pub(super) fn is_sealed(kind: &str, object: &ObjectMeta) -> Option<bool> {
+    let role = Role::of(object);
+    let seal = role.as_ref().map(|role| &*role.child).or(label(object, SEAL))?;
+    Some(marks::is_seal_of(seal, kind, object.namespace.as_deref(), name_of(object)))
 }
 
 fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {

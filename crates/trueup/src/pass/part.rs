@@ -39,6 +39,6 @@ impl Part {
         if root.status.is_null() && status == json!({}) {
             status = Value::Null;
         }
-        Amended { status, manager: pass.identity() + MERGED }
+        Amended { status, manager: format!("{}{MERGED}", pass.declaration.identity) }
     }
 }

@@ -1,5 +1,7 @@
 use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
 
+use smallvec::SmallVec;
+
 use super::{
     Pass,
     far::owned_by,
@@ -57,24 +59,22 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
     }
 
-    /// The objects that the root controls, by uid. Terminating ones are included. Children that may
+    /// The objects that the root controls, by uid. Terminating and retained ones are included. Children that may
     /// be in other namespaces than the root's are looked for in all, unless one is chosen.
     pub fn owned(&self) -> Result<Objects<V>, Error> {
-        let root = &self.pass.root.uid;
-        let criterion = match self.cluster.id.name == self.pass.cluster.id.name {
-            true if !self.pass.may_be_far(self.declared()?.1) => {
-                return self.objects(Criterion::Controller(root.clone()));
-            }
-            true => {
-                let parts = [Criterion::Controller(root.clone()), owned_by(root.to_string())?];
-                Criterion::Either(Arc::new(parts))
-            }
-            false => owned_by(root.to_string())?,
+        let (root, (_, source)) = (&self.pass.root.uid, self.declared()?);
+        let is_remote = self.cluster.id.name != self.pass.cluster.id.name;
+        let may_be_far = is_remote || self.pass.may_be_far(source);
+        let may_be_retained =
+            self.pass.declaration.owns(&source.resource) && !self.lacks_strangers()?;
+        let criterion = match Criterion::Controller(root.clone()) {
+            _ if is_remote => owned_by(root.to_string())?,
+            controlled if !may_be_far && !may_be_retained => return self.objects(controlled),
+            controlled => Criterion::Either(Arc::new([controlled, owned_by(root.to_string())?])),
         };
-        let reader = Self { namespace: self.namespace.filter(|_| !self.is_default), ..*self };
-        let mut owned = reader.objects(criterion)?;
-        // Some controllers copy a child's labels to objects of their own.
-        owned.0.retain(|object| object.record.profile.controller().is_none_or(|uid| uid == root));
+        let namespace = self.namespace.filter(|_| !(may_be_far && self.is_default));
+        let mut owned = Self { namespace, ..*self }.objects(criterion)?;
+        owned.0.retain(|object| self.pass.controls(object));
         Ok(owned)
     }
 
@@ -145,6 +145,18 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(matches!(cut, Some(Cut::Controller { .. })))
     }
 
+    /// As [`get`](Self::get), whatever the source's view is.
+    pub(crate) fn record(&self, name: &str) -> Result<Option<(StoreView, Arc<Record>)>, Error> {
+        let mut answers = self.ask(&Criterion::Name(name.into()), None, false)?.into_iter();
+        Ok(answers.find_map(|(store, answer)| Some((store, answer.records.into_iter().next()?))))
+    }
+
+    /// The stores that answer its reads.
+    pub(crate) fn stores(&self) -> Result<SmallVec<[StoreView; 1]>, Error> {
+        let scope = self.scope()?;
+        self.pass.hub().with(|engine| engine.stores(self.pass.id, &scope))
+    }
+
     /// The labels of the objects that the source holds.
     pub(crate) fn selector(&self) -> Result<Selector, Error> {
         Ok(self.declared()?.1.selector.clone())
@@ -154,7 +166,7 @@ impl<'a, V: View> Reader<'a, V> {
     pub(crate) async fn refresh(&self, name: &str) -> Result<(), Error> {
         let scope = self.scope()?;
         let key = Key::namespaced(scope.namespace.unwrap_or_default(), name);
-        for store in self.pass.hub().with(|engine| engine.stores(self.pass.id, &scope))? {
+        for store in self.stores()? {
             let refresh = self.cluster.refresh(store.cache, Extent::Name(&key));
             let refreshed = Box::pin(self.cluster.wait_for(Some(self.pass.id), refresh)).await;
             refreshed.map_err(|trouble| Error::transient("Failed", trouble.to_string()))?;

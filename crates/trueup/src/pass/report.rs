@@ -35,7 +35,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             return Ok(());
         }
         let Some(root) = self.current_snapshot()? else { return Ok(()) };
-        let share = Share { pass, generation, failure, parts: None };
+        let share = Share { pass, generation, failure, parts: None, concludes: true };
         match &share.failure {
             None if share.has_failed(&root) => self.amend_status(|root| share.onto(root)).await,
             Some((reason, message))
@@ -82,15 +82,13 @@ async fn report_unreadable<K: View>(
     let live = pass.fetch_root().await?;
     let Some(live) = live.filter(|live| K::deserialize(live).is_err()) else { return Ok(()) };
     let (generation, root) = (live["metadata"]["generation"].as_i64(), Snapshot::of(&live)?);
-    let share = Share { pass, generation, failure: Some((reason, message)), parts: None };
+    let share =
+        Share { pass, generation, failure: Some((reason, message)), parts: None, concludes: true };
     let amended = share.onto(&root);
     let concludes = pass.declaration.status_words.any() || root.condition(RECONCILED).is_some();
     if concludes && amended.status != root.status {
-        let request = pass.status_patch(
-            Guard::Version(&root.version),
-            &amended.status,
-            Some(amended.manager),
-        );
+        let request =
+            pass.status_patch(Guard::Version(&root.version), &amended.status, amended.manager);
         pass.wrote_status(&Snapshot::of(&pass.send::<Value>(request).await?)?.version, false);
     }
     Ok(())

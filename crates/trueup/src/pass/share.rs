@@ -38,6 +38,8 @@ pub struct Share<'a> {
     pub failure: Option<Failure>,
     /// The controller's fields and other conditions. With none, those that it set before stay.
     pub parts: Option<(Map<String, Value>, Vec<Value>)>,
+    /// It says how the pass went, in `Reconciled` and `observedGeneration`.
+    pub concludes: bool,
 }
 
 /// A whole status, and the field manager to write it as.
@@ -52,11 +54,12 @@ struct Owners<'a>([Vec<&'a Value>; 2]);
 impl StatusWords {
     /// Whether the controller has ever concluded a pass.
     pub fn any(&self) -> bool {
-        !self.0.lock()[0].is_empty()
+        self.0.lock()[1].contains(RECONCILED)
     }
 
-    pub fn learn(&self, fields: &Map<String, Value>, conditions: &[Value]) {
+    pub fn learn(&self, fields: &Map<String, Value>, conditions: &[Value], concludes: bool) {
         let types = conditions.iter().filter_map(|condition| condition["type"].as_str());
+        let types = concludes.then_some(RECONCILED).into_iter().chain(types);
         let words =
             fields.keys().map(|field| (0, field.as_str())).chain(types.map(|type_| (1, type_)));
         let mut known = self.0.lock();
@@ -76,29 +79,43 @@ impl StatusWords {
     }
 }
 
+/// A controller's identity, which is also the field manager of its status writes.
+pub fn identity(program: &str, controller: &str) -> String {
+    let name = format!("{program}/{controller}");
+    name[..name.floor_char_boundary(LONGEST_MANAGER - AMONG_OTHERS.len())].into()
+}
+
 impl Pass {
-    /// Tells this controller from any other, in this program or another.
-    pub fn identity(&self) -> String {
-        let name = format!("{}/{}", self.hub().program, self.declaration.name);
-        name[..name.floor_char_boundary(LONGEST_MANAGER - AMONG_OTHERS.len())].into()
+    /// Whether this is the controller's identity, or the one that its executable's name once gave it.
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.declaration.identity
+            || name.split_once('/') == Some((&self.hub().program, &self.declaration.name))
+    }
+
+    fn writes_as(&self, manager: &str) -> bool {
+        self.answers_to(manager.strip_suffix(AMONG_OTHERS).unwrap_or(manager))
     }
 }
 
 impl Share<'_> {
     /// The root's status with this share in it, and without what the controller no longer sets.
     pub fn onto(&self, root: &Snapshot) -> Amended {
-        let (identity, owners) = (self.pass.identity(), self.owners(root));
+        let (identity, owners) = (self.pass.declaration.identity.clone(), self.owners(root));
         let mut status = root.status.as_object().cloned().unwrap_or_default();
         let reconciled = self.reconciled(root, &identity);
         let mut wanted = Vec::from_iter(self.parts.iter().flat_map(|(_, conditions)| conditions));
-        wanted.retain(|condition| condition["type"] != RECONCILED);
-        wanted.push(&reconciled);
+        let has_own = wanted.iter().any(|condition| condition["type"] == RECONCILED);
+        // A failure that the runtime reported for a controller that doesn't conclude is over.
+        if self.concludes || (!has_own && self.has_failed(root)) {
+            wanted.retain(|condition| condition["type"] != RECONCILED);
+            wanted.push(&reconciled);
+        }
 
         let (mut conditions, mut has_others) = (Vec::new(), false);
         for (stored, is_ours) in root.conditions().iter().zip(self.own_conditions(root, &owners)) {
             match wanted.iter().position(|condition| condition["type"] == stored["type"]) {
                 Some(position) => conditions.push(wanted.remove(position).clone()),
-                None if is_ours && self.parts.is_some() => {}
+                None if is_ours && self.parts.is_some() && stored["type"] != RECONCILED => {}
                 None => {
                     has_others |= !is_ours;
                     conditions.push(stored.clone());
@@ -111,8 +128,14 @@ impl Share<'_> {
             let words = &self.pass.declaration.status_words;
             status = merge(status, fields, &owners, &|name| words.has_field(name));
         }
-        status.entry("observedGeneration").or_insert(json!(self.generation));
-        status.insert("conditions".into(), conditions.into());
+        if self.concludes {
+            status.entry("observedGeneration").or_insert(json!(self.generation));
+        }
+        if !conditions.is_empty() || root.status["conditions"] == json!([]) {
+            status.insert("conditions".into(), conditions.into());
+        } else {
+            status.remove("conditions");
+        }
         let mut status = status.into();
         remove_nulls(&mut status);
         Amended { status, manager: identity + if has_others { AMONG_OTHERS } else { "" } }
@@ -121,17 +144,16 @@ impl Share<'_> {
     /// Whether the status is this controller's to report in: it has written there, or nobody has.
     pub fn is_at_home(&self, root: &Snapshot) -> bool {
         let Owners([ours, others]) = self.owners(root);
-        let merged = self.pass.identity() + MERGED;
-        !ours.is_empty() || others.is_empty() || root.owners.iter().any(|(name, _)| *name == merged)
+        !ours.is_empty()
+            || others.is_empty()
+            || root.owners.iter().any(|(name, _)| self.is_us(name))
     }
 
     /// Whether the root carries a failure that this controller reported.
     pub fn has_failed(&self, root: &Snapshot) -> bool {
-        let identity = self.pass.identity();
         root.condition(RECONCILED).is_some_and(|condition| condition["status"] == "False")
             && root.owners.iter().any(|(manager, owned)| {
-                is_named(manager.trim_end_matches(MERGED), &identity)
-                    && managed::field(owned, "conditions").is_some()
+                self.is_us(manager) && managed::field(owned, "conditions").is_some()
             })
     }
 
@@ -143,15 +165,14 @@ impl Share<'_> {
         if let Some(stored) = stored
             && stored["status"] == "False"
             && stored["observedGeneration"] == json!(self.generation)
-            && stored["message"]
-                .as_str()
-                .is_some_and(|text| text.contains(SIGNED) && !text.ends_with(&signature))
+            && let Some((_, signer)) =
+                stored["message"].as_str().and_then(|text| text.rsplit_once(SIGNED))
+            && !self.pass.answers_to(signer.strip_suffix(')').unwrap_or(signer))
         {
             return stored.clone();
         }
-        let is_rival = |(manager, _): &(String, Value)| {
-            manager.contains('/') && !is_named(manager.trim_end_matches(MERGED), identity)
-        };
+        let is_rival =
+            |(manager, _): &(String, Value)| manager.contains('/') && !self.is_us(manager);
         let is_shared = self.pass.declaration.has_rival() || root.owners.iter().any(is_rival);
         let (reason, message) =
             self.failure.as_ref().map_or(("Succeeded", ""), |(reason, text)| (*reason, text));
@@ -167,6 +188,11 @@ impl Share<'_> {
             reason,
             &format!("{message}{signature}")
         ))
+    }
+
+    /// With the parts that it has merged in.
+    fn is_us(&self, manager: &str) -> bool {
+        self.pass.writes_as(manager.trim_end_matches(MERGED))
     }
 
     fn own_conditions(&self, root: &Snapshot, owners: &Owners) -> Vec<bool> {
@@ -194,10 +220,10 @@ impl Share<'_> {
     }
 
     fn owners<'a>(&self, root: &'a Snapshot) -> Owners<'a> {
-        let (identity, mut owners) = (self.pass.identity(), Owners(Default::default()));
+        let mut owners = Owners(Default::default());
         for (manager, owned) in &root.owners {
-            // `set_status` writes under the program's name, and so did `conclude` in version 0.1.
-            let is_ours = is_named(manager, &identity)
+            // A write that names no manager, such as `patch_status`, has the program's name.
+            let is_ours = self.pass.writes_as(manager)
                 || (*manager == self.pass.hub().program && !self.pass.declaration.has_rival());
             owners.0[usize::from(!is_ours)].push(owned);
         }
@@ -235,8 +261,4 @@ fn merge(
         merged.insert(name, kept);
     }
     merged
-}
-
-fn is_named(manager: &str, identity: &str) -> bool {
-    manager.strip_suffix(AMONG_OTHERS).unwrap_or(manager) == identity
 }

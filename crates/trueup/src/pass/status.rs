@@ -38,26 +38,21 @@ struct Inexact;
 /// What must be as it was for a status write to succeed, besides the root's uid.
 #[derive(Clone, Copy)]
 pub(super) enum Guard<'a> {
-    None,
     Status(&'a Value),
     Version(&'a Value),
 }
 
 impl<K: View<Of = K> + Resource> Context<K> {
-    /// Replaces the root's whole status, unless it is equal already or the root is gone.
+    /// Makes `status` this controller's part of the root's status. It must serialize as a map, whose
+    /// `conditions` go by type.
     ///
-    /// It never fails with a conflict, so it erases fields that others have written to the status.
-    /// To share one, use [`conclude`](Self::conclude) or [`merge_status`](Self::merge_status). None
-    /// of these wakes the key.
+    /// Fields and conditions that this controller set before and doesn't now are removed, and those
+    /// of other writers stay. Nothing is written if that changes nothing, or if the root is gone.
+    /// It doesn't wake the key. [`conclude`](Self::conclude) also says how the pass went.
     pub async fn set_status(&self, status: impl Serialize) -> Result<(), Error> {
-        let mut status = serde_json::to_value(status)?;
-        remove_nulls(&mut status);
-        self.pass.has_set_status.store(true, Ordering::Relaxed);
-        let Some(before) = self.current_snapshot()? else { return Ok(()) };
-        if before.status == status {
-            return Ok(());
-        }
-        self.write_status(self.pass.status_patch(Guard::None, &status, None), Some(&before)).await
+        let mut fields = fields_of(status)?;
+        let conditions = fields.remove("conditions").map(Vec::deserialize).transpose()?;
+        self.set_share(fields, conditions.unwrap_or_default(), None).await
     }
 
     /// Merges `fields` and `conditions` into the root's status at once, and leaves the rest as it is.
@@ -78,41 +73,61 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.amend_status(|root| part.onto(&self.pass, root)).await
     }
 
-    /// The half of [`conclude`](Self::conclude) that is about the status.
-    pub(crate) async fn conclude_status(
+    /// Ends a pass in the standard way. Sets the fields of `status`, with `observedGeneration`,
+    /// `conditions` and a `Reconciled` condition that carries the error of `outcome`, which is also
+    /// a Warning. `status` must serialize as a map. For a failure of your own, see
+    /// [`Error::transient`] and [`Error::permanent`].
+    ///
+    /// Fields and conditions that this controller set before and doesn't now are removed, and those
+    /// of other writers stay. A root's controllers share `Reconciled`, which is False while any fails.
+    ///
+    /// A pass that fails before it gets here has its error put in `Reconciled` all the same, so `?`
+    /// is safe anywhere. The rest of the status then stays as it was.
+    ///
+    /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
+    /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
+    pub async fn conclude(
         &self,
         outcome: Result<Action, Error>,
         status: impl Serialize,
-        conditions: Vec<Condition>,
+        conditions: impl IntoIterator<Item = Condition>,
     ) -> Result<Action, Error> {
-        let mut status = serde_json::to_value(status)?;
-        remove_nulls(&mut status);
-        let mut fields = match status {
-            Value::Object(fields) => fields,
-            other => Map::deserialize(other)?,
-        };
-        let generation = self.root.meta().generation;
-        fields.insert("observedGeneration".into(), json!(generation));
+        if let Err(Error::Rebuilding { .. } | Error::Terminating) = outcome {
+            return outcome;
+        }
+        let mut fields = fields_of(status)?;
+        fields.insert("observedGeneration".into(), json!(self.root.meta().generation));
         let conditions = Vec::from_iter(conditions.into_iter().map(|condition| json!(condition)));
-        self.pass.declaration.status_words.learn(&fields, &conditions);
-        self.pass.has_set_status.store(true, Ordering::Relaxed);
         if let Ok(Action { after: Some(delay), .. }) = outcome {
             self.wake_after(delay);
         }
+        let written = self.set_share(fields, conditions, Some(&outcome)).await;
+        match outcome {
+            Err(error) if error.is_transient() => Err(error),
+            outcome => {
+                written.map(|()| outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true }))
+            }
+        }
+    }
 
-        let failure = outcome.as_ref().err().map(|error| (error.reason(), error.to_string()));
-        let share =
-            Share { pass: &self.pass, generation, failure, parts: Some((fields, conditions)) };
+    async fn set_share(
+        &self,
+        fields: Map<String, Value>,
+        conditions: Vec<Value>,
+        outcome: Option<&Result<Action, Error>>,
+    ) -> Result<(), Error> {
+        let (pass, concludes) = (&*self.pass, outcome.is_some());
+        pass.declaration.status_words.learn(&fields, &conditions, concludes);
+        pass.has_set_status.store(true, Ordering::Relaxed);
+        let error = outcome.and_then(|outcome| outcome.as_ref().err());
+        let failure = error.map(|error| (error.reason(), error.to_string()));
+        let (generation, parts) = (self.root.meta().generation, Some((fields, conditions)));
+        let share = Share { pass, generation, failure, parts, concludes };
         let written = self.amend_status(|root| share.onto(root)).await;
         if let Some((reason, message)) = &share.failure {
             self.warning(reason, message).await;
         }
-        match outcome {
-            Err(error) if error.is_transient() => Err(error),
-            outcome => written.map(|()| {
-                outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true, prunes: false })
-            }),
-        }
+        written
     }
 
     /// A condition for the root's status, at the root's generation. `holds` is a `bool`, or `None`
@@ -177,7 +192,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             let guard = live
                 .as_ref()
                 .map_or(Guard::Status(&stored.status), |live| Guard::Version(&live.version));
-            let request = self.pass.status_patch(guard, &amended.status, Some(amended.manager));
+            let request = self.pass.status_patch(guard, &amended.status, amended.manager);
             let is_level = live.as_ref().is_none_or(|live| live.version == stored.version);
             result = self.write_status(request, Some(&*stored).filter(|_| is_level)).await;
             match &result {
@@ -252,12 +267,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
 impl Pass {
     /// A custom resource's status ignores a uid in any other kind of patch.
-    pub(super) fn status_patch(
-        &self,
-        guard: Guard,
-        status: &Value,
-        manager: Option<String>,
-    ) -> Built {
+    pub(super) fn status_patch(&self, guard: Guard, status: &Value, manager: String) -> Built {
         /// json-patch's own type would need a copy of both statuses.
         #[derive(Serialize)]
         struct Operation<'a> {
@@ -268,14 +278,16 @@ impl Pass {
 
         let uid = self.root.uid.to_string().into();
         let test = |path, value| Operation { op: "test", path, value };
-        let mut patch = vec![test("/metadata/uid", &uid)];
-        patch.extend(match guard {
-            Guard::None => None,
-            Guard::Status(status) => Some(test("/status", status)),
-            Guard::Version(version) => Some(test("/metadata/resourceVersion", version)),
-        });
-        patch.push(Operation { op: "add", path: "/status", value: status });
-        let params = PatchParams { field_manager: manager, ..PatchParams::default() };
+        let guard = match guard {
+            Guard::Status(status) => test("/status", status),
+            Guard::Version(version) => test("/metadata/resourceVersion", version),
+        };
+        let patch = [
+            test("/metadata/uid", &uid),
+            guard,
+            Operation { op: "add", path: "/status", value: status },
+        ];
+        let params = PatchParams { field_manager: Some(manager), ..PatchParams::default() };
         let empty = Patch::Json::<()>(json_patch::Patch::default());
         let mut request =
             self.roots().patch_subresource("status", self.key.name(), &params, &empty)?;
@@ -291,6 +303,15 @@ impl Pass {
             self.hub().with(|engine| engine.wrote(self.id, self.root.uid.clone(), receipt));
         }
     }
+}
+
+fn fields_of(status: impl Serialize) -> Result<Map<String, Value>, Error> {
+    let mut status = serde_json::to_value(status)?;
+    remove_nulls(&mut status);
+    Ok(match status {
+        Value::Object(fields) => fields,
+        other => Option::deserialize(other)?.unwrap_or_default(),
+    })
 }
 
 /// An invalid status has causes, and a patch whose test failed has none.

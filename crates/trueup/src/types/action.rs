@@ -9,18 +9,17 @@ pub struct Action {
     pub(crate) after: Option<Duration>,
     /// The pause stands in for a backoff, so the key's own writes don't cut it short.
     pub(crate) firm: bool,
-    pub(crate) prunes: bool,
 }
 
 impl Action {
     /// Rest until something that the pass read changes.
     pub fn await_change() -> Self {
-        Self { after: None, firm: false, prunes: true }
+        Self { after: None, firm: false }
     }
 
     /// Run again after `delay` at the latest. The next pass cancels the timer, whatever causes it.
     pub fn requeue(delay: Duration) -> Self {
-        Self { after: Some(delay), firm: false, prunes: true }
+        Self { after: Some(delay), firm: false }
     }
 
     /// Run again at once.
@@ -29,12 +28,6 @@ impl Action {
     /// reconciler that keeps its phase in the status moves on to the next one.
     pub fn again() -> Self {
         Self::requeue(Duration::ZERO)
-    }
-
-    /// Says that the pass has stopped early, so the children that it didn't get to name with
-    /// [`Context::child`](crate::Context::child) must stay.
-    pub fn without_pruning(self) -> Self {
-        Self { prunes: false, ..self }
     }
 
     pub(crate) fn describe(self) -> String {

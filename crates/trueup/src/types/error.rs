@@ -125,8 +125,8 @@ pub enum Error {
         /// What stands in the way.
         reason: String,
     },
-    /// A pass applied one kind twice, so one call would prune the other's children. Retrying can't help.
-    #[error("{kind} is applied twice in one pass: name all in one call, or use `without_pruning`")]
+    /// A pass applied one set twice, so each call would delete the other's children. Retrying can't help.
+    #[error("a set of {kind} is applied twice in one pass: give each call its own `set`")]
     #[non_exhaustive]
     AppliedTwice {
         /// The children's kind.
@@ -247,14 +247,8 @@ fn declaration(view: &str, cluster: Option<&str>) -> String {
         Some("") => (" at home", ".in_home()"),
         Some(_) => (" in member clusters", ".in_members()"),
     };
-    let call = match view.strip_prefix("Applied<") {
-        _ if let Some(view) = view.strip_prefix("owned ") => {
-            format!(".owns(Source::<{view}>::all(){method})")
-        }
-        Some(kind) if cluster.is_none() => format!(".applies::<{kind}()"),
-        Some(kind) => format!(".applies_to(Source::<{kind}::all(){method})"),
-        None => format!(".reads(Source::<{view}>::all(){method})"),
-    };
+    let (call, view) = view.strip_prefix("owned ").map_or(("reads", view), |view| ("owns", view));
+    let call = format!(".{call}(Source::<{view}>::all(){method})");
     format!("{place}: add `{call}` to the controller")
 }
 

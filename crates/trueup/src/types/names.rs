@@ -10,6 +10,9 @@ use super::fields::Fields;
 /// Holds the root's uid on a child that an owner reference can't reach.
 pub(crate) const OWNER_LABEL: &str = "trueup.dev/owner";
 
+/// How many characters follow the prefix in a generated name.
+pub(crate) const GENERATED: usize = 5;
+
 /// The longest DNS label, which bounds Service names, host names and label values.
 const LONGEST: usize = 63;
 
@@ -92,8 +95,13 @@ fn hashed_within(longest: usize, stem: &str, identity: &str) -> String {
 /// A name such as the server would make from `generateName`.
 pub(crate) fn generate(prefix: &str, random: &mut fastrand::Rng) -> String {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = (0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())]));
-    prefix[..prefix.floor_char_boundary(LONGEST - 5)].chars().chain(suffix).collect()
+    let suffix = (0..GENERATED).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())]));
+    stem(prefix).chars().chain(suffix).collect()
+}
+
+/// As much of a `generateName` as a name has room for.
+pub(crate) fn stem(prefix: &str) -> &str {
+    &prefix[..prefix.floor_char_boundary(LONGEST - GENERATED)]
 }
 
 pub(crate) fn is_label_value(text: &str) -> bool {

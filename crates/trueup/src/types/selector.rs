@@ -38,10 +38,7 @@ impl Selector {
     }
 
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            let listed = |value: &str| values.is_empty() || values.iter().any(|v| v == value);
-            label(key).is_some_and(listed) != *negated
-        })
+        self.0.iter().all(|requirement| requirement.is_met_by(label(&requirement.key)))
     }
 
     pub(crate) fn requirements(&self) -> &[Requirement] {
@@ -60,6 +57,12 @@ impl Selector {
 }
 
 impl Requirement {
+    /// Given the value of the label with its key.
+    pub fn is_met_by(&self, value: Option<&str>) -> bool {
+        let listed = |value: &str| self.values.is_empty() || self.values.iter().any(|v| v == value);
+        value.is_some_and(listed) != self.negated
+    }
+
     fn new(key: &str, values: &[&str], negated: bool) -> Result<Self, SelectorError> {
         if !is_label_key(key) {
             return Err(SelectorError(format!("{key:?} is not a valid label key")));

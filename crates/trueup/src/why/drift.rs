@@ -13,7 +13,7 @@ static AS_APPLIED: Value = Value::Bool(true);
 /// A manager, and what it owns at the current path.
 type Owner<'a> = (&'a str, &'a Value);
 
-/// The fields that `apply` lost or regained between two [`Applied`](crate::Applied) views.
+/// The fields that `apply` lost or regained between two views of a child's marks.
 /// Managers come from the new one's `metadata.managedFields`.
 pub(super) fn drift<'a>(old: &'a Value, new: &'a Value) -> Vec<FieldChange<'a>> {
     let entries = new["metadata"]["managedFields"].as_array().into_iter().flatten();
@@ -23,8 +23,9 @@ pub(super) fn drift<'a>(old: &'a Value, new: &'a Value) -> Vec<FieldChange<'a>> 
     let mut changes = Vec::new();
     walk("", [&old["fields"], &new["fields"]], &owners, &mut changes);
     if old["hash"] != new["hash"] {
-        let (path, manager) = ("its applied manifest".into(), new["applier"].as_str());
-        changes.push(FieldChange { path, old: old.get("hash"), new: new.get("hash"), manager });
+        let (path, [old, new]) =
+            ("its applied manifest".into(), [old, new].map(|view| view.get("hash")));
+        changes.push(FieldChange { path, old, new, manager: None });
     }
     changes
 }

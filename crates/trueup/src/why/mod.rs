@@ -38,6 +38,9 @@ pub struct Report {
     pub depends_on: Vec<String>,
     /// How many events bore on its reads and changed no answer.
     pub absorbed_events: u64,
+    /// The children that its last settled pass didn't name, each with what would remove it.
+    #[serde(default)]
+    pub leftovers: Vec<String>,
 }
 
 /// One run of the reconciler.

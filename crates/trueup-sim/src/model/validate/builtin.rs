@@ -108,7 +108,11 @@ impl Review<'_> {
         let has_lost_one = self.old.is_some_and(|old| {
             tolerated(old).iter().any(|toleration| !tolerated(self.new).contains(toleration))
         });
-        self.refuse(has_lost_one, "spec.tolerations", "Forbidden: tolerations can only be added");
+        self.refuse(
+            has_lost_one,
+            "spec.tolerations",
+            "Forbidden: a toleration can not be modified",
+        );
         self.spec_is_fixed(|spec| {
             for key in ["activeDeadlineSeconds", "tolerations", "schedulingGates"] {
                 take(spec, key);

@@ -176,7 +176,7 @@ fn protect(object: &mut Value, finalizer: &str) {
     object["metadata"]["finalizers"] = others.chain([finalizer.into()]).collect();
 }
 
-fn quality(spec: &Value) -> &'static str {
+pub fn quality(spec: &Value) -> &'static str {
     let containers = || items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
     let amounts = || {
         containers().flat_map(|container| {

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use trueup_judge::Change;
 
-use super::sent::keep_rest;
+use super::{prepare::quality, sent::keep_rest};
 use crate::{
     json::{
-        fill, finalizers, is_terminating, items, name, namespace, number, set, take, text, uid,
+        entries, fill, finalizers, is_terminating, items, items_mut, name, namespace, number, set,
+        take, text, uid,
     },
     model::{
         call::Call,
         kinds::Kind,
         ownership::Managers,
-        refusal::{Refusal, Result},
+        refusal::{Cause, Refusal, Result},
         state::{Reply, Server, in_version, into_version},
         validate::validate,
     },
@@ -82,7 +83,11 @@ impl Server {
         }
         self.mutate(kind, call, Some(live), &mut new)?;
         self.prepare_update(kind, call, live, &mut new);
-        validate(kind, Some(live), &new)?;
+        if call.subresource == "resize" {
+            check_resize(live, &new)?;
+        } else {
+            validate(kind, Some(live), &new)?;
+        }
         self.review(kind, call, Some(live), Some(&mut new))?;
         if new == *live && !is_restamped && !self.undefaulted.contains(uid(live)) {
             return Ok((200, self.named(kind, call)?));
@@ -130,6 +135,32 @@ impl Server {
             }
         }
     }
+}
+
+/// A pod's CPU and memory may change, but not go, and not change its class.
+fn check_resize(old: &Value, new: &Value) -> Result<()> {
+    let mut rest = new["spec"].clone();
+    let mut has_lost_one = false;
+    for (container, old) in
+        items_mut(&mut rest, "containers").iter_mut().zip(items(&old["spec"]["containers"]))
+    {
+        for (side, amounts) in entries(&old["resources"]) {
+            has_lost_one |=
+                entries(amounts).any(|(name, _)| container["resources"][side][name].is_null());
+        }
+        container["resources"] = old["resources"].clone();
+    }
+    let why = match () {
+        () if rest != old["spec"] => {
+            return Err(Refusal::unmodelled("a resize of more than containers' resources"));
+        }
+        () if has_lost_one => "Forbidden: resources cannot be removed",
+        () if quality(&old["spec"]) != quality(&new["spec"]) => {
+            "Invalid value: Pod QOS Class may not change"
+        }
+        () => return Ok(()),
+    };
+    Err(Refusal::invalid("Pod", name(new), &[Cause::new("spec", why)]))
 }
 
 /// Carries over what no update can change, or leave out.

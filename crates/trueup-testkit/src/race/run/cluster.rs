@@ -10,7 +10,6 @@ use kube::{
     discovery::{ApiGroup, Discovery},
 };
 use serde_json::json;
-use tokio_util::task::AbortOnDropHandle;
 use trueup_judge::NUDGE;
 
 use super::inventory::Inventory;
@@ -40,7 +39,7 @@ pub(super) struct Cluster {
     crds: BTreeMap<String, Manifest>,
     empty: Inventory,
     _nodes: Option<FakeNodes>,
-    _volumes: AbortOnDropHandle<()>,
+    _volumes: volumes::FakeVolumes,
     pub plane: ControlPlane,
 }
 

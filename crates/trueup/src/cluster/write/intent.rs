@@ -16,7 +16,7 @@ const TUNNELS: [&str; 5] = ["exec", "attach", "portforward", "proxy", "token"];
 /// The groups of TokenReview, SubjectAccessReview and their like, which are questions.
 const REVIEWS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
-/// Marks a request whose second copy would change nothing, though it has no version guard.
+/// Marks a JSON patch that tests a status and then replaces it, so that a second copy changes nothing.
 #[derive(Clone)]
 pub struct Repeatable;
 
@@ -114,6 +114,18 @@ impl Intent {
         self.request.extensions().get::<Advisory>().is_some()
     }
 
+    pub fn sets_status(&self) -> bool {
+        self.request.extensions().get::<Repeatable>().is_some()
+    }
+
+    /// Whether an object has the status that such a patch sets.
+    pub fn is_status_of(&self, object: &Value) -> bool {
+        self.body()
+            .as_array()
+            .and_then(|patch| patch.last())
+            .is_some_and(|last| last["value"] == object["status"])
+    }
+
     pub fn set_name(&mut self, name: &str) {
         let mut body = self.body();
         body["metadata"]["name"] = name.into();
@@ -127,10 +139,7 @@ impl Intent {
         let guarded = match self.verb {
             Verb::Create => true,
             Verb::Delete => self.uid_guard.is_some() || self.version_guard.is_some(),
-            Verb::Update => {
-                self.version_guard.is_some()
-                    || self.request.extensions().get::<Repeatable>().is_some()
-            }
+            Verb::Update => self.version_guard.is_some() || self.sets_status(),
         };
         guarded && self.target.name.is_some()
     }

@@ -27,6 +27,7 @@ impl Write {
             _ = recorder.settle(&intent.target).await;
         }
         let provable = intent.verb == Verb::Create
+            || intent.sets_status()
             || (intent.verb == Verb::Delete && intent.uid_guard.is_some());
         let reply = if provable { self.get().await } else { None };
         let Some(mut reply) = reply else { return (Sight::Nothing, None) };
@@ -47,6 +48,8 @@ impl Write {
                 return (Sight::Stranger, None);
             }
             (Verb::Create, _) => {}
+            (Verb::Update, _) if uid == intent.uid_guard && intent.is_status_of(&object) => {}
+            (Verb::Update, _) => return (Sight::Nothing, None),
             (_, StatusCode::OK)
                 if uid == intent.uid_guard
                     && object["metadata"]["deletionTimestamp"].is_string() => {}

@@ -133,6 +133,7 @@ impl Write {
             // starts before that has landed.
             *term.last_doubt.lock() = Some(Instant::now());
             if let Some(writer) = &self.writer {
+                writer.doubts.fetch_add(1, Ordering::Relaxed);
                 cluster.hub.with(|engine| engine.doubt(&writer.key, Instant::now()));
             }
         }

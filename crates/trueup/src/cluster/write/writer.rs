@@ -1,6 +1,6 @@
 //! A pass, as the write layer sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU32};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -18,6 +18,8 @@ pub struct Writer {
     pub pass: PassId,
     pub key: Key,
     pub span: Span,
+    /// Of how many of its writes a copy has gone unanswered.
+    pub doubts: AtomicU32,
     pub(super) connections: Semaphore,
     pub(super) limit: Arc<WriteLimit>,
     /// This is the runtime's own end of the pass, which may write after the reconciler no longer can.
@@ -31,7 +33,8 @@ impl Writer {
     pub fn new(pass: PassId, key: Key, span: Span, limit: Arc<WriteLimit>) -> Self {
         let (connections, writes, log) =
             (Semaphore::new(CONNECTIONS), TaskTracker::new(), Arc::default());
-        Self { pass, key, span, connections, limit, is_epilogue: false, writes, log }
+        let doubts = AtomicU32::new(0);
+        Self { pass, key, span, doubts, connections, limit, is_epilogue: false, writes, log }
     }
 
     pub fn epilogue(&self) -> Self {

@@ -1,12 +1,15 @@
 //! Changing a child in place, by the gentlest write that the server accepts.
 
-use kube::{Resource, api::ObjectMeta};
+use kube::{
+    Resource,
+    api::{ObjectMeta, Patch, PatchParams},
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Applied, Keeper, guess,
-    manifest::{self, APPLIER, HASH, Manifest, PAST},
+    Keeper,
+    manifest::{self, HASH, Manifest, PAST},
     merge::{self, Drift, Merge, Place},
     past::Past,
     refusal,
@@ -14,10 +17,14 @@ use super::{
 use crate::{
     Error, Object, View,
     object::managed::{self, APPLY_MANAGER},
+    pass::{Standing, marks::Marks},
+    why,
 };
 
 /// How many times one call starts again with a child that keeps changing under it.
 const ATTEMPTS: u32 = 6;
+/// How many of others' fields are tried, one by one, as the one that excludes ours.
+const MOST_SUSPECTS: usize = 8;
 /// The owner that the server invents for all fields, at the first apply after its record was wiped.
 const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
@@ -35,7 +42,7 @@ pub enum Updated {
 /// A child as the server has it.
 struct Live {
     object: Value,
-    /// What a manifest can set of it, without `apply`'s annotations.
+    /// What a manifest can set of it, without the marks.
     fields: Value,
     ours: Option<Value>,
     is_edited: bool,
@@ -47,24 +54,23 @@ struct Change {
     /// Absent if a server-side apply would leave something that must go.
     apply: Option<Value>,
     patch: Value,
+    /// What the child's fields are to be.
+    target: Value,
+    suspects: Vec<String>,
 }
 
-impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
-    pub async fn update(&self, child: &Object<Applied<T>>) -> Result<Updated, Error> {
+impl<K: View<Of = K> + Resource> Keeper<'_, K> {
+    pub(super) async fn update(&self, child: &Object<Marks>) -> Result<Updated, Error> {
         for _ in 0..ATTEMPTS {
-            let request = self.manifest.collection.get(self.name(), &Default::default());
-            let object: Value = match self.cx.send(request).await {
-                Err(error) if error.code() == Some(404) => return Ok(Updated::Gone),
-                object => object?,
-            };
+            let Some(object) = self.live().await? else { return Ok(Updated::Gone) };
             let metadata = ObjectMeta::deserialize(&object["metadata"])?;
             if metadata.uid != Some(child.uid())
                 || metadata.deletion_timestamp.is_some()
-                || !self.cx.is_marked_as_child(&metadata)
+                || self.cx.standing(self.kind(), &metadata) != Standing::Child
             {
                 return Ok(Updated::Gone);
             }
-            match self.try_update(Live::new(object, self.manifest)).await {
+            match self.try_update(Live::new(object, &self.manifest)).await {
                 Ok(Some(updated)) => return Ok(updated),
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
                 _ => {}
@@ -77,7 +83,7 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
 
     /// `None` means that a patch has left more to do.
     async fn try_update(&self, live: Live) -> Result<Option<Updated>, Error> {
-        let Change { apply, patch } = match self.change(&live, Drift::SetBack) {
+        let Change { apply, patch, target, suspects } = match self.change(&live, Drift::SetBack) {
             Ok(change) => change,
             Err(error) => return Ok(Some(Updated::Refused { live: live.object, error })),
         };
@@ -87,36 +93,73 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
         if has_texts && is_empty(&patch) {
             return Ok(Some(Updated::Done));
         }
+        if live.is_edited {
+            let fields = why::diff(&live.fields, &target).into_iter().map(|change| change.path);
+            self.cx
+                .pass
+                .rewrites
+                .lock()
+                .0
+                .entry(self.describe())
+                .or_insert_with(|| fields.collect());
+            if self.resize(&live, target).await? {
+                return Ok(None);
+            }
+        }
         if let Some(mut body) = apply {
             for guard in ["uid", "resourceVersion"] {
                 body["metadata"][guard] = live.object["metadata"][guard].clone();
             }
-            match self.send_apply(body).await {
-                Err(error) if error.code() == Some(422) || refusal::is_for_repeats(&error) => {}
+            match self.send_apply(&body).await {
+                Err(error) if refusal::is_invalid(&error) || refusal::is_for_repeats(&error) => {}
                 applied => return applied.map(|_| Some(Updated::Done)),
             }
         }
 
         let mut refused = patch;
         let mut error = match self.patch(&live, &refused).await {
-            Err(error) if error.code() == Some(422) => error,
+            Err(error) if refusal::is_invalid(&error) => error,
             patched => return patched,
         };
-        for drift in [Drift::SetBackAndClear, Drift::Leave] {
+        // As few of others' fields go as will do.
+        let cleared = [&[][..]]
+            .into_iter()
+            .chain(suspects.chunks(1).take(MOST_SUSPECTS))
+            .chain([&suspects[..]]);
+        for drift in Vec::from_iter(cleared.map(Drift::SetBackAndClear).chain([Drift::Leave])) {
             let patch = self.change(&live, drift)?.patch;
             if patch != refused {
                 match self.patch(&live, &patch).await {
-                    Err(new) if new.code() == Some(422) => (refused, error) = (patch, new),
+                    Err(new) if refusal::is_invalid(&new) => (refused, error) = (patch, new),
                     // The edit is made, and only someone else's change stands.
                     Ok(_) if drift == Drift::Leave => return Err(error),
                     patched => return patched,
                 }
             }
         }
-        if live.is_edited {
+        if live.is_edited && refusal::is_for_immutable(&error) {
             Ok(Some(Updated::Refused { live: live.object, error }))
         } else {
             Err(error)
+        }
+    }
+
+    /// Gives a pod its new CPU and memory, if the rest of the edit can be made in place too.
+    async fn resize(&self, live: &Live, mut target: Value) -> Result<bool, Error> {
+        let Some(resize) = self.manifest.kind.take_resize(&live.fields, &mut target) else {
+            return Ok(false);
+        };
+        let (pods, params) = (&self.manifest.collection, PatchParams::apply(APPLY_MANAGER));
+        let rest = live.guard(merge::difference(&live.fields, &target));
+        let resized = async {
+            self.send(pods.patch(self.name(), &params.clone().dry_run(), &rest)).await?;
+            self.send(pods.patch_subresource("resize", self.name(), &params, &live.guard(resize)))
+                .await
+        };
+        match resized.await {
+            // A server before 1.33 has no such subresource.
+            Err(error) if refusal::is_invalid(&error) || error.code() == Some(404) => Ok(false),
+            resized => Ok(resized?["metadata"]["resourceVersion"] != *live.version()),
         }
     }
 
@@ -124,21 +167,18 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
         if is_empty(patch) {
             return Ok(Some(Updated::Done));
         }
-        let (mut patch, version) = (patch.clone(), &live.object["metadata"]["resourceVersion"]);
-        patch["metadata"]["resourceVersion"] = version.clone();
-        let patched = self.send_patch(patch).await?;
+        let params = PatchParams::apply(APPLY_MANAGER).validation_strict();
+        let request =
+            self.manifest.collection.patch(self.name(), &params, &live.guard(patch.clone()));
+        let patched = self.send(request).await?;
         // A patch owns only the fields that it changed, so an apply may have to claim the rest.
-        let is_done = patched["metadata"]["resourceVersion"] == *version
-            || self.manifest.is_met_by(&Applied::<T>::deserialize(&patched)?);
+        let is_done = patched["metadata"]["resourceVersion"] == *live.version()
+            || self.manifest.is_met_by(&Marks::deserialize(&patched)?);
         Ok(is_done.then_some(Updated::Done))
     }
 
-    fn change(&self, live: &Live, drift: Drift) -> Result<Change, Error> {
-        let Manifest { kind, fields: wanted, .. } = self.manifest;
-        let is_stand_in = |entry: &Value| {
-            entry["manager"] == BEFORE_FIRST_APPLY
-                || (entry["manager"] == APPLY_MANAGER && entry["operation"] != "Apply")
-        };
+    fn change(&self, live: &Live, drift: Drift<'_>) -> Result<Change, Error> {
+        let Manifest { kind, fields: wanted, .. } = &self.manifest;
         let others = entries(&live.object)
             .filter(|entry| entry["manager"] != APPLY_MANAGER && !is_stand_in(entry));
         let root = Place::root(
@@ -147,8 +187,7 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
             others.map(|entry| &entry["fieldsV1"]).collect(),
         );
         let is_tangled = entries(&live.object).any(is_stand_in);
-        let mut merge =
-            Merge { kind: *kind, past: &live.past, drift, is_tangled, needs_patch: false };
+        let mut merge = Merge::new(*kind, &live.past, drift, is_tangled);
         let merged = merge.value(root, wanted, Some(&live.fields));
 
         let mut target = merged.target.unwrap_or_default();
@@ -156,21 +195,14 @@ impl<K: View<Of = K> + Resource, T: Resource + 'static> Keeper<'_, K, T> {
         let needs_patch = finished
             .map_err(|field| refusal::immutable(self.kind(), self.name(), field))?
             || merge.needs_patch;
-        let applier = self
-            .applier
-            .mark(self.describe(), live.object["metadata"]["annotations"][APPLIER].as_str());
-        let marked = |fields| self.manifest.marked(fields, applier.as_deref());
         let mut before = manifest::settable(&live.object);
-        if !live.is_edited {
-            // New marks alone are no reason to write.
-            before = marked(before);
-        }
+        // Owners are no part of a patch, and new marks alone are no reason to write.
+        before = if live.is_edited { self.with_owners(before) } else { self.marked(before) };
         Ok(Change {
-            apply: merged
-                .applied
-                .filter(|_| !needs_patch)
-                .map(|fields| self.manifest.identified(marked(fields))),
-            patch: merge::difference(&before, &marked(target)),
+            apply: merged.applied.filter(|_| !needs_patch).map(|fields| self.whole(fields)),
+            patch: merge::difference(&before, &self.marked(target.clone())),
+            target,
+            suspects: merge.suspects,
         })
     }
 }
@@ -184,14 +216,25 @@ impl Live {
         let stored = mark(PAST).and_then(|text| Some((text, text.split(':').nth(1)?)));
         let hash = stored.map(|(_, hash)| hash).or(mark(HASH)).unwrap_or_default();
         let is_edited = hash != manifest.hash;
-        let guess = || {
-            let last = guess::last_manifest(&manifest.fields, &fields, ours.as_ref(), hash)?;
-            Some(Past::of(&last, usize::MAX))
-        };
-        let past = is_edited
-            .then(|| stored.and_then(|(text, hash)| Past::decode(text, hash)).or_else(guess));
-        Self { past: past.flatten().unwrap_or_default(), is_edited, fields, ours, object }
+        let past = stored.filter(|_| is_edited).and_then(|(text, hash)| Past::decode(text, hash));
+        Self { past: past.unwrap_or_default(), is_edited, fields, ours, object }
     }
+
+    fn version(&self) -> &Value {
+        &self.object["metadata"]["resourceVersion"]
+    }
+
+    /// A merge patch that succeeds only on this version.
+    fn guard(&self, mut patch: Value) -> Patch<Value> {
+        patch["metadata"]["resourceVersion"] = self.version().clone();
+        Patch::Merge(patch)
+    }
+}
+
+/// Whether an entry of `managedFields` stands for ours, though a server-side apply wouldn't think so.
+pub fn is_stand_in(entry: &Value) -> bool {
+    entry["manager"] == BEFORE_FIRST_APPLY
+        || (entry["manager"] == APPLY_MANAGER && entry["operation"] != "Apply")
 }
 
 pub fn our_fields(object: &Value) -> Option<Value> {
@@ -199,7 +242,7 @@ pub fn our_fields(object: &Value) -> Option<Value> {
     managed::union(ours.map(|entry| &entry["fieldsV1"]))
 }
 
-fn entries(object: &Value) -> impl Iterator<Item = &Value> {
+pub fn entries(object: &Value) -> impl Iterator<Item = &Value> {
     object["metadata"]["managedFields"].as_array().into_iter().flatten()
 }
 

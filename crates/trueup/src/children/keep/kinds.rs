@@ -54,6 +54,46 @@ impl Kind {
         Ok(())
     }
 
+    /// `fields`, with a Secret's keys and none of its values.
+    pub fn without_secrets(self, fields: &Value) -> Cow<'_, Value> {
+        let mut fields = Cow::Borrowed(fields);
+        if self == Self::Secret
+            && let Some(Value::Object(data)) = fields.to_mut().get_mut("data")
+        {
+            data.values_mut().for_each(|value| *value = true.into());
+        }
+        fields
+    }
+
+    /// A pod's lists of containers with the CPU and memory of `target`, unless `live` has those.
+    /// It takes them out of `target`, since they have a subresource to themselves.
+    pub fn take_resize(self, live: &Value, target: &mut Value) -> Option<Value> {
+        let amounts = |resources: &Value| {
+            let amount = |side: &str, name: &str| size(&resources[side][name]);
+            ["requests", "limits"].map(|side| ["cpu", "memory"].map(|name| amount(side, name)))
+        };
+        let mut spec = json!({});
+        for list in CONTAINERS.into_iter().filter(|_| self == Self::Pod) {
+            let wanted = target["spec"].get_mut(list).and_then(Value::as_array_mut);
+            let pairs = wanted
+                .into_iter()
+                .flatten()
+                .zip(live["spec"][list].as_array().into_iter().flatten());
+            for (position, (wanted, found)) in pairs.enumerate() {
+                if wanted["name"] == found["name"]
+                    && amounts(&wanted["resources"]) != amounts(&found["resources"])
+                {
+                    if spec[list].is_null() {
+                        spec[list] = live["spec"][list].clone();
+                    }
+                    spec[list][position]["resources"] =
+                        std::mem::replace(&mut wanted["resources"], found["resources"].clone());
+                }
+            }
+        }
+        (spec != json!({})).then(|| json!({"spec": spec}))
+    }
+
     /// Whether a change here can't be taken back, so that it isn't drift: a lifted scheduling gate,
     /// a resized container, a grown volume.
     pub fn is_one_way(self, path: &str) -> bool {
@@ -66,7 +106,6 @@ impl Kind {
 
     /// Whether `live` is a volume's size, and more than `wanted` asks for.
     pub fn is_outgrown(self, path: &str, wanted: &Value, live: Option<&Value>) -> bool {
-        let size = |size: &Value| size.as_f64().or_else(|| quantity(size.as_str()?));
         self == Self::VolumeClaim
             && path == "/spec/resources/requests/storage"
             && size(wanted).zip(live.and_then(size)).is_some_and(|(wanted, live)| wanted < live)
@@ -131,7 +170,7 @@ impl Kind {
                 Ok(narrows)
             }
             Self::Secret => {
-                // Version 0.1 applied `stringData` as it was, so nobody owns those keys of `data`.
+                // Where `stringData` was applied as it was, nobody owns those keys of `data`.
                 let texts = ours.and_then(|ours| managed::field(ours, "stringData"));
                 let is_dropped = |key: &str| {
                     texts.is_some_and(|texts| managed::field(texts, key).is_some())
@@ -233,6 +272,30 @@ pub fn is_excluded(path: &str, wanted: &Map<String, Value>, name: &str) -> bool 
             || CHOICES.iter().any(|choice| choice.contains(&field) && choice.contains(&name))
     };
     wanted.iter().any(|(field, value)| !value.is_null() && is_rival(field))
+}
+
+/// Whether a kind's own controller has answered the last edit, so that the status is about that.
+pub fn has_caught_up(live: &Value) -> bool {
+    let seen = live["status"]["observedGeneration"].as_i64();
+    seen.is_none_or(|seen| Some(seen) >= live["metadata"]["generation"].as_i64())
+}
+
+/// Whether a pod's status shows the images of its spec. A runtime may add a registry to their names.
+pub fn runs_its_images(live: &Value) -> bool {
+    let list = |side: &str, name: &str| live[side][name].as_array().into_iter().flatten();
+    list("status", "containerStatuses").all(|running| {
+        let wanted = list("spec", "containers").find(|wanted| wanted["name"] == running["name"]);
+        let image = wanted.and_then(|wanted| wanted["image"].as_str()).unwrap_or_default();
+        let image = image.rsplit('@').next().unwrap_or_default();
+        let mut shown =
+            ["image", "imageID"].into_iter().filter_map(|field| running[field].as_str());
+        shown.any(|shown| shown.ends_with(image) || shown.ends_with(&format!("{image}:latest")))
+    })
+}
+
+/// A quantity, in thousandths, so that two ways of writing it are equal.
+fn size(size: &Value) -> Option<i128> {
+    size.as_f64().or_else(|| quantity(size.as_str()?)).map(|size| (size * 1e3).round() as i128)
 }
 
 fn remove(object: &mut Value, field: &str) {

@@ -16,14 +16,55 @@ pub fn is_for_quota(error: &Error) -> bool {
     error.code() == Some(403) && message(error).contains("exceeded quota")
 }
 
+/// Whether the server's own validation refused a write. A policy or a webhook may answer 422 too.
+pub fn is_invalid(error: &Error) -> bool {
+    let denials = ["ValidatingAdmissionPolicy ", "admission webhook \""];
+    error.code() == Some(422) && !denials.iter().any(|denial| message(error).contains(denial))
+}
+
+/// Whether it says that a field can't change, and not that its new value is wrong.
+pub fn is_for_immutable(error: &Error) -> bool {
+    const PHRASES: [&str; 14] = [
+        "immutable",
+        "self == oldself",
+        "cannot be changed",
+        "cannot change",
+        "can not be modified",
+        "may not be changed",
+        "may not change",
+        "are forbidden",
+        "pod updates may not",
+        "only additions",
+        "only deletion",
+        "must be less than or equal to previous value",
+        "must not update from",
+        "as indicated by `ipfamilies",
+    ];
+    let message = message(error).to_lowercase();
+    is_invalid(error) && PHRASES.iter().any(|phrase| message.contains(phrase))
+}
+
+/// Whether `error` is for a port or an address, and `live` has the one that it names.
+pub fn is_held_by(error: &Error, live: &Value) -> bool {
+    let ports =
+        live["spec"]["ports"].as_array().into_iter().flatten().map(|port| &port["nodePort"]);
+    let addresses = live["spec"]["clusterIPs"].as_array().into_iter().flatten();
+    let mut held = ports.chain(live["spec"].get("healthCheckNodePort")).chain(addresses);
+    message(error).contains("already allocated")
+        && held.any(|held| match held.as_str() {
+            Some(address) => message(error).contains(&format!("IP {address}:")),
+            None => message(error).contains(&format!("value: {held}:")),
+        })
+}
+
 pub fn is_for_ending_namespace(error: &Error) -> bool {
     let Error::Refused(status) = error else { return false };
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     causes.any(|cause| cause.reason == "NamespaceTerminating")
 }
 
-/// Whether `error` is a quota's, and the quota would have room once `live` is gone.
-pub fn would_fit_without(error: &Error, live: &Value) -> bool {
+/// Whether `error` is a quota's, and the quota would have room once those are gone.
+pub fn would_fit_without(error: &Error, gone: &[Value]) -> bool {
     // "…, requested: cpu=2,pods=1, used: cpu=1,pods=1, limited: cpu=2,pods=1"
     let amounts = |label: &str| -> Option<BTreeMap<&str, f64>> {
         let list = message(error).split_once(label)?.1.split(", ").next()?;
@@ -39,7 +80,8 @@ pub fn would_fit_without(error: &Error, live: &Value) -> bool {
         && requested.iter().all(|(resource, requested)| {
             let [used, limit] =
                 [&used, &limited].map(|amounts| amounts.get(resource).copied().unwrap_or(0.0));
-            let freed = usage(live, resource).unwrap_or(*requested);
+            let freed: f64 =
+                gone.iter().map(|live| usage(live, resource).unwrap_or(*requested)).sum();
             // The margin is for rounding: quantities are whole thousandths.
             (used - freed).max(0.0) + requested <= limit + 1e-4
         })
@@ -149,7 +191,7 @@ mod tests {
         ] {
             let status = Status::failure(&format!("exceeded quota: q, {amounts}"), "Forbidden");
             let error = Error::Refused(Box::new(status.with_code(403)));
-            assert_eq!(would_fit_without(&error, &live), fits, "{amounts}");
+            assert_eq!(would_fit_without(&error, std::slice::from_ref(&live)), fits, "{amounts}");
         }
     }
 }

@@ -10,21 +10,24 @@ use crate::object::managed::{self, ListKey};
 
 /// What to do about fields that others have changed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Drift {
+pub enum Drift<'a> {
     SetBack,
     /// Also remove what they put in those fields' place, which the server won't have beside ours.
-    SetBackAndClear,
+    /// That is what is known to exclude ours, and these of the [suspects](Merge::suspects).
+    SetBackAndClear(&'a [String]),
     Leave,
 }
 
 pub struct Merge<'a> {
     pub kind: Kind,
     pub past: &'a Past,
-    pub drift: Drift,
+    pub drift: Drift<'a>,
     /// Our fields have owners that a server-side apply would take for someone else.
     pub is_tangled: bool,
     /// A field must go that a server-side apply would leave.
     pub needs_patch: bool,
+    /// The paths of others' fields that stand beside a missing one of ours.
+    pub suspects: Vec<String>,
 }
 
 #[derive(Default)]
@@ -45,7 +48,11 @@ pub struct Place<'a> {
     others: Vec<&'a Value>,
 }
 
-impl Merge<'_> {
+impl<'a> Merge<'a> {
+    pub fn new(kind: Kind, past: &'a Past, drift: Drift<'a>, is_tangled: bool) -> Self {
+        Self { kind, past, drift, is_tangled, needs_patch: false, suspects: Vec::new() }
+    }
+
     pub fn value(&mut self, mut at: Place, wanted: &Value, live: Option<&Value>) -> Merged {
         at.is_unedited = at.is_unedited || self.past.has_same(&at.path, wanted);
         // Someone else has gone further than the edit, which is no reason for a replacement.
@@ -103,7 +110,9 @@ impl Merge<'_> {
         }
         // A plain create owns the server's defaults too, so the last manifest is the better witness.
         let is_on_record = live.keys().any(|name| self.past.has(&past::field_path(&at.path, name)));
-        let switches_type = self.drift == Drift::SetBackAndClear
+        let lacks_ours =
+            target.keys().any(|name| !live.contains_key(name)) && !at.path.starts_with("/metadata");
+        let switches_type = self.clears()
             && target.get("type").is_some_and(|type_| Some(type_) != live.get("type"));
         for (name, live) in
             live.iter().filter(|(name, _)| wanted.get(*name).is_none_or(Value::is_null))
@@ -117,13 +126,18 @@ impl Merge<'_> {
             };
             let rest = match was_ours && !at.is_unedited {
                 _ if switches_type && is_of_old_type() => None,
-                _ if self.drift == Drift::SetBackAndClear
-                    && kinds::is_excluded(&at.path, wanted, name) =>
+                _ if let Drift::SetBackAndClear(paths) = self.drift
+                    && (kinds::is_excluded(&at.path, wanted, name)
+                        || paths.contains(&field.path)) =>
                 {
                     None
                 }
                 true => self.remove(&field, live),
-                false => Some(live.clone()),
+                false => {
+                    self.suspects
+                        .extend((lacks_ours && !field.others.is_empty()).then_some(field.path));
+                    Some(live.clone())
+                }
             };
             target.extend(rest.map(|rest| (name.clone(), rest)));
         }
@@ -176,17 +190,17 @@ impl Merge<'_> {
                     .iter()
                     .any(|tree| managed::is_leaf(tree) || tree.get(".").is_some());
                 target.extend(is_theirs.then(|| item.clone()));
-            } else if !(self.drift == Drift::SetBackAndClear
-                && is_in_the_way
-                && item.is_object()
-                && !at.is_metadata())
-            {
+            } else if !(self.clears() && is_in_the_way && item.is_object() && !at.is_metadata()) {
                 target.push(item.clone());
             }
         }
         target.extend(ours.filter_map(|(_, merged)| merged.target));
         let unless_empty = |items: Vec<Value>| (!items.is_empty()).then(|| items.into());
         Merged { target: unless_empty(target), applied: unless_empty(applied) }
+    }
+
+    fn clears(&self) -> bool {
+        matches!(self.drift, Drift::SetBackAndClear(_))
     }
 
     /// What is left of a value that the manifest no longer sets.
