@@ -26,7 +26,7 @@ fn race() {
          recording effects judge plan run report search builder",
     );
     check("judge", "census rewrites gap baseline story");
-    check("run", "inventory cluster built_ins observer state settle inject rewind play");
+    check("run", "inventory cluster built_ins observer state settle inject rewind upheave play");
     check("report", "finding timeline outcome html junit");
 }
 
@@ -42,7 +42,7 @@ fn simulator() {
     check(
         "run",
         "panics blocking clock plan record rest rights stage losses deeds conduct striking directing outside \
- in_order operator driver",
+ in_order operator upheaval driver",
     );
     check("search", "verdict shrink failure seeds");
 }

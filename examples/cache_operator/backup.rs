@@ -22,7 +22,7 @@ pub fn counter() -> Controller {
 }
 
 async fn reconcile(backup: Arc<Backup>, cx: Context<Backup>) -> Result<Action, Error> {
-    let bucket = cx.once::<Buckets>(cx.key().name().to_owned()).await?;
+    let bucket = cx.once::<Buckets>(cx.key().to_string()).await?;
     let job = json!({
         "metadata": {"name": child_name_for::<Job>(cx.key().name(), "backup")},
         "spec": {"ttlSecondsAfterFinished": 600, "template": {"spec": pod(&backup.spec.cache, &bucket)}},

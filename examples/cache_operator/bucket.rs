@@ -1,9 +1,15 @@
 //! Storage outside the cluster. A folder on a shared disk stands for a cloud's bucket.
 
-use std::{io::ErrorKind, path::PathBuf};
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
 
 use tokio::fs;
-use trueup::{Effect, Error, Remote, prometheus_client::metrics::counter::Counter};
+use trueup::{Effect, Error, Presence, Remote, prometheus_client::metrics::counter::Counter};
+
+/// The file that stands for a bucket's tag.
+const OWNER: &str = ".owner";
 
 pub struct Buckets {
     pub folder: PathBuf,
@@ -12,7 +18,7 @@ pub struct Buckets {
 
 impl Effect for Buckets {
     const NAME: &'static str = "bucket";
-    /// The Backup's name.
+    /// The Backup's namespace and name.
     type Input = String;
     /// The bucket's path.
     type Output = String;
@@ -22,23 +28,38 @@ impl Effect for Buckets {
     }
 
     async fn make(&self, token: &str, backup: String) -> Result<String, Error> {
-        let bucket = self.folder.join(trueup::names::child_name(&backup, token));
-        match fs::create_dir(&bucket).await {
-            Ok(()) => _ = self.made.inc(),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(Error::transient("StorageFailed", error)),
+        let name = backup.rsplit('/').next().unwrap_or_default();
+        let bucket = self.folder.join(trueup::names::child_name(name, token));
+        if unless(ErrorKind::AlreadyExists, fs::create_dir(&bucket).await)?.is_some() {
+            self.made.inc();
         }
-        Ok(bucket.display().to_string())
+        self.update(backup, bucket.display().to_string()).await
+    }
+
+    async fn update(&self, backup: String, bucket: String) -> Result<String, Error> {
+        let tagged = fs::write(Path::new(&bucket).join(OWNER), backup).await;
+        tagged.map(|()| bucket).map_err(|error| Error::transient("StorageFailed", error))
+    }
+
+    async fn check(&self, backup: String, bucket: String) -> Result<Presence, Error> {
+        let bucket = Path::new(&bucket);
+        Ok(match unless(ErrorKind::NotFound, fs::read(bucket.join(OWNER)).await)? {
+            Some(owner) if owner == backup.as_bytes() && bucket.parent() == Some(&self.folder) => {
+                Presence::Present
+            }
+            None if bucket.exists() => Presence::Unknown,
+            _ => Presence::Gone,
+        })
     }
 
     async fn clean_up(&self, _: String, bucket: String) -> Result<(), Error> {
-        // Whoever may edit a Backup may edit its record, so that says only which bucket, not where.
-        let Some(name) = std::path::Path::new(&bucket).file_name() else { return Ok(()) };
-        match fs::remove_dir_all(self.folder.join(name)).await {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(Error::transient("StorageFailed", error))
-            }
-            _ => Ok(()),
-        }
+        unless(ErrorKind::NotFound, fs::remove_dir_all(bucket).await).map(drop)
+    }
+}
+
+fn unless<T>(harmless: ErrorKind, result: io::Result<T>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.kind() == harmless => Ok(None),
+        result => result.map(Some).map_err(|error| Error::transient("StorageFailed", error)),
     }
 }

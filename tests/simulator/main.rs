@@ -5,11 +5,14 @@ mod children;
 #[path = "../cut_short.rs"]
 mod cut_short;
 mod database;
+#[path = "../estate.rs"]
+mod estate;
 mod kube_rs;
 mod operators;
 mod pass;
 mod planted;
 mod stand_ins;
+mod upheavals;
 mod webhooks;
 
 /// The benchmark's kube-rs peer looks for it here.

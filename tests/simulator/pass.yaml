@@ -5,6 +5,9 @@ writes:
     apiVersion: v1
     kind: Secret
     metadata:
+      annotations:
+        trueup.dev/child: fpfvbjh99j
+        trueup.dev/root: Database.example.com default/orders
       name: login
       namespace: default
       ownerReferences:

@@ -22,6 +22,7 @@ pub use self::{
 #[doc = include_str!("../../docs/children.md")]
 #[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/effects.md")]
+#[doc = include_str!("../../docs/survival.md")]
 #[doc = include_str!("../../docs/process.md")]
 #[doc = include_str!("../../docs/webhooks.md")]
 #[doc = include_str!("../../docs/dynamic.md")]

@@ -8,6 +8,7 @@ pub use k8s_openapi::api::{
     core::v1::{ConfigMap, Node, Pod, Secret},
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
+pub use kube::ResourceExt;
 pub use serde_json::{Value, json};
 pub use trueup::*;
 pub use trueup_controllers::pod_set::PodSet as Shop;

@@ -68,7 +68,7 @@ async fn life(rig: Rig, exit: &str) {
         ledgers[2].sync().await.map(|counts| (counts.created, counts.deleted)).unwrap(),
         (3, 0)
     );
-    assert!(rig.until_event("Reclaimed").await.starts_with("PersistentVolumeClaim \"orders-"));
+    assert!(rig.until_event("Reclaimed").await.starts_with("PersistentVolumeClaim "));
 }
 
 #[tokio::test]

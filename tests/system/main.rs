@@ -8,6 +8,8 @@ mod controllers;
 #[path = "../cut_short.rs"]
 mod cut_short;
 mod database;
+#[path = "../estate.rs"]
+mod estate;
 mod examples;
 mod replica_set;
 mod runtime;

@@ -1,6 +1,6 @@
 //! Today's controllers on what the release `efb17bd` stored. Never regenerate those objects.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -11,8 +11,9 @@ use trueup_tests::{Operator, Rig};
 use crate::cache_operator::example;
 
 /// In order, owners first.
-fn stored() -> Vec<Value> {
+fn stored(buckets: &Path) -> Vec<Value> {
     include_str!("stored-by-efb17bd.jsonl")
+        .replace("/var/lib/buckets", buckets.to_str().unwrap())
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
@@ -34,6 +35,7 @@ async fn current(rig: &Rig, object: &Value) -> Value {
 
 #[tokio::test]
 async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_from_then_on() {
+    let buckets = tempfile::tempdir().unwrap();
     let crds = trueup_controllers::crds()
         .into_iter()
         .chain([example::api::Cache::crd(), example::api::Backup::crd()]);
@@ -41,17 +43,16 @@ async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_f
         Arc::new(ControlPlane::builder().crds(crds).garbage_collector().start().await.unwrap());
     let rig = Rig { namespace: "released".into(), ..Rig::on(plane.clone()).await };
     rig.create(json!({"kind": "Namespace", "metadata": {"name": "released"}})).await;
-    for object in stored() {
+    for object in stored(buckets.path()) {
         let kind = object["kind"].as_str().unwrap();
         let plural = rig.api(kind).resource_url().rsplit('/').next().unwrap().to_owned();
         plane.load(&plural, &object).await.unwrap();
     }
     let mut before = Vec::new();
-    for object in stored() {
+    for object in stored(buckets.path()) {
         before.push(current(&rig, &object).await);
     }
 
-    let buckets = tempfile::tempdir().unwrap();
     let bucket = before[4]["status"]["bucket"].as_str().unwrap().rsplit('/').next().unwrap();
     std::fs::create_dir(buckets.path().join(bucket)).unwrap();
     let operator = Operator::build(rig.proxy.config(), rig.settings(), |manager| {
@@ -74,8 +75,10 @@ async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_f
     }
     operator.until_rest().await;
 
-    let makes_or_deletes =
-        Match::writes().when(|write| write.verb != Verb::Patch || write.status != Some(200));
+    let makes_or_deletes = Match::writes().when(|write| {
+        (write.verb != Verb::Patch || write.status != Some(200))
+            && !write.name.starts_with("trueup-witness-")
+    });
     assert_eq!(rig.proxy.count(makes_or_deletes), 0);
     for mut was in before {
         let mut is = current(&rig, &was).await;
@@ -85,13 +88,21 @@ async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_f
             for marks in ["annotations", "labels"] {
                 let marks = metadata.entry(marks).or_insert(json!({})).as_object_mut().unwrap();
                 marks.retain(|name, _| {
-                    !["applied-fields", "child", "role", "root"]
-                        .map(|mark| format!("trueup.dev/{mark}"))
-                        .contains(name)
+                    let added = ["applied-fields", "child", "help", "role", "root"];
+                    !added.map(|mark| format!("trueup.dev/{mark}")).contains(name)
+                        && !name.starts_with("witness.")
                 });
             }
+            if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
+                conditions
+                    .retain(|condition| !condition["type"].to_string().contains("trueup.dev/"));
+            }
         }
-        assert_eq!(is, was);
+        // The example now gives its bucket the Backup's namespace too.
+        assert_eq!(
+            is.to_string().replace(r#"input\":\"released/"#, r#"input\":\""#),
+            was.to_string()
+        );
     }
 
     rig.patch("App", "shop", json!({"spec": {"resources": []}})).await;

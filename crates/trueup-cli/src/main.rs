@@ -4,12 +4,15 @@
 mod cluster;
 #[cfg(feature = "local")]
 mod demo;
+mod finalizers;
+mod kinds;
 mod manifests;
 #[cfg(feature = "local")]
 mod new;
 #[cfg(feature = "local")]
 mod race;
 mod run;
+mod settle;
 mod terminal;
 mod trace;
 mod why;
@@ -74,6 +77,12 @@ enum Command {
     Why(why::Args),
     /// Follow objects, and print who changes which fields
     Trace(trace::Args),
+    /// List what trueup's finalizers hold and why, and take them off on request
+    Finalizers(finalizers::Args),
+    /// Say what became of an effect that an operator can't tell about
+    Settle(settle::Args),
+    /// Say that what a restored or moved root has inherited is now its own
+    Claim(settle::Root),
     /// Find stale-cache races in any operator, on a local control plane
     #[cfg(feature = "local")]
     Race(Box<race::Args>),
@@ -130,6 +139,9 @@ async fn dispatch_listed(command: Command) -> Result<ExitCode> {
         Command::Run(args) => run::run(*args).await?,
         Command::Why(args) => why::run(args).await?,
         Command::Trace(args) => trace::run(args).await?,
+        Command::Finalizers(args) => finalizers::run(args).await?,
+        Command::Settle(args) => settle::settle(args).await?,
+        Command::Claim(root) => settle::claim(root).await?,
         #[cfg(feature = "local")]
         Command::Race(args) => return Ok(race::run(*args).await),
         Command::Completions { shell } => {

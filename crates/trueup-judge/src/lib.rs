@@ -9,6 +9,7 @@ mod secrets;
 mod state;
 mod stored;
 mod story;
+mod upheaval;
 
 pub use crate::{
     census::{Census, Count, born_as_garbage, census, surplus},
@@ -19,4 +20,5 @@ pub use crate::{
     state::{State, end_state, state, subject_of},
     stored::{Change, Stored, qualified},
     story::{Line, Story, Trouble, advice, plain_line},
+    upheaval::{Family, Member, Upheaval},
 };

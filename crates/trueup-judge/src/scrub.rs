@@ -119,7 +119,7 @@ impl Scrubber {
 /// Fields that record history, or that the server allocates at random.
 fn is_noise(path: &str, key: &str) -> bool {
     matches!(key, NUDGE | "resourceVersion" | "nodePort" | "healthCheckNodePort")
-        || key == "trueup.dev/in-doubt"
+        || matches!(key, "trueup.dev/in-doubt" | "trueup.dev/child")
         || key == "deployment.kubernetes.io/revision"
         || key.ends_with("/last-applied-configuration")
         || key.ends_with("/last-handled-configuration")

@@ -36,6 +36,8 @@ pub enum Trouble {
     Rewind,
     /// It never sees one state of an object.
     Gap,
+    /// A restore, a move, a replace or an orphaning delete.
+    Upheaval,
 }
 
 impl fmt::Display for Story<'_> {
@@ -65,6 +67,11 @@ pub fn advice(difference: &Difference, trouble: Trouble) -> &'static str {
         (Difference::Rewritten { .. }, _) => {
             "the operator made up a value that it had stored already. Read what is stored from the server\n\
              first, or create it without ever updating it, and take AlreadyExists as success."
+        }
+        (_, Trouble::Upheaval) => {
+            "the operator knows its children only by an owner reference or a uid, or keeps its memory only in\n\
+             annotations. Mark each child with its root's name, take back an ownerless one that has the mark,\n\
+             and record what is done in the status too. Delete nothing of an owner that was orphaned."
         }
         (_, Trouble::Rewind) => {
             "the operator acted on an object from the past. Before a step that can't be undone, read the object\n\

@@ -38,8 +38,10 @@ mod search;
 mod sim;
 mod stand_ins;
 
+pub use trueup_judge::Upheaval;
+
 pub use crate::{
-    declare::{Check, Fault, Step, World, act, apply, delete},
+    declare::{Check, Fault, Step, World, act, apply, delete, upheave},
     pass::{Pass, Write},
     run::{Outside, Unanswered},
     search::{Failure, Summary},

@@ -8,6 +8,7 @@
 //! | [`Proxy`] | stands between a controller and the server, and injects faults |
 //! | [`Ledger`] | what the server really did, seen past the proxy |
 //! | [`Process`] | a controller in any language, as a child that can't outlive the test |
+//! | [`Upheaval`] | a restore, a move, a replace or an orphaning delete, for [`ControlPlane::upheave`] |
 //! | [`eventually`] | waits for a condition |
 //! | [`race`] | uses all of these to search an operator for races |
 //!
@@ -34,6 +35,7 @@
 
 mod access;
 mod assets;
+mod backup;
 #[cfg(feature = "download")]
 mod download;
 mod error;
@@ -48,6 +50,7 @@ mod scratch;
 mod wait;
 
 pub use access::Access;
+pub use backup::Backup;
 pub use error::{Error, Result};
 pub use feed::Change;
 pub use k8s_openapi;
@@ -58,6 +61,7 @@ pub use plane::{Builder, ControlPlane, Revision, Snapshot};
 pub use process::Process;
 pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};
 pub use race::Manifests;
+pub use trueup_judge::Upheaval;
 pub use wait::{eventually, eventually_within};
 
 #[cfg(doctest)]

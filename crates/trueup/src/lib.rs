@@ -44,13 +44,14 @@ pub use crate::{
     manager::{Change, Changes, Handle, Installation, Manager, Stop, Store, rbac},
     object::{
         Object,
+        marks::Applied,
         objects::{self, Objects},
         root::Root,
         source::Source,
         view::{Lenient, Metadata, View},
     },
     pass::{
-        Applied, Context, Effect, Lifecycle, Reader, Remote,
+        Context, Effect, Lifecycle, Presence, Reader, Remote,
         filter::{Filter, Index},
     },
     types::{

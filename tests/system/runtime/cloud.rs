@@ -5,12 +5,15 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use kube::{ResourceExt, core::DynamicObject};
 use tokio::{sync::watch, time::Instant};
-use trueup::{Effect, Error, Remote};
+use trueup::{Effect, Error, Presence, Remote};
 
 #[derive(Clone)]
 pub struct Cloud {
     remote: Remote,
+    /// Whether it can check and update a bucket.
+    is_capable: bool,
     state: Arc<Mutex<State>>,
     has_struck: watch::Sender<bool>,
 }
@@ -19,6 +22,7 @@ pub struct Cloud {
 struct State {
     /// By id, each with its token and when it was made.
     buckets: BTreeMap<u32, (String, Instant)>,
+    regions: BTreeMap<u32, String>,
     made: u32,
     makes: usize,
     /// Each call passes one point before it acts, and one after.
@@ -34,7 +38,23 @@ pub enum Trouble {
 
 impl Cloud {
     pub fn new(remote: Remote) -> Self {
-        Self { remote, state: Arc::default(), has_struck: watch::Sender::new(false) }
+        Self {
+            remote,
+            is_capable: false,
+            state: Arc::default(),
+            has_struck: watch::Sender::new(false),
+        }
+    }
+
+    pub fn capable(self) -> Self {
+        Self { is_capable: true, ..self }
+    }
+
+    /// The input that a bucket was last given.
+    pub fn region(&self, id: u32) -> Option<String> {
+        self.with(|state| {
+            state.regions.get(&id).cloned().filter(|_| state.buckets.contains_key(&id))
+        })
     }
 
     /// Points count from 1.
@@ -101,6 +121,9 @@ impl Effect for Cloud {
         if region == "atlantis" {
             return Err(Error::permanent("NoRegion", "there is no such region"));
         }
+        if region == "limbo" {
+            return Err(Error::transient("CloudDown", "internal error"));
+        }
         let make = |state: &mut State| {
             let earlier = state.buckets.iter().find(|(_, (made_with, _))| made_with == token);
             if let (Remote::HonoursToken, Some((id, _))) = (self.remote, earlier) {
@@ -108,6 +131,7 @@ impl Effect for Cloud {
             }
             state.made += 1;
             state.buckets.insert(state.made, (token.into(), Instant::now()));
+            state.regions.insert(state.made, region);
             state.made
         };
         self.call(make).await
@@ -119,6 +143,35 @@ impl Effect for Cloud {
             |(made_with, at): &(String, Instant)| made_with == token && at.elapsed() >= delay;
         self.call(|state| state.buckets.iter().find(|(_, bucket)| shows(bucket)).map(|(id, _)| *id))
             .await
+    }
+
+    async fn check(&self, region: String, id: u32) -> Result<Presence, Error> {
+        Ok(match self.region(id) {
+            _ if !self.is_capable => Presence::Unknown,
+            Some(found) if found == region => Presence::Present,
+            _ => Presence::Gone,
+        })
+    }
+
+    async fn update(&self, region: String, id: u32) -> Result<u32, Error> {
+        if !self.is_capable {
+            return Err(Error::permanent("Fixed", "a bucket can't move"));
+        }
+        self.call(|state| state.regions.insert(id, region)).await.map(|_| id)
+    }
+
+    async fn on_delete(
+        &self,
+        root: DynamicObject,
+        token: &str,
+        region: String,
+        id: u32,
+    ) -> Result<(), Error> {
+        match root.labels().contains_key("keep") {
+            true => self.with(|state| assert_eq!(state.buckets[&id].0, token)),
+            false => self.clean_up(region, id).await?,
+        }
+        Ok(())
     }
 
     async fn clean_up(&self, _: String, id: u32) -> Result<(), Error> {

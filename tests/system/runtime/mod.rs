@@ -35,6 +35,7 @@ mod sources;
 mod status;
 mod stores;
 mod streaming;
+mod upheavals;
 mod warm_standby;
 mod watches;
 mod website;

@@ -220,12 +220,12 @@ async fn a_crash_at_any_write_of_a_replacement_loses_nothing() {
             json!([7, stamp["annotations"]])
         );
         rig.until("ServiceAccount", "root", |root| root["metadata"]["finalizers"].is_null()).await;
-        assert!(rig.names("ControllerRevision").await.is_empty());
+        assert!(rig.names("ControllerRevision").await.iter().all(|name| name.contains("witness")));
     };
-    // Two refused edits and a dry run. Then the pointer, the copy, the delete, the create, the second
+    // Two refused edits and a dry run. Then the witness, the pointer, the copy, the delete, the create, the second
     // owner, and the removal of the copy and of the pointer.
     for fault in [Fault::HoldReply, Fault::Block] {
-        futures::future::join_all((1..=10).map(|write| case(write, fault))).await;
+        futures::future::join_all((1..=11).map(|write| case(write, fault))).await;
     }
 }
 

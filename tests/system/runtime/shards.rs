@@ -287,7 +287,10 @@ async fn a_slot_that_a_stranger_holds_is_passed_over_though_no_store_shows_it() 
     let first =
         rig.until_status("PodSet", "web", json!({"replicas": 1})).await["status"]["podNames"]
             .take();
-    rig.patch("Pod", first[0].as_str().unwrap(), json!({"metadata": {"ownerReferences": null}}))
+    let name = first[0].as_str().unwrap();
+    rig.patch("Pod", name, json!({"metadata": {"ownerReferences": null}})).await;
+    rig.until("Pod", name, |pod| pod["metadata"]["ownerReferences"].is_array()).await;
+    rig.patch("Pod", name, json!({"metadata": {"ownerReferences": null, "annotations": null}}))
         .await;
     let is_replaced =
         |set: &Value| set["status"]["replicas"] == 1 && set["status"]["podNames"] != first;

@@ -34,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     steps: Steps,
     /// Which of lag, lost-reply, late-commit, relist, restart, stale-server and missed-state to try
-    /// [default: all]
+    /// [default: all of those]. Only on request: restore, move, replace, orphan
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
     faults: Vec<FaultKind>,
     /// Strike only this write, such as pods, "update podsets/status" or "create secrets db-ca"

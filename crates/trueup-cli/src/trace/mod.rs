@@ -1,26 +1,21 @@
 //! `trueup trace`.
 
-mod kinds;
 mod timeline;
 
 use std::{collections::BTreeSet, pin::pin};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use futures::StreamExt;
-use kube::{
-    Api,
-    api::DynamicObject,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event, watcher},
-    },
+use kube::runtime::{
+    WatchStreamExt,
+    watcher::{self, Event, watcher},
 };
 use serde_json::json;
 use trueup::{Selector, args::ClusterArgs};
 use trueup_text::printable;
 
 use self::timeline::{Timeline, name_of};
-use crate::terminal;
+use crate::{kinds, terminal};
 
 #[derive(clap::Args)]
 #[command(
@@ -44,25 +39,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (kind, name) = args
-        .object
-        .split_once('/')
-        .map_or((args.object.as_str(), None), |(kind, name)| (kind, Some(name)));
-    ensure!(
-        !kind.is_empty() && name != Some(""),
-        "expected KIND or KIND/NAME, such as pod/web, and not {:?}",
-        args.object
-    );
+    let (kind, name) = kinds::split(&args.object)?;
     let client = args.cluster.client().await?;
-    let kinds::Kind { resource, namespaced } = kinds::find(&client, kind).await?;
-    let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
-    let (api, place): (Api<DynamicObject>, _) = match namespaced && !args.all_namespaces {
-        true => (
-            Api::namespaced_with(client, &namespace, &resource),
-            format!(" in namespace {namespace}"),
-        ),
-        false => (Api::all_with(client, &resource), String::new()),
-    };
+    let found = kinds::find(&client, kind).await?;
+    let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
+    let namespace = (found.namespaced && !args.all_namespaces).then_some(namespace);
+    let (api, resource) = (found.api(&client, namespace), found.resource);
+    let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
     let config = watcher::Config {
         field_selector: name.map(trueup::names::field_selector),
         label_selector: args.selector.as_ref().map(Selector::to_string),

@@ -2,6 +2,7 @@
 
 mod connect;
 mod crashes;
+mod holds;
 mod install;
 #[cfg(feature = "local")]
 mod local;

@@ -96,6 +96,28 @@ fn podset_is_cleared_under_lag() {
     );
 }
 
+#[test]
+fn podset_survives_each_upheaval_and_kube_rs_is_convicted_of_a_restore_that_replays() {
+    let run = "run --controllers podset --kubeconfig {kubeconfig} --metrics-bind-address 0 --health-probe-bind-address 0";
+    let (folder, ours) =
+        (Folder::new(), Vec::from_iter([TRUEUP].into_iter().chain(run.split(' '))));
+    let printed = folder.race(
+        "--setup crds.yaml --step web.yaml --faults restore,move,replace,orphan",
+        &ours,
+        0,
+    );
+    for fault in ["restore", "move", "replace", "orphan"] {
+        assert!(printed.contains(&format!("clear    {fault} after step 1")), "{printed}");
+    }
+    let theirs = [TRUEUP, "kube-rs-podset", "{kubeconfig}"];
+    for options in
+        ["--setup crds.yaml --step web.yaml --faults restore", "--replay trueup-race/restore.json"]
+    {
+        let printed = folder.race(options, &theirs, 1);
+        assert!(printed.contains("its owner ends as none, not the root"), "{printed}");
+    }
+}
+
 #[tokio::test]
 async fn an_operator_that_exits_is_reported_with_its_output_and_leaves_no_child() {
     let folder = Folder::new();

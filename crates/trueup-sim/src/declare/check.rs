@@ -33,6 +33,10 @@ pub enum Check {
     DataLoss,
     /// In the end no child is left that its root's passes no longer name.
     Leftovers,
+    /// After a step that is only [`upheave`](crate::upheave), the root has the children that it had,
+    /// none is made again, and it is as `Ready` and `Reconciled` as it was. If it was orphaned, it is
+    /// gone and they are there.
+    Survival,
 }
 
 impl Check {

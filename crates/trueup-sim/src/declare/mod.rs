@@ -10,6 +10,6 @@ pub use self::{
     check::Check,
     declaration::{Claim, Program, Test, program},
     fault::Fault,
-    step::{Deed, Step, act, apply, delete},
+    step::{Deed, Step, act, apply, delete, upheave},
     world::{Outsides, World},
 };

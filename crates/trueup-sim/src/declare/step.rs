@@ -5,18 +5,19 @@ use std::fmt;
 use kube::Client;
 use serde::Serialize;
 use serde_json::Value;
-use trueup_judge::qualified;
+use trueup_judge::{Upheaval, qualified};
 
 use super::declaration::{Program, program};
 use crate::json::{name, namespace, text};
 
-/// Something that a test does, made by [`apply`], [`delete`] or [`act`].
+/// Something that a test does, made by [`apply`], [`delete`], [`upheave`] or [`act`].
 #[must_use]
 pub struct Step(pub(crate) Vec<Deed>);
 
 pub enum Deed {
     Apply(Value),
     Delete(Value),
+    Upheave(Upheaval, Value),
     Act(String, Program),
 }
 
@@ -32,6 +33,14 @@ pub fn apply(object: impl Serialize) -> Step {
 /// Deletes the object of this kind and name. Its dependents go in the background.
 pub fn delete(object: impl Serialize) -> Step {
     Step(vec![Deed::Delete(serde_json::json!(object))])
+}
+
+/// Restores, moves, replaces or orphans the root of this kind and name.
+///
+/// [`Check::Survival`](crate::Check::Survival) then requires that the operator has come through. For
+/// a restore or a move, the operator is down while the objects arrive.
+pub fn upheave(upheaval: Upheaval, root: impl Serialize) -> Step {
+    Step(vec![Deed::Upheave(upheaval, serde_json::json!(root))])
 }
 
 /// Does anything else, with a client that suffers no faults. An error fails the test.
@@ -61,7 +70,7 @@ impl Step {
 
     /// Whether it can come at any moment. A closure may count on what the last step has led to.
     pub(crate) fn can_hurry(&self) -> bool {
-        !self.0.iter().any(|deed| matches!(deed, Deed::Act(..)))
+        !self.0.iter().any(|deed| matches!(deed, Deed::Act(..) | Deed::Upheave(..)))
     }
 }
 
@@ -69,7 +78,7 @@ impl Deed {
     pub fn object(&self) -> Option<&Value> {
         match self {
             Self::Apply(object) | Self::Delete(object) => Some(object),
-            Self::Act(..) => None,
+            Self::Upheave(..) | Self::Act(..) => None,
         }
     }
 }
@@ -83,8 +92,9 @@ impl fmt::Debug for Step {
 impl fmt::Display for Deed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, object) = match self {
-            Self::Apply(object) => ("apply", object),
-            Self::Delete(object) => ("delete", object),
+            Self::Apply(object) => ("apply".into(), object),
+            Self::Delete(object) => ("delete".into(), object),
+            Self::Upheave(upheaval, object) => (upheaval.to_string(), object),
             Self::Act(what, _) => return f.write_str(what),
         };
         write!(f, "{verb} {} {}", text(&object["kind"]), qualified(namespace(object), name(object)))

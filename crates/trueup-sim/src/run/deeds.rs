@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Stage {
-    /// Does an apply or a delete, and checks nothing. A closure is only noted, since it takes a task.
+    /// Does an apply or a delete, and checks nothing. Anything else is only noted, since it takes a task.
     pub fn play(&mut self, deed: &Deed) {
         let step = if self.step == 0 { "given".into() } else { format!("step {}", self.step) };
         self.note(Role::Step, "", format!("{step}: {deed}"));
@@ -27,7 +27,7 @@ impl Stage {
                 let body = json!({"propagationPolicy": "Background"});
                 self.cluster.server.insist(&Call { body, ..call }).map(drop)
             }),
-            Deed::Act(..) => Ok(()),
+            Deed::Upheave(..) | Deed::Act(..) => Ok(()),
         };
         outcome.unwrap_or_else(|why| self.fail(Check::Setup, why));
         let changes = self.cluster.server.store.since(before).to_vec();
@@ -89,7 +89,7 @@ impl Stage {
         Ok(())
     }
 
-    fn call(&self, verb: &str, object: &Value) -> Result<Call, String> {
+    pub fn call(&self, verb: &str, object: &Value) -> Result<Call, String> {
         let [api_version, name] = ["apiVersion", "kind"].map(|key| text(&object[key]));
         let unknown = || {
             format!("the kind {name:?} of {api_version:?} isn't served: give its CRD to `Sim::crd`")

@@ -18,9 +18,10 @@ use super::{
     plan::Plan,
     record::{Record, Role},
     stage::{CURRENT, PROCESS, Stage, Who},
+    upheaval::upheave,
 };
 use crate::{
-    declare::{Check, Deed, Fault, Program, Test},
+    declare::{Check, Deed, Fault, Program, Test, program},
     json::{finalizers, is_terminating, text},
     model::{Server, Unmodelled},
     network::{Shared, connect},
@@ -123,10 +124,18 @@ fn launch(stage: &Shared<Stage>, who: Who, name: String, program: Program) -> Jo
 
 async fn play(stage: &Shared<Stage>, test: &Test, deed: &Deed) -> Option<()> {
     stage.lock().play(deed);
-    if let Deed::Act(what, act) = deed {
+    let act = match deed {
+        Deed::Act(_, act) => Some(act.clone()),
+        Deed::Upheave(upheaval, root) => {
+            let (stage, upheaval, root) = (stage.clone(), *upheaval, root.clone());
+            Some(program(move |client| upheave(stage.clone(), client, upheaval, root.clone())))
+        }
+        Deed::Apply(_) | Deed::Delete(_) => None,
+    };
+    if let Some(act) = act {
         let stopped = stage.lock().stopped.clone();
         stage.lock().is_acting = true;
-        let acting = launch(stage, Who::Test, format!("\"{what}\""), act.clone());
+        let acting = launch(stage, Who::Test, format!("\"{deed}\""), act);
         let outcome = tokio::select! {
             biased;
             () = stopped.notified() => return None,
@@ -136,7 +145,7 @@ async fn play(stage: &Shared<Stage>, test: &Test, deed: &Deed) -> Option<()> {
         stage.is_acting = false;
         stage.unrest.lasts(Duration::ZERO);
         if outcome.is_err() {
-            stage.fail(Check::Setup, format!("\"{what}\" never ends"));
+            stage.fail(Check::Setup, format!("\"{deed}\" never ends"));
         }
     }
     (!stage.lock().is_over()).then_some(())
@@ -202,6 +211,7 @@ fn check_rest(stage: &mut Stage, test: &Test) {
             stage.fail(Check::Leftovers, leftover);
         }
     }
+    stage.check_survival();
     for (_, claim) in test.eventually.iter().filter(|(after, _)| *after == step) {
         stage.check_claim(Check::Eventually, claim);
     }

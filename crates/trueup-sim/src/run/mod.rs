@@ -17,6 +17,7 @@ mod rest;
 mod rights;
 mod stage;
 mod striking;
+mod upheaval;
 
 pub use self::{
     clock::{apart, on_virtual_clock},

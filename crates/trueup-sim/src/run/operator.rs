@@ -58,6 +58,10 @@ pub async fn replica(stage: Shared<Stage>) {
         }
         stage.lock().unrest.lasts(RESTART);
         sleep(RESTART).await;
+        while stage.lock().is_resettling {
+            stage.lock().unrest.lasts(RESTART);
+            sleep(RESTART).await;
+        }
         stage.lock().note(Role::Write, "", "the operator starts again".into());
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 use trueup::{internals::Probe, rbac::Rules};
-use trueup_judge::Difference;
+use trueup_judge::{Difference, Family, Upheaval};
 
 use super::{
     panics::take_panic,
@@ -51,6 +51,10 @@ pub struct Stage {
     pub is_after_rest: bool,
     /// One of the test's closures is running.
     pub is_acting: bool,
+    /// A root is on its way to a new cluster, where no operator runs yet.
+    pub is_resettling: bool,
+    /// The upheavals of this step, each with what should have come through it.
+    pub survivors: Vec<(Upheaval, Family)>,
     is_abandoned: bool,
     pub unrest: Unrest,
     pub losses: Losses,
@@ -108,6 +112,8 @@ impl Stage {
             step: 0,
             is_after_rest: false,
             is_acting: false,
+            is_resettling: false,
+            survivors: Vec::new(),
             is_abandoned: false,
             unrest: Unrest::after(Instant::now()),
             losses: Losses::default(),
@@ -183,12 +189,14 @@ impl Stage {
         let store = &self.cluster.server.store;
         let (events, objects) = (store.since(self.checked).to_vec(), store.len());
         self.checked = store.version();
+        if events.iter().any(|event| is_compared(event) || is_bookkeeping(event)) {
+            self.changed.notify_one();
+        }
         for event in events.into_iter().filter(|event| is_compared(event)) {
             if let Err(why) = self.unrest.changed(&event, objects) {
                 self.fail(Check::Quiet, why + &self.unsteadiness());
             }
             self.record.changes.push(event);
-            self.changed.notify_one();
         }
         for (step, claim) in &self.test.clone().always {
             if step.is_none_or(|step| step == self.step) {
@@ -242,9 +250,13 @@ impl Stage {
     }
 }
 
-/// Events, Leases and the copies of replaced children come and go with the weather, and CRDs are
+/// Events, Leases and the runtime's own ControllerRevisions come and go with the weather, and CRDs are
 /// large and beside the point.
 pub fn is_compared(event: &Event) -> bool {
     !["CustomResourceDefinition", "Event", "Lease"].contains(&event.kind.builtin())
-        && !event.stored.name().starts_with("trueup-replaced-")
+        && !is_bookkeeping(event)
+}
+
+fn is_bookkeeping(event: &Event) -> bool {
+    event.kind.builtin() == "ControllerRevision" && event.stored.name().starts_with("trueup-")
 }

@@ -177,6 +177,10 @@ fn fix(check: Check) -> &'static str {
             "name all of a set's members in every call, also while waiting, or make them `retained`. If\n\
              the test means it to be deleted, skip `Check::DataLoss`."
         }
+        Check::Survival => {
+            "keep children with `child`, `apply`, `create_once` or `create_owned`, give each effect a `check`, and\n\
+             derive names from the root's name and not its uid."
+        }
         Check::Leftovers => {
             "remove it as it says. If it is to stay, go on naming it, or make it `retained`. If the test\n\
              ends while the pass returns early, skip `Check::Leftovers`."

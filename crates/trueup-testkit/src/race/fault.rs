@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-use trueup_judge::Trouble;
+use trueup_judge::{Trouble, Upheaval};
 
 use super::error::Error;
 
@@ -28,10 +28,18 @@ pub enum FaultKind {
     StaleServer,
     /// Two steps land before the operator sees the first.
     MissedState,
+    /// After a step, its custom resources and their children are restored from a backup: see [`Upheaval`].
+    Restore,
+    /// They are moved as by `clusterctl move`.
+    Move,
+    /// They are replaced as by `kubectl replace`.
+    Replace,
+    /// They are deleted with `--cascade=orphan`.
+    Orphan,
 }
 
 impl FaultKind {
-    /// Every fault.
+    /// Every fault of timing. A search tries these unless it is told otherwise.
     pub const ALL: &[Self] = &[
         Self::Lag,
         Self::LostReply,
@@ -42,6 +50,9 @@ impl FaultKind {
         Self::MissedState,
     ];
 
+    /// The faults that ask whether the operator survives what tools do to its objects.
+    pub const UPHEAVALS: &[Self] = &[Self::Restore, Self::Move, Self::Replace, Self::Orphan];
+
     fn name(self) -> &'static str {
         match self {
             Self::Lag => "lag",
@@ -51,6 +62,10 @@ impl FaultKind {
             Self::Restart => "restart",
             Self::StaleServer => "stale-server",
             Self::MissedState => "missed-state",
+            Self::Restore => "restore",
+            Self::Move => "move",
+            Self::Replace => "replace",
+            Self::Orphan => "orphan",
         }
     }
 
@@ -61,12 +76,23 @@ impl FaultKind {
             Self::Restart => Trouble::Restart,
             Self::StaleServer => Trouble::Rewind,
             Self::MissedState => Trouble::Gap,
+            Self::Restore | Self::Move | Self::Replace | Self::Orphan => Trouble::Upheaval,
+        }
+    }
+
+    pub(super) fn upheaval(self) -> Option<Upheaval> {
+        match self {
+            Self::Restore => Some(Upheaval::Restore),
+            Self::Move => Some(Upheaval::Move),
+            Self::Replace => Some(Upheaval::Replace),
+            Self::Orphan => Some(Upheaval::Orphan),
+            _ => None,
         }
     }
 
     /// The others strike between steps.
     pub(super) fn strikes_a_write(self) -> bool {
-        !matches!(self, Self::StaleServer | Self::MissedState)
+        !matches!(self, Self::StaleServer | Self::MissedState) && self.upheaval().is_none()
     }
 
     pub(super) fn affects_watches(self) -> bool {
@@ -84,8 +110,9 @@ impl FromStr for FaultKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|fault| fault.name() == name.trim()).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|fault| fault.name()).collect();
+        let all = || Self::ALL.iter().chain(Self::UPHEAVALS);
+        all().copied().find(|fault| fault.name() == name.trim()).ok_or_else(|| {
+            let names: Vec<_> = all().map(|fault| fault.name()).collect();
             Error::input(name, format_args!("no such fault; choose among {}", names.join(", ")))
         })
     }

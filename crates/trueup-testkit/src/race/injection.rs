@@ -27,6 +27,10 @@ pub(super) enum Target {
     Gap {
         missed: usize,
     },
+    /// The run ends with the fault, once the work of this step is done.
+    End {
+        last: usize,
+    },
 }
 
 /// The first write of one sort in each step, or `only` one.
@@ -72,6 +76,9 @@ impl Injection {
                 (1..=steps).contains(after) && to <= after && !(*at_rest && to == after)
             }
             (Target::Gap { missed }, FaultKind::MissedState) => (1..steps).contains(missed),
+            (Target::End { last }, fault) => {
+                fault.upheaval().is_some() && (1..=steps).contains(last)
+            }
             (Target::Writes(writes), fault) => {
                 fault.strikes_a_write()
                     && writes
@@ -137,6 +144,7 @@ impl fmt::Display for Injection {
         match self.target {
             Target::Writes(ref writes) => write!(f, "{fault} on {writes}"),
             Target::Gap { missed } => write!(f, "{fault} of step {missed}"),
+            Target::End { last } => write!(f, "{fault} after step {last}"),
             Target::Rewind(Rewind { after, to, at_rest, everything }) => {
                 let what = if everything { "everything" } else { "the steps' objects" };
                 let end = if at_rest { "end" } else { "start" };

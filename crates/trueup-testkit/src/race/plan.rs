@@ -83,6 +83,14 @@ pub(super) fn injections(
         );
         queues
             .push(gaps.map(|target| Injection { fault: FaultKind::MissedState, target }).collect());
+        let has_roots =
+            |step: &usize| !reference.roots(reference.phases[*step].versions.end).is_empty();
+        for &fault in FaultKind::UPHEAVALS {
+            let steps = (1..reference.phases.len()).rev().filter(has_roots);
+            queues.push(
+                steps.map(|last| Injection { fault, target: Target::End { last } }).collect(),
+            );
+        }
     }
     queues.iter_mut().for_each(|queue| queue.retain(|injection| faults.contains(&injection.fault)));
     Ok(in_turns(queues))
@@ -94,6 +102,7 @@ pub(super) fn lack(fault: FaultKind, is_aimed: bool) -> &'static str {
         _ if is_aimed && !fault.strikes_a_write() => "it strikes no write",
         FaultKind::StaleServer => "nothing is deleted and made again, or scaled down and up",
         FaultKind::MissedState => "no step can land on an object straight after the step before",
+        _ if fault.upheaval().is_some() => "no step leaves a custom resource",
         _ => "the operator watches nothing that it writes",
     }
 }

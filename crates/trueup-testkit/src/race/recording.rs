@@ -1,12 +1,12 @@
 //! The record of one run.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
     time::Instant,
 };
 
-use trueup_judge::{Scrubber, Secrets};
+use trueup_judge::{Difference, Scrubber, Secrets};
 
 use super::{fault::FaultKind, stored::StoredChange};
 use crate::{Change, Request, Verb, proxy::Delivery};
@@ -31,6 +31,8 @@ pub(super) struct Recording {
     /// The end of the operator's output.
     pub output: Option<String>,
     pub secrets: Secrets,
+    /// How the roots have suffered, if an upheaval ended the run.
+    pub casualties: Option<Vec<Difference>>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +125,20 @@ impl Recording {
             authored.extend(call.map(|call| (call, life.map(|(before, _)| before), stored)));
         }
         authored
+    }
+
+    /// The custom resources from manifests that are alive before the version `end`.
+    pub fn roots(&self, end: u64) -> Vec<&StoredChange> {
+        let is_root = |stored: &&StoredChange| {
+            let group = &stored.resource.group;
+            group.contains('.')
+                && !group.ends_with(".k8s.io")
+                && self.applied.contains(stored.judged().uid())
+        };
+        let latest = BTreeMap::from_iter(
+            self.changes_in(0..end).filter(is_root).map(|it| (it.judged().uid(), it)),
+        );
+        latest.into_values().filter(|stored| !stored.judged().is_leaving()).collect()
     }
 
     pub fn scrubber(&self) -> Scrubber {

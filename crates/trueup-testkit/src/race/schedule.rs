@@ -17,8 +17,9 @@ use super::{
     scenario::Scenario,
 };
 
-/// Format 2 adds to format 1: steps that delete, more aims, and packed objects.
-const FORMAT: u64 = 2;
+/// Format 2 adds to format 1: steps that delete, more aims, and packed objects. Format 3 adds
+/// the upheavals, and is written only for those.
+const FORMAT: u64 = 3;
 /// An object with more JSON than this, which is mostly a CRD, is saved as gzip in base64.
 const LARGEST_PLAIN: usize = 16 << 10;
 
@@ -84,7 +85,11 @@ impl Schedule {
 
     pub(super) fn new(scenario: &Scenario, injection: Option<&Injection>) -> Self {
         Self(ScheduleFile {
-            format: FORMAT,
+            format: if injection.is_some_and(|it| it.fault.upheaval().is_some()) {
+                FORMAT
+            } else {
+                2
+            },
             injection: injection.cloned(),
             scenario: scenario.clone(),
         })

@@ -146,11 +146,11 @@ fn an_absurd_manifest_is_refused() {
 #[test]
 fn a_schedule_of_another_format_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, r#"{"format": 3}"#).unwrap();
+    fs::write(&file, r#"{"format": 4}"#).unwrap();
     assert!(
         Schedule::read(&file)
             .unwrap_err()
             .to_string()
-            .ends_with("has format 3; this version reads up to 2")
+            .ends_with("has format 4; this version reads up to 3")
     );
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use json_patch::{PatchOperation, RemoveOperation, TestOperation, jsonptr::Pointer};
 use kube::{
     Resource, ResourceExt,
     api::{GetParams, Patch, PatchParams, PostParams},
@@ -14,6 +13,7 @@ use serde_json::json;
 use super::Replicas;
 use crate::{
     Context, Error, Object, Selector, View, names,
+    object::marks::{self, ROOT, SEAL},
     pass::{Kind, unless_gone},
 };
 
@@ -132,10 +132,16 @@ where
     // An apply adds to the owners of any kind, and the server refuses a second controller. Under a
     // shared field manager, one root's apply would replace another's reference instead.
     let manager = cx.adoption_manager();
+    let seal = marks::seal(&V::Of::kind(&()), orphan.namespace(), orphan.name());
     let patch = Patch::Apply(json!({
         "apiVersion": V::Of::api_version(&()),
         "kind": V::Of::kind(&()),
-        "metadata": {"name": orphan.name(), "uid": orphan.uid(), "ownerReferences": [cx.owner_reference()]},
+        "metadata": {
+            "name": orphan.name(),
+            "uid": orphan.uid(),
+            "annotations": {ROOT: cx.pass.root_name(), SEAL: seal},
+            "ownerReferences": [cx.owner_reference()],
+        },
     }));
     let request =
         collection(orphan).patch(orphan.name(), &PatchParams::apply(&manager).force(), &patch);
@@ -147,17 +153,13 @@ where
     K: View<Of = K> + Resource,
     V: View<Of: Resource<DynamicType = ()>>,
 {
-    let root = cx.owner_reference().uid;
-    let Some(position) = child.owner_uids().position(|owner| owner == root) else { return Ok(()) };
-    let reference = Pointer::from_static("/metadata/ownerReferences").with_trailing_token(position);
-    let test = |path, uid: String| PatchOperation::Test(TestOperation { path, value: uid.into() });
-    let patch = Patch::Json::<()>(json_patch::Patch(vec![
-        test(Pointer::from_static("/metadata/uid").to_buf(), child.uid()),
-        test(reference.with_trailing_token("uid"), root),
-        PatchOperation::Remove(RemoveOperation { path: reference }),
-    ]));
-    let request = collection(child).patch(child.name(), &PatchParams::default(), &patch);
-    cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
+    let (resource, root) = (&child.collection.resource, cx.owner_reference().uid);
+    let live = cx.live_metadata(resource, &child.record.key()).await?;
+    let Some(live) = live.filter(|live| live.uid == Some(child.uid())) else { return Ok(()) };
+    let owners = live.owner_references.iter().flatten().filter(|owner| owner.uid != root);
+    let marks =
+        json!({"annotations": {ROOT: null, SEAL: null}, "ownerReferences": Vec::from_iter(owners)});
+    cx.mark(resource, &live, marks).await
 }
 
 fn collection<V: View<Of: Resource<DynamicType = ()>>>(object: &Object<V>) -> Request {

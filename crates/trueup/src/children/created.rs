@@ -15,18 +15,14 @@ use serde_json::{Value, json};
 use super::{
     keep::{Keeper, Options, is_for_ending_namespace},
     named::read,
+    roll::MOST_NAMED,
 };
 use crate::{
-    Context, Error, Object, View, names,
-    pass::{
-        LATEST_LANDING, Seen, collection, guarded,
-        marks::{HOLD, Life, Marks, annotation},
-        with_finalizer,
-    },
+    Context, Error, Object, View,
+    object::marks::{HOLD, Life, Marks, annotation},
+    pass::{LATEST_LANDING, Seen, Standing, collection, guarded, with_finalizer},
 };
 
-/// With a hash, the root's annotation that says that a child has been made. It is stored in clusters.
-const RECORD: &str = "created.trueup.dev/";
 /// The annotation of a child for which a second create may be on its way. It is stored in clusters.
 const IN_DOUBT: &str = "trueup.dev/in-doubt";
 
@@ -45,6 +41,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Returns the child as a recorded read, or `None` once it is gone. A finalizer keeps it until a
     /// pass has seen it finished or deleted and has returned `Ok`, or until its namespace is being
     /// deleted. To remember how it ended, use [`merge_status`](Self::merge_status).
+    ///
+    /// A pass may name 1,000 such children. A name is forgotten only if 1,000 others have been made
+    /// since a pass last named it.
     pub async fn create_once<V: View>(
         &self,
         manifest: impl Serialize,
@@ -54,10 +53,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
             (self.owned_source::<V>(&manifest)?, Options { life: Life::Once, ..options });
         let keeper = Keeper::new(self, source, manifest, &options)?;
         self.remember_finalizer(&self.children_finalizer());
-        let root = self.current_root()?.ok_or(Error::Terminating)?;
-        if annotation(root.meta(), &self.record_key(&keeper.id)).is_none() {
+        if self.scratch.created.fetch_add(1, Ordering::Relaxed) >= MOST_NAMED {
+            let reason = format!(
+                "is one too many: a pass may name {MOST_NAMED} children with `create_once`"
+            );
+            return Err(Error::child(&source.resource.kind, keeper.key().name(), &reason));
+        }
+        if !self.was_created(&keeper.id).await? {
             Box::pin(self.create_first(&keeper, &source.resource)).await?;
         } else if !self.pass.root.terminating {
+            self.record_creation(&keeper.id).await?;
             self.find_again(&keeper, !source.selector.selects_all()).await?;
         }
         let child = read::<V>(&self.pass, self.target(), source, keeper.key())?;
@@ -83,7 +88,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let is_alone =
             self.pass.memory.with(|known: &mut Known| known.attempted.insert(keeper.id.clone()))
                 && !(self.pass.inherited && had_finalizer);
-        if keeper.stored()?.is_none() && !self.hold_root().await? {
+        if keeper.stored()?.is_none() && !self.hold_root(resource).await? {
             return Err(Error::Terminating);
         }
         let doubts = || self.pass.writer.doubts.load(Ordering::Relaxed);
@@ -116,14 +121,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
             Err(error) => return Err(error),
         }
         Ok(())
-    }
-
-    async fn record_creation(&self, id: &str) -> Result<(), Error> {
-        let key = self.record_key(id);
-        let edit = |root: &ObjectMeta| {
-            Ok(annotation(root, &key).is_none().then(|| json!({"annotations": {&key: id}})))
-        };
-        self.edit_metadata(edit).await.map(drop)
     }
 
     /// Lets go of a held child if the pass has succeeded and has seen its last state. One that holds
@@ -173,6 +170,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let (resource, key) = (&child.collection.resource, child.record.key());
         let live = self.live_metadata(resource, &key).await?;
         let Some(live) = live.filter(|live| live.uid == Some(child.uid())) else { return Ok(()) };
+        if self.claimed_standing(&resource.kind, &live).await? == Standing::Inherited {
+            return Ok(());
+        }
         let age = self.now().duration_since(child.created()).try_into().unwrap_or_default();
         let doubt = annotation(&live, IN_DOUBT).and(LATEST_LANDING.checked_sub(age));
         if let Some(left) = doubt.filter(|_| is_patient) {
@@ -187,11 +187,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
             json!({"finalizers": finalizers}),
         );
         self.find::<IgnoredAny>(request).await.map(drop)
-    }
-
-    /// A copy of the root under another name has the annotations, and none of the children.
-    fn record_key(&self, id: &str) -> String {
-        format!("{RECORD}{}", names::hash(format!("{} {id}", self.key())))
     }
 }
 

@@ -1,40 +1,96 @@
 //! What the runtime does for a root's children before the reconciler runs, and after.
 
-use kube::{Resource, ResourceExt};
-
-use super::{keep::REPLACING, once::EFFECT_FINALIZER};
-use crate::{
-    Action, Context, Error, Reader, View,
-    object::source::{AnySource, Purpose},
-    pass::{CHILDREN_FINALIZER, marks::Marks},
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde_json::json;
+
+use super::once::record_key;
+use crate::{
+    Action, Context, Error, Object, View,
+    engine::{Fate, is_runtimes},
+    names::OWNER_LABEL,
+    object::{
+        marks::Marks,
+        source::{AnySource, Purpose},
+    },
+};
+
+/// How long other controllers are given to take the runtime's finalizers off a root.
+const PATIENCE: Duration = Duration::from_secs(20);
+
 impl<K: View<Of = K> + Resource> Context<K> {
-    /// Returns the pass's action if there is nothing for the reconciler to do.
-    pub(crate) async fn begin(&self) -> Result<Option<Action>, Error> {
+    /// Returns the pass's action if there is nothing for the reconciler to do. `is_paused` is what
+    /// the controller's own rule says.
+    pub(crate) async fn begin(
+        &self,
+        is_paused: Result<bool, Error>,
+    ) -> Result<Option<Action>, Error> {
+        let (root, idle) = (self.root().meta(), Some(Action::await_change()));
+        let fate = match Fate::of(root, false) {
+            fate @ (Fate::Moved | Fate::Paused) => fate,
+            _ => Fate::of(root, is_paused?),
+        };
+        if fate == Fate::Moved {
+            self.pass.has_set_status.store(true, Ordering::Relaxed);
+            return if self.pass.root.terminating {
+                Box::pin(self.leave_all()).await.map(|()| idle)
+            } else {
+                Ok(idle)
+            };
+        }
+        Box::pin(self.mend_effects(fate == Fate::Live)).await?;
+        if fate == Fate::Paused {
+            return Box::pin(self.report_pause()).await.map(|()| idle);
+        }
+        self.end_pause().await?;
         let is_selective = |source: &AnySource| is_marks(source) && !source.selector.selects_all();
         if self.pass.declaration.sources.iter().any(is_selective) {
             let reveal = |cx: Self, source| async move { cx.reveal(&source).await };
             unless_away(Box::pin(self.in_each_source(is_selective, reveal)).await)?;
         }
-        if self.pass.root.terminating { Box::pin(self.wind_down()).await } else { Ok(None) }
+        if fate == Fate::Live {
+            return Ok(None);
+        }
+        Box::pin(self.wind_down(fate)).await?;
+        Ok(idle.filter(|_| Fate::is_held_by_runtime_alone(root)))
     }
 
-    /// Lets go of the once-only children that the pass is done with, and notes its leftovers.
     /// With no `action`, the pass has failed.
     pub(crate) async fn end(&self, action: Option<Action>) -> Result<(), Error> {
         if self.pass.root.terminating {
             return Ok(());
         }
         self.forget_members().await?;
+        let surveyed = self.survey(action).await;
+        if !self.pass.lost.lock().is_empty() {
+            Box::pin(self.take_back()).await?;
+        }
+        surveyed
+    }
+
+    /// Lets go of the once-only children that the pass is done with, and notes its leftovers.
+    async fn survey(&self, action: Option<Action>) -> Result<(), Error> {
         let has_succeeded = action.is_some_and(|action| !action.firm);
-        let may_hold = || self.root().finalizers().contains(&self.children_finalizer());
-        if !self.pass.declaration.sources.iter().any(is_marks) || !(has_succeeded || may_hold()) {
+        if !self.pass.declaration.sources.iter().any(is_marks) {
             return Ok(());
         }
         let leftovers = &parking_lot::Mutex::new(Vec::new());
-        let survey = |cx: Self, source| async move {
-            for child in cx.marked_children(&source)?.iter().filter(|child| child.is_held) {
+        let survey = |cx: Self, source: AnySource| async move {
+            let children = cx.marked_children(&source)?;
+            let needs_root = |child: &Object<Marks>| {
+                child.role.as_ref().is_some_and(|role| role.by == cx.pass.declaration.identity)
+                    && (child.is_held || cx.is_far(child.namespace()))
+            };
+            // A replace of the root drops its finalizers.
+            if children.iter().any(needs_root) {
+                cx.hold_root(&source.resource).await?;
+            }
+            for child in children.iter().filter(|child| child.is_held) {
                 cx.release(child, has_succeeded).await?;
             }
             let unnamed = cx.unnamed_children(&source)?;
@@ -59,43 +115,119 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(())
     }
 
-    /// Begins the pass of a root that is being deleted. Returns the pass's action if only the
-    /// runtime's own finalizers are left: but for them, the reconciler would not have been called.
-    ///
     /// As with the garbage collector, children outlast the root's other finalizers, and an orphaning
     /// delete leaves them. Effects outlast the children that may be using them.
-    async fn wind_down(&self) -> Result<Option<Action>, Error> {
-        let (finalizers, ours) = (self.root().finalizers(), self.children_finalizer());
-        let is_runtimes = |name: &String| {
-            [CHILDREN_FINALIZER, EFFECT_FINALIZER, REPLACING]
-                .iter()
-                .any(|prefix| name.starts_with(prefix))
-        };
-        let is_last = !finalizers.is_empty() && finalizers.iter().all(is_runtimes);
-        let is_orphaning = finalizers.iter().any(|name| name == "orphan");
-        if !self.abandon_replacements(self.replacements()?, is_orphaning).await? {
-            return Ok(is_last.then(Action::await_change));
-        }
-        if finalizers.contains(&ours) {
-            // A foreground deletion waits for these.
-            let let_go = |cx: Self, source| async move {
-                for child in cx.marked_children(&source)?.iter().filter(|child| child.is_held) {
-                    cx.let_go(child, false).await?;
+    async fn wind_down(&self, fate: Fate) -> Result<(), Error> {
+        let held = self.own_finalizers()?;
+        if !held.is_empty() && (fate == Fate::Orphaning || self.was_orphaned().await?) {
+            self.event(
+                "Orphaned",
+                "the delete was an orphaning one, so all children and effects stay",
+            )
+            .await;
+            self.leave_all().await?;
+        } else if self.abandon_replacements(self.replacements()?, false).await? {
+            let ours = self.children_finalizer();
+            if held.contains(&ours) {
+                // A foreground deletion waits for these, and a member that is down stops neither in the others.
+                let released = self.let_all_go().await;
+                let is_done = fate == Fate::Ending && self.has_deleted_far_children().await?;
+                if !released.map(|()| is_done)? {
+                    return Ok(());
                 }
-                Ok(())
-            };
-            // A member that is down stops neither in the others.
-            let released = self.in_each_source(is_marks, let_go).await;
-            let is_done = is_orphaning || (is_last && self.has_deleted_far_children().await?);
-            if !released.map(|()| is_done)? {
-                return Ok(is_last.then(Action::await_change));
+                _ = self.set_finalizer(&ours, false).await?;
             }
-            _ = self.set_finalizer(&ours, false).await?;
+            if fate == Fate::Ending {
+                self.clean_up_effects().await?;
+            }
         }
-        if is_last {
-            self.clean_up_effects().await?;
+        self.report_strangers(&held).await
+    }
+
+    /// Takes the runtime's finalizers off the root and its children, and removes nothing of theirs.
+    async fn leave_all(&self) -> Result<(), Error> {
+        self.abandon_replacements(self.replacements()?, true).await?;
+        // What is out of reach is freed when it is deleted.
+        unless_away(self.let_all_go().await)?;
+        let held = self.own_finalizers()?;
+        let release = |root: &ObjectMeta| {
+            let (ours, others): (Vec<_>, Vec<_>) =
+                root.finalizers.iter().flatten().partition(|name| held.contains(name));
+            Ok((!ours.is_empty()).then(|| json!({"finalizers": others})))
+        };
+        // The witness goes last, since a crash without it would turn this into a plain delete.
+        let released = self.edit_metadata(release).await;
+        if !held.is_empty() && self.own_finalizers()?.is_empty() {
+            self.dismiss_witness().await?;
         }
-        Ok(is_last.then(Action::await_change))
+        released.map(drop)
+    }
+
+    async fn let_all_go(&self) -> Result<(), Error> {
+        let let_go = |cx: Self, source| async move {
+            for child in cx.marked_children(&source)?.iter().filter(|child| child.is_held) {
+                cx.let_go(child, false).await?;
+            }
+            Ok(())
+        };
+        self.in_each_source(is_marks, let_go).await
+    }
+
+    /// If the witness is missing, a child that has lost its owner reference stands in for it.
+    async fn was_orphaned(&self) -> Result<bool, Error> {
+        if let Some(was_orphaned) = self.ask_witness().await? {
+            return Ok(was_orphaned);
+        }
+        // What is made only to collect a replaced child's dependents has no owner either.
+        let (found, replaced) = (&AtomicBool::new(false), &self.replacements()?);
+        let look = |cx: Self, source| async move {
+            let is_orphan = |child: &Object<Marks>| {
+                child.controller_uid().is_none()
+                    && child.label(OWNER_LABEL).is_none()
+                    && !cx.is_far(child.namespace())
+                    && replaced.iter().all(|it| {
+                        it.child != cx.child_id(&child.collection.resource, &child.record.key())
+                    })
+            };
+            found.fetch_or(cx.marked_children(&source)?.iter().any(is_orphan), Ordering::Relaxed);
+            Ok(())
+        };
+        unless_away(self.in_each_source(is_marks, look).await)?;
+        Ok(found.load(Ordering::Relaxed))
+    }
+
+    /// The runtime's finalizers on the root that are this controller's.
+    fn own_finalizers(&self) -> Result<Vec<String>, Error> {
+        let effects = self.pass.declaration.effects.iter().map(|effect| record_key(effect.name()));
+        let replacements = self.replacements()?.into_iter().map(|pointer| pointer.key());
+        let mut ours =
+            Vec::from_iter(effects.chain(replacements).chain([self.children_finalizer()]));
+        let root = self.current_root()?;
+        ours.retain(|name| root.as_ref().is_some_and(|root| root.finalizers().contains(name)));
+        Ok(ours)
+    }
+
+    /// Says how to free a root whose finalizer may be of a controller or an effect that was renamed.
+    async fn report_strangers(&self, ours: &[String]) -> Result<(), Error> {
+        let Some(root) = self.current_root()? else { return Ok(()) };
+        let stranger =
+            root.finalizers().iter().find(|name| is_runtimes(name) && !ours.contains(name));
+        let (Some(name), Some(Time(deleted))) = (stranger, &root.meta().deletion_timestamp) else {
+            return Ok(());
+        };
+        match PATIENCE
+            .checked_sub(self.now().duration_since(*deleted).try_into().unwrap_or_default())
+        {
+            Some(left) => self.wake_after(left),
+            None => {
+                let message = format!(
+                    "{name} still holds it. If that controller or effect is no more, run `{} --release`",
+                    self.pass.command("finalizers")
+                );
+                self.warning("StillHeld", &message).await;
+            }
+        }
+        Ok(())
     }
 
     async fn has_deleted_far_children(&self) -> Result<bool, Error> {
@@ -114,11 +246,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let work = &work;
         let here = |cx: Self| async move {
             let mut errors = Vec::new();
-            for source in Vec::from_iter(cx.sources().filter(|source| matters(source)).cloned()) {
-                let is_served =
-                    || Reader::<Marks>::new(&cx.pass, cx.target(), Some(&source)).is_served();
-                match if source.optional { is_served() } else { Ok(true) } {
-                    Ok(true) => errors.extend(work(cx.clone(), source).await.err()),
+            let sources = cx.pass.declaration.sources_in(&cx.target().id);
+            for (position, source) in Vec::from_iter(sources.filter(|(_, source)| matters(source)))
+            {
+                match if source.optional {
+                    cx.may_have_children(position, source)
+                } else {
+                    Ok(true)
+                } {
+                    Ok(true) => errors.extend(work(cx.clone(), source.clone()).await.err()),
                     served => errors.extend(served.err()),
                 }
             }

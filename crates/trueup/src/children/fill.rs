@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How many creates are under way at once. Each holds a copy of the template.
-const CREATES: usize = 16;
+pub(super) const CREATES: usize = 16;
 const UNCOUNTABLE: &str = "was created with labels by which it can't be counted";
 
 /// Left for the next pass by one that made all the creates that it may, with none refused.
@@ -47,7 +47,7 @@ where
                 _ => (Slots::new(cx.owner_reference()), 1),
             };
         let (mut budget, mut out_of_sight) = (BURST, HashSet::new());
-        if !cx.hold_root_for(self.home(cx)?.as_deref()).await? {
+        if !cx.hold_root_for(&Kind::of::<V::Of>().resource, self.home(cx)?.as_deref()).await? {
             return Ok(Progress::Settled);
         }
         loop {

@@ -15,14 +15,12 @@ use crate::{
     Context, Error, Key, Reader, View,
     engine::CacheId,
     names::OWNER_LABEL,
+    object::marks::{Marks, ROOT, Role, annotation, label},
     object::{
         Collection,
         source::{AnySource, Purpose},
     },
-    pass::{
-        Standing, collection,
-        marks::{Marks, ROOT, Role, annotation, label},
-    },
+    pass::{Standing, collection},
 };
 
 const PAGE: u32 = 500;

@@ -7,8 +7,8 @@ use crate::{
     Context, Error, Object, View,
     engine::Memory,
     names::OWNER_LABEL,
+    object::marks::{self, HOLD, Life, Marks},
     object::source::AnySource,
-    pass::marks::{self, HOLD, Life, Marks},
 };
 
 /// A key's leftovers in words, which its controller's gauge counts for as long as the key lasts.

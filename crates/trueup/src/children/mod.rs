@@ -8,14 +8,18 @@ mod fill;
 mod hidden;
 mod keep;
 mod leftovers;
+mod lost;
 mod named;
 mod once;
+mod pause;
 mod replicas;
+mod roll;
 mod rollout;
 mod set;
 mod slots;
+mod stranded;
 
-pub(crate) use self::leftovers::Leftovers;
+pub(crate) use self::{leftovers::Leftovers, stranded::free_stranded};
 pub use self::{
     named::Child,
     replicas::{Progress, Replicas},

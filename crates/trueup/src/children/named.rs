@@ -11,6 +11,7 @@ use crate::{
     Context, Error, Key, Object, Reader, View,
     cluster::Cluster,
     object::{
+        marks::kind_name,
         source::{AnySource, Purpose},
         view::short_name,
     },
@@ -32,7 +33,7 @@ macro_rules! options {
         /// Creates a child that is missing, and never changes or deletes it. That suits a generated
         /// password. It goes with its root.
         pub fn if_absent(mut self) -> Self {
-            self.options.life = $crate::pass::marks::Life::IfAbsent;
+            self.options.life = $crate::object::marks::Life::IfAbsent;
             self
         }
 
@@ -95,8 +96,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// Tells a child from all others of the root's, in any cluster.
     pub(super) fn child_id(&self, resource: &ApiResource, key: &Key) -> String {
-        let kind = format!("{}.{}", resource.kind, resource.group);
-        self.target().id.describe(kind.trim_end_matches('.'), key)
+        self.target().id.describe(&kind_name(resource), key)
     }
 
     /// The same for a set.
@@ -178,7 +178,7 @@ pub(super) fn read<V: View>(
 ) -> Result<Option<Object<V>>, Error> {
     let reader = Reader::new(pass, cluster, Some(source));
     let child = reader.namespace(key.namespace().unwrap_or_default()).get(key.name())?;
-    Ok(child.filter(|child| pass.controls(child)))
+    Ok(child.filter(|child| pass.controls(child) || pass.is_named_by(&child.record)))
 }
 
 pub(super) fn unowned<V>(pass: &Pass, cluster: &Cluster) -> Error {

@@ -124,6 +124,22 @@ where
         if cx.root().meta().deletion_timestamp.is_some() {
             return Ok(Progress::Settled);
         }
+        if cx.is_remote() {
+            // Those of an earlier root of this name can be neither counted nor replaced.
+            let strangers = || {
+                let marked = cx.read::<V>().marked()?;
+                Ok::<_, Error>(
+                    marked
+                        .into_iter()
+                        .find(|child| !cx.pass.controls(child) && !child.is_terminating()),
+                )
+            };
+            if strangers()?.is_some() && Box::pin(cx.take_back()).await? {
+                return Ok(Progress::Unfinished);
+            }
+            strangers()?
+                .map_or(Ok(()), |child| Err(cx.inherited(&V::Of::kind(&()), child.name())))?;
+        }
         let obstacle = match self.claim(cx).await {
             Ok(true) => None,
             Ok(false) => return Ok(Progress::Settled),

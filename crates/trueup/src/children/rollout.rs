@@ -8,8 +8,8 @@ use kube::Resource;
 use super::keep::{Keeper, has_caught_up, runs_its_images};
 use crate::{
     Context, Error, Key, Object, View,
+    object::marks::Marks,
     object::{Collection, Raw, Record, source::AnySource},
-    pass::marks::Marks,
 };
 
 /// How long a kubelet is given to stop a container whose image has changed. After that its status

@@ -14,14 +14,12 @@ use super::{
 use crate::{
     Context, Error, Key, Object, Source, View,
     cluster::Cluster,
+    object::marks::{Life, Marks},
     object::{
         source::{AnySource, Purpose},
         view::short_name,
     },
-    pass::{
-        Pass,
-        marks::{Life, Marks},
-    },
+    pass::Pass,
 };
 
 /// A call of [`Context::apply`], which takes effect when it is awaited.

@@ -10,12 +10,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::pass::Runner;
-use crate::pass::release;
+use crate::{children::free_stranded, pass::release};
 
 /// Runs passes until `stop`, and then waits for those that are running, and for their writes.
 pub async fn dispatch(runner: Arc<Runner>, stop: CancellationToken) {
     let Runner { registry, declaration, .. } = &*runner;
     let (has_work, mut passes) = (registry.hub.work_of(declaration.id), JoinSet::new());
+    let sweep = free_stranded(registry.clone(), declaration.clone());
+    passes.spawn(stop.clone().run_until_cancelled_owned(sweep).map(drop));
     while !stop.is_cancelled() {
         while passes.try_join_next().is_some() {}
         let (started, departed) = registry.hub.with(|engine| {

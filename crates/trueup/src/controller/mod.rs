@@ -9,7 +9,7 @@ mod set;
 mod steps;
 mod trigger;
 
-use std::{fmt, sync::Arc};
+use std::{any::TypeId, fmt, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, core::ApiResource};
@@ -24,9 +24,10 @@ pub(crate) use self::{
 };
 pub use self::{set::Running, trigger::Trigger};
 use crate::{
-    Action, Applied, Context, Effect, ManagerError, ShardBy, Source, View, names,
+    Action, Applied, Context, Effect, Error, ManagerError, ShardBy, Source, View, names,
+    object::marks::Marks,
     object::source::{AnySource, Purpose, is_namespaced},
-    pass::{AnyEffect, marks::Marks},
+    pass::AnyEffect,
     types::error::BoxError,
 };
 
@@ -105,6 +106,18 @@ impl Controller {
         self.with_marks_on_roots()
     }
 
+    /// Pauses a root while `rule` holds, as the annotation `trueup.dev/paused` pauses any root: there
+    /// is no pass and no clean-up, and the condition `Paused` says so. The rule's reads are recorded,
+    /// so it may follow another object, such as Cluster API's Cluster.
+    pub fn paused_when<K: View<Of = K> + Resource>(
+        mut self,
+        rule: impl Fn(&K, &Context<K>) -> Result<bool, Error> + Send + Sync + 'static,
+    ) -> Self {
+        let is_paused = move |pass| Context::<K>::new(pass).and_then(|cx| rule(cx.root(), &cx));
+        self.steps.pause = Some((TypeId::of::<K>(), Box::new(is_paused)));
+        self
+    }
+
     /// Declares the RBAC verbs, such as `create`, with which passes write `K`. A verb on a
     /// subresource is written as in `eviction/create`.
     ///
@@ -152,6 +165,11 @@ impl Controller {
         std::iter::once(&self.roots).chain(&self.reads)
     }
 
+    /// Whether it has effects or named children, for which the runtime may put a finalizer on a root.
+    pub(crate) fn holds_roots(&self) -> bool {
+        !self.effects.is_empty() || self.reads.iter().any(|source| source.purpose == Purpose::Owns)
+    }
+
     pub(crate) fn check(&self, shard_by: Option<ShardBy>) -> Result<(), ManagerError> {
         let invalid = |rule| ManagerError::Settings(format!("controller {}: {rule}", self.name));
         if shard_by == Some(ShardBy::Namespace) && !self.roots.namespaced {
@@ -166,6 +184,9 @@ impl Controller {
     fn check_declarations(&self) -> Result<(), String> {
         self.sources().try_for_each(AnySource::check)?;
         self.limits.check()?;
+        if self.steps.pause.as_ref().is_some_and(|(view, _)| *view != self.roots.view) {
+            return Err("the rule of `paused_when` must take the roots' type".into());
+        }
         for (position, name) in self.effects.iter().map(|effect| effect.name()).enumerate() {
             if name.is_empty() || names::label_value(name) != name {
                 return Err(format!(
@@ -209,9 +230,9 @@ impl Controller {
         verbs: &[&str],
         names: &[&str],
     ) -> Self {
-        // The write layer reads an object back to settle a doubt.
-        let rights =
-            verbs.iter().chain(&["get"]).map(|verb| Right::new(resource, namespaced, verb));
+        // The write layer reads an object back to settle a doubt, and a lost child is taken back.
+        let implied = if verbs.contains(&"create") { &["get", "patch"][..] } else { &["get"] };
+        let rights = verbs.iter().chain(implied).map(|verb| Right::new(resource, namespaced, verb));
         self.writes.extend(rights.map(|right| right.named(names)));
         self
     }

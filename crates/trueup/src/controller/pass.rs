@@ -85,6 +85,7 @@ impl Runner {
             has_set_status: Default::default(),
             deletions: Default::default(),
             rewrites: Default::default(),
+            lost: Default::default(),
             writer: Arc::new(writer),
             client: Default::default(),
         });
@@ -148,7 +149,7 @@ impl Runner {
 
     async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, Fault> {
         let reconcile = async {
-            let result = timeout(self.timeout, (self.steps.reconcile)(pass.clone()));
+            let result = timeout(self.timeout, self.steps.run(pass.clone()));
             let result = self.abandon.run_until_cancelled(result).await.ok_or(Fault::Abandoned)?;
             result.map_err(|_| Fault::Timeout(self.timeout))?.map_err(|error| Fault::Error {
                 reason: ours(&*error).map_or("Failed", Error::reason),

@@ -1,6 +1,6 @@
 //! The two steps of a pass that know the root's type.
 
-use std::{error::Error as StdError, sync::Arc};
+use std::{any::TypeId, error::Error as StdError, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::Resource;
@@ -13,11 +13,17 @@ use crate::{
 
 pub struct Steps {
     pub reconcile: Box<Reconcile>,
+    /// The controller's own rule for pausing, with the type that it takes.
+    pub pause: Option<(TypeId, Box<Rule>)>,
     /// Runs after a pass that left the root's status alone.
     pub report: fn(Arc<Pass>, Option<Failure>) -> BoxFuture<'static, ()>,
 }
 
-type Reconcile = dyn Fn(Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> + Send + Sync;
+type Rule = dyn Fn(Arc<Pass>) -> Result<bool, Error> + Send + Sync;
+/// It is also given what that rule has said.
+type Reconcile = dyn Fn(Arc<Pass>, Result<bool, Error>) -> BoxFuture<'static, Result<Action, BoxError>>
+    + Send
+    + Sync;
 
 impl Steps {
     pub fn new<K, F, Fut, E>(reconciler: F) -> Self
@@ -28,11 +34,11 @@ impl Steps {
         E: Into<BoxError>,
     {
         let reconciler = Arc::new(reconciler);
-        let reconcile = move |pass| {
+        let reconcile = move |pass, is_paused| {
             let reconciler = reconciler.clone();
             let whole = async move {
                 let cx = Context::<K>::new(pass)?;
-                if let Some(action) = cx.begin().await? {
+                if let Some(action) = cx.begin(is_paused).await? {
                     return Ok(action);
                 }
                 let outcome = reconciler(cx.root().clone(), cx.clone()).await.map_err(Into::into);
@@ -49,8 +55,14 @@ impl Steps {
         };
         Self {
             reconcile: Box::new(reconcile),
+            pause: None,
             report: |pass, failure| report::<K>(pass, failure).boxed(),
         }
+    }
+
+    pub fn run(&self, pass: Arc<Pass>) -> BoxFuture<'static, Result<Action, BoxError>> {
+        let is_paused = self.pause.as_ref().map_or(Ok(false), |(_, rule)| rule(pass.clone()));
+        (self.reconcile)(pass, is_paused)
     }
 }
 

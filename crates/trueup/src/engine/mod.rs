@@ -9,6 +9,7 @@ mod cache;
 mod cause;
 mod doubt;
 mod election;
+mod fate;
 mod feed;
 mod followers;
 mod ids;
@@ -48,6 +49,7 @@ pub use self::{
     cause::{Cause, Causes, Change},
     doubt::{Attempt, Doubt, Outcome, Sight, Step, Verdict},
     election::{Election, Move},
+    fate::{CHILDREN_FINALIZER, EFFECT_FINALIZER, Fate, PAUSED, REPLACING, is_runtimes},
     followers::Following,
     journal::Receipt,
     keys::{Departed, DoubtedName},

@@ -14,6 +14,8 @@ pub enum Term<'a> {
     Name(&'a str),
     Controller(&'a Uid),
     Uncontrolled,
+    /// The root that its marks name.
+    Root(&'a str),
     HasLabel(&'a str),
     Label(&'a str, &'a str),
     /// An index, and a key of it. No key stands for objects whose keys are unknown.
@@ -52,7 +54,8 @@ impl Record {
         let labels =
             self.labels().flat_map(|(key, value)| [Term::HasLabel(key), Term::Label(key, value)]);
         let controller = self.profile.controller().map(Term::Controller);
-        labels.chain(controller).chain([Term::Name(self.name()), Term::Anything])
+        let root = self.profile.root.as_deref().map(Term::Root);
+        labels.chain(controller).chain(root).chain([Term::Name(self.name()), Term::Anything])
     }
 }
 

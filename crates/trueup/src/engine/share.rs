@@ -190,7 +190,7 @@ impl Engine {
             (Cut::Name, Criterion::Name(name)) if is_here && *name == state.key.name => {
                 return Ok(());
             }
-            (Cut::Controller { .. }, Criterion::Controller(_)) => return Ok(()),
+            (Cut::Controller { .. }, Criterion::Controller(..)) => return Ok(()),
             (Cut::Namespace, _) => "the root's namespace, unless the source is `unsharded`",
             (Cut::Name, _) => "the root itself, unless its kind is also given to `reads`",
             (Cut::Controller { .. }, _) => "`owned`, since the source has `only_children`",

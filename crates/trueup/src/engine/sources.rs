@@ -1,6 +1,6 @@
 //! Which stores each controller's sources need, as controllers, namespaces and clusters come and go.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde::{Deserialize, Serialize};
@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::{
     Availability, Cache, CacheId, Cause, ControllerId, ControllerState, Delta, Engine, Link,
-    Pacing, Queue, ReadId, Topic,
+    Pacing, Queue, ReadId, StoreView, Topic,
     cache::{Role, User},
 };
 use crate::{
     Key, Source, View,
     object::{
-        Collection, Cut, Place,
+        Collection, Cut, Place, Record,
         source::{AnySource, Clusters, Namespaces},
     },
     types::cluster::ClusterId,
@@ -84,6 +84,19 @@ impl Engine {
         let everywhere = Place { namespace: None, ..place.clone() };
         let own = self.places.get(place).filter(|_| place.namespace.is_some());
         self.places.get(&everywhere).into_iter().chain(own).flatten().copied()
+    }
+
+    /// The objects in one of a controller's sources that are being deleted.
+    pub fn terminating(&self, id: ControllerId, source: usize) -> Vec<(StoreView, Arc<Record>)> {
+        let clusters = self.keys.controllers[id].sources[source].clusters.values();
+        let stores = clusters.flat_map(|stores| stores.by_namespace.values());
+        let filled = stores.filter(|(cache, column)| self.caches[*cache].has_filled(*column));
+        let going = |store: &(CacheId, usize)| {
+            let records =
+                self.caches[store.0].store.records().filter(|(_, record)| record.terminating);
+            Vec::from_iter(records.map(|(_, record)| (self.view(*store), record.clone())))
+        };
+        filled.flat_map(going).collect()
     }
 
     pub(super) fn sources_in(&self, clusters: Clusters) -> Vec<(ControllerId, usize)> {

@@ -36,13 +36,13 @@ impl Controller {
             return None;
         }
         let (reconcile, ended) = (self.steps.reconcile, Arc::new(Mutex::new(Some(ended))));
-        self.steps.reconcile = Box::new(move |pass: Arc<Pass>| {
+        self.steps.reconcile = Box::new(move |pass: Arc<Pass>, is_paused| {
             let Some(tell) = ended.lock().take_if(|_| pass.key == key) else {
                 // This keeps the epilogue from reporting on the pass.
                 pass.has_set_status.store(true, Ordering::Relaxed);
                 return std::future::ready(Ok(Action::await_change())).boxed();
             };
-            let (running, ended) = (reconcile(pass.clone()), ended.clone());
+            let (running, ended) = (reconcile(pass.clone(), is_paused), ended.clone());
             let watched = async move {
                 let outcome = running.await;
                 match &outcome {

@@ -102,23 +102,18 @@ impl Grants {
         let events = Right::new(&ApiResource::erase::<Event>(&()), true, "create");
         let default =
             AnySource { namespaces: Namespaces::Named(["default".into()].into()), ..roots.clone() };
-        self.add(events, if roots.namespaced { &homes } else { &default });
+        let beside_roots = if roots.namespaced { &homes } else { &default };
+        self.add(events, beside_roots);
+        let revisions =
+            |verb: &str| Right::new(&ApiResource::erase::<ControllerRevision>(&()), true, verb);
         // While a child is replaced, a copy of it is kept beside it, or beside its root.
         for owned in sources.iter().filter(|source| source.purpose == Purpose::Owns) {
-            let beside = if owned.namespaced {
-                owned
-            } else if roots.namespaced {
-                &homes
-            } else {
-                &default
-            };
             for verb in ["create", "get", "delete"] {
-                self.add(
-                    Right::new(&ApiResource::erase::<ControllerRevision>(&()), true, verb),
-                    beside,
-                );
+                self.add(revisions(verb), if owned.namespaced { owned } else { beside_roots });
             }
         }
+        // A root that the runtime holds has a witness, which shows whether it was orphaned.
+        let mut needs_witness = controller.holds_roots();
         for write in writes {
             let watched = sources[1..].iter().filter(|source| write.is_on(&source.resource));
             let (near, far): (Vec<_>, Vec<_>) =
@@ -132,6 +127,7 @@ impl Grants {
             {
                 // Children that no owner reference can reach need a finalizer on the root.
                 self.add(right("patch"), &homes);
+                needs_witness = true;
             }
             let is_beside_roots =
                 |source: &&AnySource| match (&source.namespaces, &homes.namespaces) {
@@ -149,6 +145,9 @@ impl Grants {
             near.iter()
                 .filter(|source| !are_children || source.across_namespaces)
                 .for_each(|source| self.add(write.clone(), source));
+        }
+        for verb in ["create", "get", "patch", "delete"].iter().filter(|_| needs_witness) {
+            self.add(revisions(verb), beside_roots);
         }
     }
 

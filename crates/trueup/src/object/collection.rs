@@ -61,7 +61,7 @@ impl Collection {
     /// The first half of [`decode`](Self::decode): a record with no cells.
     pub fn identify(&self, raw: &Raw<impl AsRef<[u8]>>) -> Result<(Version, Record), String> {
         let raw = raw.borrowed();
-        let Envelope { version, mut record, controller } = Envelope::of(&raw)?;
+        let Envelope { version, mut record, controller } = Envelope::of(&self.resource.kind, &raw)?;
         record.bucket = (self.cut)
             .and_then(|cut| cut.bucket(record.namespace(), record.name(), controller.as_deref()));
         Ok((version, record))

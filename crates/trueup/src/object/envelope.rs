@@ -1,18 +1,18 @@
 //! The metadata that a store keeps of every object, whatever its views.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use smol_str::SmolStr;
 
-use super::{Labels, Owner, Profile, Raw, Record, Uid, Version};
+use super::{Labels, Owner, Profile, Raw, Record, Uid, Version, marks};
 
 pub struct Envelope<'a> {
     pub version: Version,
     /// With no bucket and no cells.
     pub record: Record,
-    /// The name of its controller.
+    /// The name of its controller, or of the root that it has lost.
     pub controller: Option<Cow<'a, str>>,
 }
 
@@ -45,8 +45,17 @@ struct Reference<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub fn of(raw: &'a Raw<&[u8]>) -> Result<Self, String> {
-        raw.schema.and_then(|_| Self::of_protobuf(raw.bytes)).map_or_else(|| Self::of_any(raw), Ok)
+    pub fn of(kind: &str, raw: &'a Raw<&[u8]>) -> Result<Self, String> {
+        let quick = raw.schema.and_then(|_| Self::of_protobuf(raw.bytes));
+        let mut envelope = quick.map_or_else(|| Self::of_any(raw), Ok)?;
+        if envelope.controller.is_none()
+            && let Some(root) = marks::root_of(kind, raw)
+            && let Some(profile) = Arc::get_mut(&mut envelope.record.profile)
+        {
+            envelope.controller = marks::key_in(&root).map(|(_, name)| name.to_owned().into());
+            profile.root = Some(root);
+        }
+        Ok(envelope)
     }
 
     /// Going through serde would be most of the cost of listing pods into a small view.
@@ -59,7 +68,7 @@ impl<'a> Envelope<'a> {
             owners.push(Owner { uid: uid.into(), controller: is_controller });
         }
         let (namespace, labels) = (metadata.namespace.into(), Labels::of_ascii(metadata.labels())?);
-        let profile = Profile { namespace, labels, owners: owners.into() };
+        let profile = Profile { namespace, labels, owners: owners.into(), root: None };
         let mut record = Record::new(metadata.name.into(), metadata.uid.into(), profile);
         (record.created, record.terminating) = (metadata.created, metadata.is_terminating);
         Some(Self { version: Version::parse(metadata.resource_version).ok()?, record, controller })
@@ -74,7 +83,7 @@ impl<'a> Envelope<'a> {
             owners.push(Owner { uid: owner.uid, controller: is_controller });
         }
         let (namespace, labels) = (metadata.namespace, metadata.labels.unwrap_or_default());
-        let profile = Profile { namespace, labels, owners: owners.into() };
+        let profile = Profile { namespace, labels, owners: owners.into(), root: None };
         let mut record = Record::new(metadata.name, metadata.uid, profile);
         record.created = metadata.creation_timestamp.map_or(0, Timestamp::as_second);
         record.terminating = metadata.deletion_timestamp.is_some();

@@ -7,6 +7,7 @@ mod envelope;
 mod labels;
 mod lazy;
 pub mod managed;
+pub mod marks;
 mod notes;
 pub mod objects;
 #[cfg(feature = "packed")]

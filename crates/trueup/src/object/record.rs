@@ -40,6 +40,8 @@ pub struct Profile {
     pub namespace: SmolStr,
     pub labels: Labels,
     pub owners: Box<[Owner]>,
+    /// For an object with no controller, the root that its own marks name.
+    pub root: Option<SmolStr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -111,7 +113,9 @@ impl Record {
         match self.profile == other.profile {
             true => self.parts().1 == other.parts().1,
             false => {
-                self.profile.owners == other.profile.owners && self.labels().eq(other.labels())
+                self.profile.owners == other.profile.owners
+                    && self.profile.root == other.profile.root
+                    && self.labels().eq(other.labels())
             }
         }
     }
@@ -162,8 +166,9 @@ impl Record {
         };
         let shared = SmallVec::<[_; 16]>::from_iter(self.labels().map(share));
         let Ok(own_length @ 1..) = u16::try_from(own.len()) else { return };
-        let (Profile { namespace, owners, .. }, labels) = (&*self.profile, Labels::new(&shared));
-        let profile = Profile { namespace: namespace.clone(), labels, owners: owners.clone() };
+        let Profile { namespace, owners, root, .. } = &*self.profile;
+        let (namespace, owners, root) = (namespace.clone(), owners.clone(), root.clone());
+        let profile = Profile { namespace, labels: Labels::new(&shared), owners, root };
         drop(shared);
         (self.text, self.own_length) = ([self.name(), &own].concat().into(), own_length);
         self.profile = Arc::new(profile);

@@ -1,7 +1,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize},
+    },
     time::Duration,
 };
 
@@ -39,6 +42,10 @@ pub(crate) struct Scratch {
     /// Held while an effect is settled.
     pub acting: tokio::sync::Mutex<()>,
     pub named: Mutex<Named>,
+    /// How many of those are made once.
+    pub created: AtomicUsize,
+    /// Held while the list of those that were made is written.
+    pub enrolling: tokio::sync::Mutex<()>,
 }
 
 /// The children and the sets that a pass has named.
@@ -96,7 +103,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.read().get(name)
     }
 
-    /// The objects that the root controls: short for [`Reader::owned`].
+    /// The root's children: short for [`Reader::owned`].
     pub fn owned<V: View>(&self) -> Result<Objects<V>, Error> {
         self.read().owned()
     }
@@ -145,6 +152,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(Self { pass, root, scratch: Arc::default(), remote: None })
     }
 
+    /// Whether this context's reads and children are in another cluster than the root.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.remote.is_some()
+    }
+
     /// The cluster of this context's reads and children.
     pub(crate) fn target(&self) -> &Arc<Cluster> {
         self.remote.as_ref().map_or(&self.pass.cluster, |remote| &remote.0)
@@ -187,7 +199,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     {
         let namespace = self.namespace_of(kind, child.meta())?;
         let request = self.creation(kind, child, &PostParams::default())?;
-        match self.hold_root_for(namespace.as_deref()).await? {
+        match self.hold_root_for(&kind.resource, namespace.as_deref()).await? {
             true => self.send(request).await,
             false => Err(Error::Terminating),
         }

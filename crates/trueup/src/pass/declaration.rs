@@ -70,6 +70,11 @@ impl Declaration {
         &self.sources[0]
     }
 
+    pub fn has_custom_roots(&self) -> bool {
+        let group = &self.roots().resource.group;
+        group.contains('.') && !group.ends_with(".k8s.io")
+    }
+
     /// The sources that are watched in a cluster, by position.
     pub fn sources_in(
         &self,

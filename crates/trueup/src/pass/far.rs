@@ -10,41 +10,37 @@ use std::{
 use futures::future::join_all;
 use kube::{
     Resource,
-    api::{ObjectMeta, PropagationPolicy},
+    api::{ApiResource, ObjectMeta, PropagationPolicy},
 };
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    ADOPTION_MANAGER, Call, Context, Kind, Pass, Standing,
-    marks::{Marks, ROOT, Role, annotation},
-    ownership::{is_sealed, name_of},
+    ADOPTION_MANAGER, Call, Context, Found, Kind, Pass, Standing, ownership::name_of,
     with_finalizer,
 };
 use crate::{
     Error, Index, Object, Reader, Selector, View,
-    engine::{Criterion, Question, Scope},
+    engine::{CHILDREN_FINALIZER, Criterion, Question, Scope},
     names::{self, OWNER_LABEL},
+    object::marks::{Marks, ROOT, Role, annotation, is_sealed},
     object::{
-        Collection, Record,
         managed::{self, APPLY_MANAGER},
         source::{AnySource, Purpose},
     },
 };
 
-/// With the controller's name, the finalizer of a root that has such children. It is stored in clusters.
-pub const CHILDREN_FINALIZER: &str = "children.trueup.dev/";
 /// With the controller's name, the root's annotation that lists the members in which it has made
 /// children. It is stored in clusters.
 const MEMBERS: &str = "members.trueup.dev/";
+/// The same for the optional kinds of which it has made such children.
+const KINDS: &str = "kinds.trueup.dev/";
 /// The server gives up on a request after this long, so no create in doubt lands later.
 pub const LATEST_LANDING: Duration = Duration::from_secs(60);
 
 /// Since when the root's deletion has had reason to wait for a create in doubt.
 #[derive(Default)]
 struct Waiting(Option<Instant>);
-
-type Found = (Arc<Collection>, Arc<Record>);
 
 /// Selects the children of the root with this uid.
 pub(super) fn owned_by(uid: String) -> Result<Criterion, Error> {
@@ -67,54 +63,75 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// To be called before a child is made in this namespace. Returns `false` if the root is going,
     /// and nothing would be left to delete that child.
-    pub(crate) async fn hold_root_for(&self, namespace: Option<&str>) -> Result<bool, Error> {
-        Ok(!self.is_far(namespace) || self.hold_root().await?)
+    pub(crate) async fn hold_root_for(
+        &self,
+        kind: &ApiResource,
+        namespace: Option<&str>,
+    ) -> Result<bool, Error> {
+        Ok(!self.is_far(namespace) || self.hold_root(kind).await?)
     }
 
-    pub(crate) async fn hold_root(&self) -> Result<bool, Error> {
-        let name = self.children_finalizer();
+    pub(crate) async fn hold_root(&self, kind: &ApiResource) -> Result<bool, Error> {
+        let (name, sources) = (self.children_finalizer(), &self.pass.declaration.sources);
+        let is_optional = sources.iter().any(|source| source.optional && source.is_of(kind));
+        let member = self.cluster_name().filter(|_| self.remote.is_some());
         self.remember_finalizer(&name);
-        let mut is_live = true;
+        let (mut is_live, notices) = (true, Box::pin(self.prepare_to_hold()).await?);
         let edit = |root: &ObjectMeta| {
             is_live = root.deletion_timestamp.is_none();
-            let mut patch = json!({});
+            let mut patch = notices.clone();
             if let Some(finalizers) = with_finalizer(root, &name, true) {
                 patch["finalizers"] = finalizers.into();
             }
-            let mut members = self.members_with_children(root);
-            if self.remote.is_some() && self.cluster_name().is_some_and(|name| members.insert(name))
-            {
-                patch["annotations"][self.own_key(MEMBERS)] =
-                    Vec::from_iter(members).join(" ").into();
+            for (list, word) in [(MEMBERS, member), (KINDS, is_optional.then_some(&*kind.kind))] {
+                let mut words = self.listed(root, list);
+                if word.is_some_and(|word| words.insert(word)) {
+                    patch["annotations"][self.own_key(list)] =
+                        Vec::from_iter(words).join(" ").into();
+                }
             }
             Ok((is_live && patch != json!({})).then_some(patch))
         };
         Ok(Box::pin(self.edit_metadata(edit)).await? && is_live)
     }
 
+    /// Whether a source can be looked in for the root's children. One that is optional and can't be
+    /// read is waited for only if the root has had such a child in it.
+    pub(crate) fn may_have_children(
+        &self,
+        position: usize,
+        source: &AnySource,
+    ) -> Result<bool, Error> {
+        let scope = Scope { source: position, cluster: &self.target().id, namespace: None };
+        let has_had = || self.listed(self.root.meta(), KINDS).contains(&*source.resource.kind);
+        match self.pass.hub().with(|engine| engine.is_served(self.pass.id, &scope)) {
+            Err(Error::Unavailable { .. }) if source.optional && !has_had() => Ok(false),
+            served => served,
+        }
+    }
+
     /// Fails while a member that has children of the root has yet to join this process.
     pub(crate) fn check_members(&self) -> Result<(), Error> {
-        let members = self.members_with_children(self.root.meta());
+        let members = self.listed(self.root.meta(), MEMBERS);
         let joined = if members.is_empty() { Vec::new() } else { self.clusters()? };
         let is_missing =
             |name: &&str| !joined.iter().any(|joined| joined == name) && !self.has_left(name);
         let Some(missing) = members.into_iter().find(is_missing) else { return Ok(()) };
         let why = format!(
-            "it has children of this root, and hasn't joined. To leave them there, remove it from the \
-             annotation {}",
-            self.own_key(MEMBERS)
+            "it has children of this root, and hasn't joined. To leave them there, run `{} --release`",
+            self.pass.command("finalizers")
         );
         Err(Error::cluster_unavailable(missing, &why))
     }
 
     /// Takes the members that were removed out of the root's list, which the next process would wait for.
     pub(crate) async fn forget_members(&self) -> Result<(), Error> {
-        if self.members_with_children(self.root.meta()).is_empty() {
+        if self.listed(self.root.meta(), MEMBERS).is_empty() {
             return Ok(());
         }
         let edit = |root: &ObjectMeta| {
             let (left, stay): (Vec<_>, Vec<_>) =
-                self.members_with_children(root).into_iter().partition(|name| self.has_left(name));
+                self.listed(root, MEMBERS).into_iter().partition(|name| self.has_left(name));
             let stay = (!stay.is_empty()).then(|| stay.join(" "));
             Ok((!left.is_empty()).then(|| json!({"annotations": {self.own_key(MEMBERS): stay}})))
         };
@@ -165,10 +182,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// The root's children in one source of marks, with those that have lost their owner.
     pub(crate) fn marked_children(&self, source: &AnySource) -> Result<Vec<Object<Marks>>, Error> {
         let reader = Reader::<Marks>::new(&self.pass, self.target(), Some(source));
-        let mut children = reader.owned()?.0;
+        let mut children = reader.marked()?;
         if self.may_be_far(source) {
+            // An earlier release's children have no seal.
             let ownerless = Index::new("lost from", |child: &Object<Marks>| {
-                child.root.clone().filter(|_| child.record.profile.controller().is_none())
+                let profile = &child.record.profile;
+                child
+                    .root
+                    .clone()
+                    .filter(|_| profile.controller().is_none() && profile.root.is_none())
             });
             let lost = reader.all_namespaces().list(ownerless.key(self.pass.root_name()))?;
             children.extend(lost.into_iter().filter(|child| !self.pass.controls(child)));
@@ -197,14 +219,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.own_key(CHILDREN_FINALIZER)
     }
 
-    fn own_key(&self, prefix: &str) -> String {
+    pub(super) fn own_key(&self, prefix: &str) -> String {
         format!("{prefix}{}", names::label_value(&self.pass.declaration.name))
     }
 
-    fn members_with_children<'a>(&self, root: &'a ObjectMeta) -> BTreeSet<&'a str> {
-        let members =
-            root.annotations.as_ref().and_then(|_| annotation(root, &self.own_key(MEMBERS)));
-        members.unwrap_or_default().split_whitespace().collect()
+    /// The words in one of this controller's annotations.
+    fn listed<'a>(&self, root: &'a ObjectMeta, list: &str) -> BTreeSet<&'a str> {
+        let words = root.annotations.as_ref().and_then(|_| annotation(root, &self.own_key(list)));
+        words.unwrap_or_default().split_whitespace().collect()
     }
 
     /// A member that follows a Secret has left if that is gone, whenever it went.
@@ -227,15 +249,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
             Some(role) => role.retained,
             None => !is_sealed && kind == "PersistentVolumeClaim",
         };
-        if is_retained || !matches!(self.standing(kind, &live), Standing::Child | Standing::Lost) {
-            return Ok(false);
-        }
-        if !is_sealed && !self.has_marked(&live) {
-            let message = format!(
-                "{} stays: it has this root's marks, but someone else wrote them",
-                from.describe(&key)
-            );
-            self.warning("ChildLeft", &message).await;
+        let why = match self.claimed_standing(kind, &live).await? {
+            _ if is_retained => return Ok(false),
+            Standing::Free | Standing::Taken => return Ok(false),
+            Standing::Inherited => Some("another root of this name made it"),
+            _ if is_sealed || self.has_marked(&live) => None,
+            _ => Some("it has this root's marks, but someone else wrote them"),
+        };
+        if let Some(why) = why {
+            self.warning("ChildLeft", &format!("{} stays: {why}", from.describe(&key))).await;
             return Ok(false);
         }
         if !record.terminating {
@@ -259,13 +281,13 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     /// Whatever has the root's label, or its name among its marks.
     fn far_children(&self) -> Result<Vec<Found>, Error> {
-        let (cluster, criterion) = (&self.target().id, owned_by(self.pass.root.uid.to_string())?);
+        let (cluster, uid) = (&self.target().id, &self.pass.root.uid);
+        let by_name = Criterion::Controller(uid.clone(), self.pass.root_name().into());
+        let criterion = Criterion::Either(Arc::new([by_name, owned_by(uid.to_string())?]));
         let mut children = Vec::new();
         for (source, declared) in self.pass.declaration.sources_in(cluster) {
             let (scope, hub) = (Scope { source, cluster, namespace: None }, self.pass.hub());
-            if !self.may_be_far(declared)
-                || !hub.with(|engine| engine.is_served(self.pass.id, &scope))?
-            {
+            if !self.may_be_far(declared) || !self.may_have_children(source, declared)? {
                 continue;
             }
             if declared.purpose == Purpose::Marks {

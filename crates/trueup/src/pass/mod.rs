@@ -1,5 +1,6 @@
 //! What a pass reads and writes through, and what it tells its root.
 
+mod attested;
 mod clusters;
 mod context;
 mod declaration;
@@ -10,7 +11,6 @@ mod far;
 mod fights;
 pub mod filter;
 mod finalizer;
-pub mod marks;
 mod metadata;
 mod ownership;
 mod part;
@@ -20,8 +20,12 @@ mod rewrites;
 mod share;
 mod snapshot;
 mod status;
+mod witness;
 
-use std::sync::{Arc, OnceLock, atomic::AtomicBool};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+};
 
 use kube::{
     Client,
@@ -31,19 +35,13 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::{
-    context::Context,
-    effect::{Effect, Remote},
-    finalizer::Lifecycle,
-    marks::Applied,
-    reader::Reader,
-};
 pub(crate) use self::{
+    attested::Note,
     context::Seen,
     declaration::Declaration,
     deletion::Call,
     effect::AnyEffect,
-    far::{CHILDREN_FINALIZER, LATEST_LANDING},
+    far::LATEST_LANDING,
     fights::Fights,
     finalizer::release,
     metadata::{guarded, with_finalizer},
@@ -52,13 +50,19 @@ pub(crate) use self::{
     share::Failure,
     snapshot::remove_nulls,
 };
+pub use self::{
+    context::Context,
+    effect::{Effect, Presence, Remote},
+    finalizer::Lifecycle,
+    reader::Reader,
+};
 use self::{deletion::Deletions, rewrites::Rewrites};
 use crate::{
     Error, Key, Object, View,
     cluster::{Author, Cluster, Writer, collection_path},
     engine::{Memory, PassId, StoreView},
     hub::Hub,
-    object::{Record, Uid, view::short_name},
+    object::{Collection, Record, Uid, view::short_name},
     sync::Registry,
 };
 
@@ -79,9 +83,14 @@ pub(crate) struct Pass {
     pub has_set_status: AtomicBool,
     pub deletions: Mutex<Deletions>,
     pub rewrites: Mutex<Rewrites>,
+    /// What its reads have shown that bears the root's name and isn't its child, by uid.
+    pub lost: Mutex<BTreeMap<String, Found>>,
     pub writer: Arc<Writer>,
     pub client: OnceLock<Client>,
 }
+
+/// An object, whatever its view.
+pub(crate) type Found = (Arc<Collection>, Arc<Record>);
 
 /// What `kube::core::Request` makes.
 pub(crate) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
@@ -104,6 +113,7 @@ impl Pass {
             has_set_status: AtomicBool::new(false),
             deletions: Mutex::default(),
             rewrites: Mutex::default(),
+            lost: Mutex::default(),
             writer: Arc::new(self.writer.epilogue()),
             client: OnceLock::new(),
             ..*self
@@ -154,7 +164,7 @@ pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Ob
     Ok(Object::closed(collection.clone(), record, *column))
 }
 
-async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
+pub(crate) async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
     Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
 }
 

@@ -9,14 +9,15 @@ use kube::{
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{
-    Built, Context, Pass, collection,
-    marks::{self, ROOT, Role, SEAL, annotation, label},
-};
+use super::{Built, Context, Pass, collection};
 use crate::{
     Error, Object, View,
     names::OWNER_LABEL,
-    object::source::{AnySource, is_namespaced},
+    object::marks::{self, ROLE, ROOT, SEAL, annotation, is_sealed, label},
+    object::{
+        Record,
+        source::{AnySource, is_namespaced},
+    },
     types::settings::check_namespace,
 };
 
@@ -29,6 +30,8 @@ pub enum Standing {
     Child,
     /// It bears the root's name, and has lost its owner or had an earlier root of that name.
     Lost,
+    /// The same, in a member cluster. That root may be alive in another home, as in a restore drill.
+    Inherited,
     /// Nobody controls it, so it may be adopted.
     Free,
     Taken,
@@ -66,11 +69,33 @@ impl Pass {
         }
     }
 
+    /// Whether the object has no controller, and its own marks name the root.
+    pub fn is_named_by(&self, record: &Record) -> bool {
+        record.profile.root.as_ref().is_some_and(|root| *root == self.root_name())
+    }
+
+    pub(super) fn note_if_lost<V>(&self, object: &Object<V>) {
+        if object.record.profile.root.is_some()
+            && !self.controls(object)
+            && self.is_named_by(&object.record)
+        {
+            let found = (object.collection.clone(), object.record.clone());
+            self.lost.lock().insert(object.uid(), found);
+        }
+    }
+
     /// The root's kind, group, key and cluster, which a restore from a backup keeps.
     pub fn root_name(&self) -> String {
-        let resource = &self.declaration.roots().resource;
-        let kind = format!("{}.{}", resource.kind, resource.group);
-        self.cluster.id.describe(kind.trim_end_matches('.'), &self.key)
+        self.cluster.id.describe(&marks::kind_name(&self.declaration.roots().resource), &self.key)
+    }
+
+    /// A line of the `trueup` command about the root.
+    pub fn command(&self, verb: &str) -> String {
+        let (resource, key) = (&self.declaration.roots().resource, &self.key);
+        let kind = format!("{}.{}", resource.plural, resource.group);
+        let namespace =
+            key.namespace().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
+        format!("trueup {verb} {}/{}{namespace}", kind.trim_end_matches('.'), key.name())
     }
 }
 
@@ -101,15 +126,19 @@ impl<K: View<Of = K> + Resource> Context<K> {
     {
         let metadata = child.meta_mut();
         let namespace = self.namespace_of(kind, metadata)?;
-        self.mark_as_child(metadata, namespace.as_deref());
-        if self.is_far(namespace.as_deref()) {
-            let (kind, namespace) = (&kind.resource.kind, namespace.as_deref());
-            let seal = match metadata.name.as_deref().filter(|name| !name.is_empty()) {
-                Some(name) => marks::seal(kind, namespace, name),
-                None => marks::seal_of_prefix(kind, namespace, name_of(metadata)),
-            };
-            metadata.labels.get_or_insert_default().insert(SEAL.into(), seal);
-        }
+        let (label, home) = (&kind.resource.kind, namespace.as_deref());
+        let seal = match metadata.name.as_deref().filter(|name| !name.is_empty()) {
+            Some(name) => marks::seal(label, home, name),
+            None => marks::seal_of_prefix(label, home, name_of(metadata)),
+        };
+        self.mark_as_child(metadata, home);
+        let annotations = metadata.annotations.get_or_insert_default();
+        // It may be a copy of another child.
+        annotations.retain(|key, _| key != ROLE && key != SEAL);
+        annotations.insert(ROOT.into(), self.pass.root_name());
+        let marks =
+            if self.is_far(home) { metadata.labels.get_or_insert_default() } else { annotations };
+        marks.insert(SEAL.into(), seal);
         metadata.namespace = namespace;
         self.check_collectable(kind, metadata)?;
         let collection = collection(&kind.resource, metadata.namespace.as_deref());
@@ -131,6 +160,19 @@ impl<K: View<Of = K> + Resource> Context<K> {
             owners.retain(|owner| owner.uid != root.uid);
             owners.push(root);
         }
+    }
+
+    /// The merge patch of an object's metadata that makes it the root's, by reference or by label.
+    pub(crate) fn ownership(&self, live: &ObjectMeta, by_reference: bool) -> Value {
+        let (root, mut owners) =
+            (self.owner_reference(), live.owner_references.clone().unwrap_or_default());
+        owners.retain(|owner| owner.uid != root.uid);
+        let labels = match by_reference {
+            true => json!({OWNER_LABEL: null, SEAL: null}),
+            false => json!({OWNER_LABEL: root.uid}),
+        };
+        owners.extend(by_reference.then_some(root));
+        json!({"labels": labels, "ownerReferences": (!owners.is_empty()).then_some(owners)})
     }
 
     /// Sends a merge patch of a child's metadata, which succeeds only on the version that `live` has.
@@ -164,12 +206,30 @@ impl<K: View<Of = K> + Resource> Context<K> {
             (_, None) if names_root => Standing::Lost,
             (_, None) => Standing::Free,
             _ if !names_root => Standing::Taken,
-            // A root of this name may be alive in another home, which has the same member.
-            _ if self.remote.is_some() && !Role::of(object).is_some_and(|role| role.retained) => {
-                Standing::Free
-            }
+            _ if self.remote.is_some() => Standing::Inherited,
             _ => Standing::Lost,
         }
+    }
+
+    /// As [`standing`](Self::standing), where a person's claim makes what is inherited lost.
+    pub(crate) async fn claimed_standing(
+        &self,
+        kind: &str,
+        object: &ObjectMeta,
+    ) -> Result<Standing, Error> {
+        Ok(match self.standing(kind, object) {
+            Standing::Inherited if self.is_claimed().await? => Standing::Lost,
+            standing => standing,
+        })
+    }
+
+    /// Why an inherited child isn't changed.
+    pub(crate) fn inherited(&self, kind: &str, name: &str) -> Error {
+        let (place, claim) = (self.target().id.suffix(), self.pass.command("claim"));
+        let reason = format!(
+            "was made{place} by another root of this name, which may be using it still. If it isn't, run `{claim}`"
+        );
+        Error::child(kind, name, &reason)
     }
 
     /// The namespace in which a child with this metadata lives, if it may.
@@ -206,13 +266,6 @@ pub(super) fn name_of(child: &ObjectMeta) -> &str {
         .filter(|name| !name.is_empty())
         .or(child.generate_name.as_deref())
         .unwrap_or_default()
-}
-
-/// Whether an object's marks name that very object. `None` if they name none.
-pub(super) fn is_sealed(kind: &str, object: &ObjectMeta) -> Option<bool> {
-    let role = Role::of(object);
-    let seal = role.as_ref().map(|role| &*role.child).or(label(object, SEAL))?;
-    Some(marks::is_seal_of(seal, kind, object.namespace.as_deref(), name_of(object)))
 }
 
 fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {

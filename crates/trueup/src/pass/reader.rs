@@ -1,6 +1,7 @@
 use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
 
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use super::{
     Pass,
@@ -59,23 +60,15 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
     }
 
-    /// The objects that the root controls, by uid. Terminating and retained ones are included. Children that may
-    /// be in other namespaces than the root's are looked for in all, unless one is chosen.
+    /// The root's children. Terminating and retained ones are included, and so are those that have
+    /// lost their owner, as in a restore, which the pass then takes back. Children that may be in
+    /// other namespaces than the root's are looked for in all, unless one is chosen.
     pub fn owned(&self) -> Result<Objects<V>, Error> {
-        let (root, (_, source)) = (&self.pass.root.uid, self.declared()?);
-        let is_remote = self.cluster.id.name != self.pass.cluster.id.name;
-        let may_be_far = is_remote || self.pass.may_be_far(source);
-        let may_be_retained =
-            self.pass.declaration.owns(&source.resource) && !self.lacks_strangers()?;
-        let criterion = match Criterion::Controller(root.clone()) {
-            _ if is_remote => owned_by(root.to_string())?,
-            controlled if !may_be_far && !may_be_retained => return self.objects(controlled),
-            controlled => Criterion::Either(Arc::new([controlled, owned_by(root.to_string())?])),
-        };
-        let namespace = self.namespace.filter(|_| !(may_be_far && self.is_default));
-        let mut owned = Self { namespace, ..*self }.objects(criterion)?;
-        owned.0.retain(|object| self.pass.controls(object));
-        Ok(owned)
+        let mut children = self.marked()?;
+        // A root that is going may have orphaned them, and another home may have a root of this name.
+        let takes_back = !self.pass.root.terminating && !self.is_remote();
+        children.retain(|child| takes_back || self.pass.controls(child));
+        Ok(Objects(children))
     }
 
     /// The objects under a selector or an index key.
@@ -133,6 +126,23 @@ impl<'a, V: View> Reader<'a, V> {
         }
     }
 
+    /// The objects that the root controls, and those with no controller that bear its name.
+    pub(crate) fn marked(&self) -> Result<Vec<Object<V>>, Error> {
+        let (root, (_, source)) = (&self.pass.root.uid, self.declared()?);
+        let may_be_far = self.is_remote() || self.pass.may_be_far(source);
+        let may_be_retained =
+            self.pass.declaration.owns(&source.resource) && !self.lacks_strangers()?;
+        let name = SmolStr::from(self.pass.root_name());
+        let mut criterion = Criterion::Controller(root.clone(), name.clone());
+        if may_be_far || may_be_retained {
+            criterion = Criterion::Either(Arc::new([criterion, owned_by(root.to_string())?]));
+        }
+        let namespace = self.namespace.filter(|_| !(may_be_far && self.is_default));
+        let Objects(mut found) = Self { namespace, ..*self }.objects(criterion)?;
+        found.retain(|it| self.pass.controls(it) || it.record.profile.root.as_ref() == Some(&name));
+        Ok(found)
+    }
+
     /// As [`get`](Self::get), but if the source [lacks strangers](Self::lacks_strangers), one may be missed.
     pub(crate) fn holder(self, name: &str) -> Result<Option<Object<V>>, Error> {
         Self { may_be_short: self.lacks_strangers()?, ..self }.get(name)
@@ -178,7 +188,9 @@ impl<'a, V: View> Reader<'a, V> {
         let mut objects = Vec::new();
         for (store, answer) in self.ask(&criterion, None, false)? {
             for record in answer.records {
-                objects.push(open(&store, record)?);
+                let object = open(&store, record)?;
+                self.pass.note_if_lost(&object);
+                objects.push(object);
             }
         }
         objects.sort_unstable_by(|a, b| Record::order(&a.record, &b.record));
@@ -219,6 +231,10 @@ impl<'a, V: View> Reader<'a, V> {
             };
             stores.into_iter().map(ask).collect()
         })
+    }
+
+    fn is_remote(&self) -> bool {
+        self.cluster.id.name != self.pass.cluster.id.name
     }
 
     fn scope(&self) -> Result<Scope<'a>, Error> {

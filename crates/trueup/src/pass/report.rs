@@ -56,8 +56,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
 /// resources, with a typed status of that shape which isn't someone else's. A passing doubt
 /// isn't worth acting on that guess.
 fn is_meant_for_it<K: View>(share: &Share, root: &Snapshot) -> bool {
-    let group = &share.pass.declaration.roots().resource.group;
-    let is_custom = group.contains('.') && !group.ends_with(".k8s.io");
     let mut trial = root.rest.clone();
     trial["status"] = share.onto(root).status;
     let kept = |trial: &Value| K::deserialize(trial).ok().and_then(|root| Snapshot::of(&root).ok());
@@ -67,7 +65,7 @@ fn is_meant_for_it<K: View>(share: &Share, root: &Snapshot) -> bool {
     // An untyped status would keep anything.
     trial["status"]["\0"] = json!(true);
     let is_typed = kept(&trial).is_none_or(|root| root.status.get("\0").is_none());
-    is_custom && fits && is_typed && share.is_at_home(root)
+    share.pass.declaration.has_custom_roots() && fits && is_typed && share.is_at_home(root)
 }
 
 /// No reconciler can run for a root that doesn't decode, so nothing else would say why.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Pass,
-    snapshot::{LONGEST_MESSAGE, Snapshot, condition, remove_nulls},
+    snapshot::{LONGEST_MESSAGE, Snapshot, condition, is_attested, remove_nulls},
 };
 use crate::object::managed;
 
@@ -104,6 +104,7 @@ impl Share<'_> {
         let mut status = root.status.as_object().cloned().unwrap_or_default();
         let reconciled = self.reconciled(root, &identity);
         let mut wanted = Vec::from_iter(self.parts.iter().flat_map(|(_, conditions)| conditions));
+        wanted.retain(|condition| !is_attested(condition));
         let has_own = wanted.iter().any(|condition| condition["type"] == RECONCILED);
         // A failure that the runtime reported for a controller that doesn't conclude is over.
         if self.concludes || (!has_own && self.has_failed(root)) {
@@ -115,6 +116,7 @@ impl Share<'_> {
         for (stored, is_ours) in root.conditions().iter().zip(self.own_conditions(root, &owners)) {
             match wanted.iter().position(|condition| condition["type"] == stored["type"]) {
                 Some(position) => conditions.push(wanted.remove(position).clone()),
+                None if is_attested(stored) => conditions.push(stored.clone()),
                 None if is_ours && self.parts.is_some() && stored["type"] != RECONCILED => {}
                 None => {
                     has_others |= !is_ours;

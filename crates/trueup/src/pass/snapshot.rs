@@ -69,6 +69,12 @@ pub fn condition(
     }
 }
 
+/// Whether a condition is one of those in which the runtime keeps what only the operator may write.
+pub fn is_attested(condition: &Value) -> bool {
+    let prefix = condition["type"].as_str().and_then(|type_| Some(type_.split_once('/')?.0));
+    prefix.is_some_and(|prefix| prefix == "trueup.dev" || prefix.ends_with(".trueup.dev"))
+}
+
 /// The server stores a null field as no field.
 pub fn remove_nulls(value: &mut Value) {
     match value {

@@ -96,6 +96,11 @@ impl Baseline {
 
     /// Each phase in which `recording` is worse in some new way, and how.
     pub fn judge(&self, recording: &Recording) -> Vec<(usize, Vec<Difference>)> {
+        if let Some(casualties) = recording.casualties.clone() {
+            return Vec::from_iter(
+                (!casualties.is_empty()).then(|| (recording.phases.len() - 1, casualties)),
+            );
+        }
         let mut known = Known::default();
         let judged = (0..recording.phases.len()).filter_map(|phase| {
             let mut differences = self.differences(recording, phase, &known);

@@ -9,6 +9,7 @@ mod play;
 mod rewind;
 mod settle;
 mod state;
+mod upheave;
 
 use std::{collections::BTreeSet, time::Duration};
 

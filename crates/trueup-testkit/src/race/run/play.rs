@@ -41,6 +41,17 @@ impl Run<'_> {
                         self.rewind(rewind).await?;
                         self.settle_like_baseline().await?
                     }
+                    Target::End { last }
+                        if let Some(upheaval) = injection.fault.upheaval()
+                            && last == phase =>
+                    {
+                        self.settle_like_baseline().await?;
+                        let casualties = Some(self.upheave(upheaval).await?);
+                        self.end_phase(None, Ending::Quiet).await?;
+                        return Ok(Played::Through(
+                            Recording { casualties, ..self.recording() }.into(),
+                        ));
+                    }
                     _ => self.settle_like_baseline().await?,
                 },
                 Purpose::Reference => {

@@ -311,6 +311,7 @@ impl<'a> Run<'a> {
             applied: self.cluster.applied.keys().cloned().collect(),
             output: self.running.as_ref().and_then(Running::output).map(|text| secrets.hide(&text)),
             secrets,
+            casualties: None,
         }
     }
 }

@@ -5,16 +5,14 @@ use serde_json::{Value, json};
 
 use super::{
     Keeper,
+    kinds::Kind,
     manifest::{HASH, PAST},
 };
 use crate::{
     Error, Object, View,
     children::adoption,
-    names::OWNER_LABEL,
-    pass::{
-        Standing,
-        marks::{Marks, SEAL, annotation, label},
-    },
+    object::marks::{Life, Marks, SEAL, annotation, label},
+    pass::Standing,
 };
 
 /// How many times one call starts again with an object that keeps changing under it.
@@ -50,12 +48,21 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
             self.reader().refresh(self.name()).await?;
             return Ok(false);
         };
-        let news = match cx.standing(self.kind(), &live) {
+        let news = match cx.claimed_standing(self.kind(), &live).await? {
             Standing::Child => None,
             Standing::Lost => Some(("Reclaimed", "has this root's mark, and is taken back")),
-            Standing::Free if self.options.adopt && live.deletion_timestamp.is_none() => {
+            Standing::Free | Standing::Inherited
+                if self.options.adopt && live.deletion_timestamp.is_none() =>
+            {
                 Some(("Adopted", "had no controller, and is adopted"))
             }
+            // It can be used as it is.
+            Standing::Inherited
+                if self.role.life != Life::Applied || self.is_unedited(&live).await? =>
+            {
+                return Ok(true);
+            }
+            Standing::Inherited => return Err(cx.inherited(self.kind(), self.name())),
             Standing::Free | Standing::Taken => return Err(self.blocked(&live)),
         };
         if news.is_some() && !adoption::root_is_live(cx).await? {
@@ -71,15 +78,10 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
     /// The merge patch of the metadata. It leaves the manifest's own fields to an update, but for
     /// the labels without which the source wouldn't show the child.
     fn marks_for(&self, live: &ObjectMeta) -> Value {
-        let mut marks = self.with_owners(json!({}))["metadata"].take();
-        let root = self.cx.owner_reference();
-        let mut owners = live.owner_references.clone().unwrap_or_default();
-        owners.retain(|owner| owner.uid != root.uid);
-        if self.has_owner_reference() {
-            owners.push(root);
-            marks["labels"] = json!({OWNER_LABEL: null, SEAL: null});
-        }
-        marks["ownerReferences"] = json!((!owners.is_empty()).then_some(owners));
+        let mut marks = self.cx.ownership(live, self.has_owner_reference());
+        let mut own = self.with_owners(json!({}))["metadata"].take();
+        marks["annotations"] = own["annotations"].take();
+        marks["labels"][SEAL] = own["labels"][SEAL].take();
 
         let wanted = self.labels();
         for requirement in self.source.selector.requirements() {
@@ -88,10 +90,19 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
             }
         }
         // Only now is the manifest of a child without a digest known, and the next edit will need it.
-        if annotation(live, HASH) == Some(&self.manifest.hash) {
+        // A restore is no edit either.
+        let is_restored = self.manifest.kind != Kind::Secret && self.manifest.has_digest_of(live);
+        if is_restored || annotation(live, HASH) == Some(&self.manifest.hash) {
+            marks["annotations"][HASH] = self.manifest.hash.as_str().into();
             marks["annotations"][PAST] = self.manifest.digest().into();
         }
         marks
+    }
+
+    async fn is_unedited(&self, live: &ObjectMeta) -> Result<bool, Error> {
+        let has_values = |live: Value| live["data"] == self.manifest.fields["data"];
+        Ok(self.manifest.has_digest_of(live)
+            && (self.manifest.kind != Kind::Secret || self.live().await?.is_some_and(has_values)))
     }
 
     fn blocked(&self, live: &ObjectMeta) -> Error {

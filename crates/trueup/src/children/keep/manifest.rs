@@ -15,11 +15,9 @@ use super::{
 use crate::{
     Context, Error, Key, View,
     names::{self, OWNER_LABEL},
+    object::marks::{Marks, ROLE, ROOT, SEAL, annotation},
     object::{managed, source::AnySource},
-    pass::{
-        self,
-        marks::{Marks, ROLE, ROOT, SEAL},
-    },
+    pass::{self},
 };
 
 /// The annotations that say which manifest a child comes from. They are stored in clusters.
@@ -27,7 +25,7 @@ pub const HASH: &str = "trueup.dev/applied";
 pub const PAST: &str = "trueup.dev/applied-fields";
 /// The hash of a manifest for which the child was replaced in vain, and the server's refusal.
 pub const REFUSED: &str = "trueup.dev/refused";
-const ANNOTATIONS: [&str; 6] = [HASH, PAST, REFUSED, ROLE, ROOT, "trueup.dev/applier"];
+const ANNOTATIONS: [&str; 7] = [HASH, PAST, REFUSED, ROLE, ROOT, SEAL, "trueup.dev/applier"];
 
 pub struct Manifest {
     pub collection: Request,
@@ -89,6 +87,13 @@ impl Manifest {
         self.has_made(child)
             && owned.is_some()
             && managed::covers(owned, &self.kind.repairable(&self.fields))
+    }
+
+    /// Whether an object comes from this manifest but for a Secret's values, whichever uid its root
+    /// had. The hash depends on that uid, and the digest doesn't.
+    pub fn has_digest_of(&self, live: &ObjectMeta) -> bool {
+        let (ours, theirs) = (self.digest(), annotation(live, PAST).unwrap_or_default());
+        annotation(live, HASH).is_some_and(|hash| ours.replacen(&self.hash, hash, 1) == theirs)
     }
 
     /// The value of [`PAST`].

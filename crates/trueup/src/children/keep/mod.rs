@@ -30,20 +30,17 @@ use self::{
 };
 pub use self::{
     kinds::{has_caught_up, runs_its_images},
-    predecessor::REPLACING,
     refusal::is_for_ending_namespace,
 };
 use crate::{
     Context, Error, Key, Object, Reader, View,
     names::OWNER_LABEL,
+    object::marks::{self, HOLD, Life, Marks, ROLE, ROOT, Role, SEAL},
     object::{
         managed::APPLY_MANAGER,
         source::{AnySource, Purpose},
     },
-    pass::{
-        Built, Call, Seen,
-        marks::{self, HOLD, Life, Marks, ROLE, ROOT, Role, SEAL},
-    },
+    pass::{Built, Call, Seen},
 };
 
 /// An apply that carries a version creates a missing object all the same, and conflicts with an
@@ -116,7 +113,7 @@ impl<'a, K: View<Of = K> + Resource> Keeper<'a, K> {
     /// Makes the child if it is missing, and makes it the root's if it may be.
     pub async fn provide(&self) -> Result<(), Error> {
         self.check_selected()?;
-        if !self.cx.hold_root_for(self.key().namespace()).await? {
+        if !self.cx.hold_root_for(&self.source.resource, self.key().namespace()).await? {
             return Err(Error::Terminating);
         }
         if self.stored()?.is_none() {

@@ -18,12 +18,12 @@ use serde_json::{Value, json};
 use super::{kinds, refusal};
 use crate::{
     Context, Error, View,
+    engine::REPLACING,
     names::{self, OWNER_LABEL},
-    pass::{self, marks::annotation, unless_gone, with_finalizer},
+    object::marks::annotation,
+    pass::{self, unless_gone, with_finalizer},
 };
 
-/// With a hash of the child's id, that annotation and that finalizer. It is stored in clusters.
-pub const REPLACING: &str = "replacing.trueup.dev/";
 /// How long a new child's own controller is given to adopt what the old one left.
 const ADOPTION: SignedDuration = SignedDuration::from_mins(1);
 /// No store shows a status for sure, so it is asked for this often.
@@ -182,13 +182,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// Writes or removes a pointer. Returns `false` if the root is being deleted.
     async fn point(&self, key: &str, pointer: Option<&Pointer>) -> Result<bool, Error> {
         let (text, mut is_live) = (pointer.map(|pointer| json!(pointer).to_string()), true);
+        let notices = if text.is_some() { self.prepare_to_hold().await? } else { json!({}) };
         let edit = |root: &ObjectMeta| {
             is_live = root.deletion_timestamp.is_none();
             let finalizers = with_finalizer(root, key, text.is_some());
             let is_due = finalizers.is_some() || annotation(root, key) != text.as_deref();
-            let finalizers = finalizers.or(root.finalizers.clone());
-            Ok((is_due && (is_live || text.is_none()))
-                .then(|| json!({"annotations": {key: text}, "finalizers": finalizers})))
+            let mut patch = notices.clone();
+            patch["annotations"][key] = json!(text);
+            patch["finalizers"] = json!(finalizers.or(root.finalizers.clone()));
+            Ok((is_due && (is_live || text.is_none())).then_some(patch))
         };
         Ok(self.edit_metadata(edit).await? && is_live)
     }

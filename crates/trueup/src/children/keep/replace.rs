@@ -21,7 +21,8 @@ use super::{
 use crate::{
     Error, Key, Object, Selector, View, names,
     object::managed::{self, APPLY_MANAGER},
-    pass::{self, ADOPTION_MANAGER, Call, Standing, marks::Marks, unless_gone},
+    object::marks::Marks,
+    pass::{self, ADOPTION_MANAGER, Call, Standing, unless_gone},
 };
 
 /// The field manager of what others had set on a child's predecessor. It is stored in clusters.

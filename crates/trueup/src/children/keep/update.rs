@@ -17,7 +17,8 @@ use super::{
 use crate::{
     Error, Object, View,
     object::managed::{self, APPLY_MANAGER},
-    pass::{Standing, marks::Marks},
+    object::marks::Marks,
+    pass::Standing,
     why,
 };
 

@@ -1,19 +1,15 @@
-//! What a root's metadata says of one effect.
-//!
-//! It is in metadata because backups keep that, and writers of the status don't touch it.
+//! The record of one effect, and its copy in the root's metadata, which is what backups keep.
 
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::pass::with_finalizer;
+use crate::{engine::EFFECT_FINALIZER, pass::with_finalizer};
 
-/// With the effect's name, both the root's finalizer and the annotation that holds the record.
-pub const EFFECT_FINALIZER: &str = "once.trueup.dev/";
-/// With the effect's name, the annotation in which a person says what became of a call.
+/// With the effect's name, the condition in which a person says what became of a call. On a root
+/// that has no conditions it is an annotation.
 const ANSWER: &str = "settle.trueup.dev/";
-pub const NOTHING: &str = "none";
 
 /// It is stored in clusters as JSON.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -25,6 +21,25 @@ pub struct Record {
     pub attempt: String,
     pub input: Value,
     pub state: State,
+    /// An update may have been begun, so the thing may not be as `input` says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changing: bool,
+    /// No annotation can say this.
+    #[serde(skip)]
+    pub trust: Trust,
+}
+
+/// It is stored in clusters, as the reason of the condition that has the record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub enum Trust {
+    /// This very root made the thing, or a person has claimed it.
+    Own,
+    /// The record has this root's token, but anyone may have written it. The other side is asked
+    /// before the thing is changed or removed.
+    Unproven,
+    /// An earlier root of this name made it, and may be using it still.
+    #[default]
+    Inherited,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -38,7 +53,7 @@ pub enum State {
 }
 
 /// One effect's part of a root's metadata.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct Marks {
     pub text: Option<String>,
     pub answer: Option<String>,
@@ -60,20 +75,24 @@ impl Marks {
     }
 }
 
-/// The merge patch that makes the metadata say this and use up any answer, unless it does so already.
-pub fn patch(root: &ObjectMeta, effect: &str, record: Option<&Record>) -> Option<Value> {
+/// Adds to a merge patch what makes the metadata say this, and uses up any answer.
+pub fn patch(
+    root: &ObjectMeta,
+    effect: &str,
+    record: Option<&Record>,
+    mut patch: Value,
+) -> Option<Value> {
     let (marks, key) = (Marks::of(root, effect), key(effect));
     let is_addable = record.is_none() || root.deletion_timestamp.is_none();
-    let finalizers = with_finalizer(root, &key, record.is_some()).filter(|_| is_addable);
-    if marks.record().as_ref() == record && marks.answer.is_none() && finalizers.is_none() {
-        return None;
-    }
     let text = record.map(|record| json!(record).to_string());
-    let mut patch = json!({"annotations": {key: text, answer_key(effect): null}});
-    if let Some(finalizers) = finalizers {
+    if marks.record().map(|stored| json!(stored).to_string()) != text || marks.answer.is_some() {
+        patch["annotations"][&key] = json!(text);
+        patch["annotations"][answer_key(effect)] = Value::Null;
+    }
+    if let Some(finalizers) = with_finalizer(root, &key, record.is_some()).filter(|_| is_addable) {
         patch["finalizers"] = finalizers.into();
     }
-    Some(patch)
+    Some(patch).filter(|patch| *patch != json!({}))
 }
 
 pub fn key(effect: &str) -> String {
@@ -108,7 +127,8 @@ mod tests {
             let text =
                 format!(r#"{{"root":"a/b","token":"t","attempt":"x","input":1,"state":{text}}}"#);
             let (root, token, attempt) = ("a/b".into(), "t".into(), "x".into());
-            let record = Record { root, token, attempt, input: 1.into(), state };
+            let (changing, trust) = (false, Trust::Inherited);
+            let record = Record { root, token, attempt, input: 1.into(), state, changing, trust };
             assert_eq!(serde_json::from_str::<Record>(&text).unwrap(), record);
         }
     }

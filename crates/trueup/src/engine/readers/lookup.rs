@@ -55,7 +55,7 @@ impl Readers {
                     .filter_map(|entry| store.record(entry));
                 records.filter(|record| question.is_in_scope(&record.profile)).cloned().collect()
             }
-            Criterion::Controller(_) | Criterion::Labels(_) => {
+            Criterion::Controller(..) | Criterion::Labels(_) => {
                 let profiles = store.profiles();
                 let anchors = part.anchors(namespace, &|term| profiles.cost(term));
                 let is_wanted = |record: &Arc<Record>| {

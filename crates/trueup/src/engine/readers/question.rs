@@ -30,9 +30,14 @@ pub struct Question {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Criterion {
     Name(SmolStr),
-    Controller(Uid),
+    /// The root with this uid controls it, or nobody does and its marks name that root.
+    Controller(Uid, SmolStr),
     Labels(Selector),
-    Index { name: &'static str, keys: Function<Vec<SmolStr>>, key: SmolStr },
+    Index {
+        name: &'static str,
+        keys: Function<Vec<SmolStr>>,
+        key: SmolStr,
+    },
     Both(Arc<[Criterion; 2]>),
     Either(Arc<[Criterion; 2]>),
 }
@@ -58,7 +63,7 @@ impl Question {
 
     /// What a covered record adds to a tally, or why the question has no answer while it stands.
     pub fn weigh(&self, collection: &Arc<Collection>, record: &Arc<Record>) -> Result<i64, Error> {
-        if !matches!(self.criterion, Criterion::Controller(_) | Criterion::Labels(_)) {
+        if !matches!(self.criterion, Criterion::Controller(..) | Criterion::Labels(_)) {
             self.criterion.admits(collection, self.column, record)?;
         }
         self.tally.as_ref().map_or(Ok(0), |weight| weight.apply(collection, self.column, record))
@@ -75,7 +80,7 @@ impl Criterion {
     ) -> Result<bool, Error> {
         match self {
             Self::Name(name) => Ok(record.name() == name),
-            Self::Controller(_) | Self::Labels(_) => Ok(self.admits_metadata(record)),
+            Self::Controller(..) | Self::Labels(_) => Ok(self.admits_metadata(record)),
             Self::Index { keys, key, .. } => {
                 Ok(keys.apply(collection, column, record)?.contains(key))
             }
@@ -92,7 +97,10 @@ impl Criterion {
     /// `false` only if no object with these labels and owners is admitted.
     pub fn admits_metadata(&self, record: &Record) -> bool {
         match self {
-            Self::Controller(uid) => record.profile.controller() == Some(uid),
+            Self::Controller(uid, name) => {
+                record.profile.controller() == Some(uid)
+                    || record.profile.root.as_ref() == Some(name)
+            }
             Self::Labels(selector) => selector.matches_with(|key| record.label(key)),
             _ => true,
         }
@@ -137,7 +145,9 @@ impl Criterion {
         let of_part = |part: &Self| part.anchors(namespace, cost);
         match self {
             Self::Name(name) => vec![scope(Term::Name(name))],
-            Self::Controller(uid) => vec![scope(Term::Controller(uid))],
+            Self::Controller(uid, name) => {
+                vec![scope(Term::Controller(uid)), scope(Term::Root(name))]
+            }
             Self::Index { keys, key, .. } => {
                 vec![scope(Term::Indexed(keys.id, Some(key))), scope(Term::Indexed(keys.id, None))]
             }
@@ -165,7 +175,7 @@ impl fmt::Display for Criterion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Name(name) => write!(f, "the one named {name}"),
-            Self::Controller(_) => write!(f, "those it owns"),
+            Self::Controller(..) => write!(f, "those it owns"),
             Self::Labels(selector) if selector.selects_all() => write!(f, "all"),
             Self::Labels(selector) => write!(f, "those matching {selector}"),
             Self::Index { name, key, .. } => write!(f, "those with {name} {key}"),

@@ -162,6 +162,7 @@ fn terms(profile: &Profile, named: &HashSet<SmolStr>) -> impl Iterator<Item = Sc
         .into_iter()
         .chain([kinship(profile)])
         .chain(controller)
+        .chain(profile.root.iter().flat_map(|root| Term::Root(root).scopes(&profile.namespace)))
         .chain(profile.labels.iter().map(|(key, _)| anywhere(key)))
         .chain(labels.flat_map(|label| named_terms(profile, label)))
 }

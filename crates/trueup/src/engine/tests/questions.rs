@@ -60,7 +60,7 @@ impl Asked {
     pub fn question(&self) -> Question {
         let criterion = match self.about {
             About::Name(name) => Criterion::Name(name.to_string().into()),
-            About::Owner(owner) => Criterion::Controller(uid(owner)),
+            About::Owner(owner) => Criterion::Controller(uid(owner), "".into()),
             About::Selector(number) => Criterion::Labels(SELECTORS[number].0.parse().unwrap()),
             About::Indexed(key) => {
                 Index::new("size", |thing: &Object<Size>| [thing.0, thing.0 + 1]).key(key).criterion

@@ -96,6 +96,7 @@ impl Thing {
                 .map(|owner| Owner { uid: uid(owner), controller: true })
                 .into_iter()
                 .collect(),
+            root: None,
         };
         let mut record = Record::new(self.name.to_string().into(), uid(self.uid), profile);
         (record.terminating, record.bucket) =

@@ -1,12 +1,12 @@
 //! The labels and annotations by which a child says whose it is. All are stored in clusters.
 
-use std::{fmt, marker::PhantomData};
+use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
 use jiff::Timestamp;
 use kube::{
     Resource,
     api::ObjectMeta,
-    core::{DynamicObject, PartialObjectMeta},
+    core::{ApiResource, DynamicObject, PartialObjectMeta},
 };
 use serde::{
     Deserialize, Deserializer, Serialize,
@@ -15,14 +15,16 @@ use serde::{
 use serde_json::Value;
 use smol_str::SmolStr;
 
-use crate::{
-    View, names,
-    object::managed::{self, APPLY_MANAGER},
+use super::{
+    Raw,
+    managed::{self, APPLY_MANAGER},
 };
+use crate::{View, names};
 
 /// The annotation with the root's kind, key and cluster. Unlike the root's uid, those outlast it.
 pub const ROOT: &str = "trueup.dev/root";
-/// The label with the [`seal`] of a child that has no owner reference.
+/// The label with the [`seal`] of a child that has no owner reference, and the annotation with that
+/// of one that has an owner reference and no [`Role`].
 pub const SEAL: &str = "trueup.dev/child";
 /// The annotation with a child's [`Role`].
 pub const ROLE: &str = "trueup.dev/role";
@@ -107,6 +109,46 @@ pub fn seal_of_prefix(kind: &str, namespace: Option<&str>, prefix: &str) -> Stri
 pub fn is_seal_of(found: &str, kind: &str, namespace: Option<&str>, name: &str) -> bool {
     let prefix = name.get(..name.len().saturating_sub(names::GENERATED)).unwrap_or_default();
     found == seal(kind, namespace, name) || found == seal_of_prefix(kind, namespace, prefix)
+}
+
+/// Whether an object's marks name that very object. `None` if they name none.
+pub fn is_sealed(kind: &str, object: &ObjectMeta) -> Option<bool> {
+    let role = Role::of(object);
+    let seal = role.as_ref().map(|role| &*role.child);
+    let seal = seal.or(annotation(object, SEAL)).or(label(object, SEAL))?;
+    Some(is_seal_of(seal, kind, object.namespace.as_deref(), object.name.as_deref()?))
+}
+
+/// The root that an object's own marks name, if it has any. Most objects cost only a search.
+pub fn root_of(kind: &str, raw: &Raw<&[u8]>) -> Option<SmolStr> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Named,
+    }
+
+    #[derive(Deserialize)]
+    struct Named {
+        name: Option<String>,
+        namespace: Option<String>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+
+    memchr::memmem::find(raw.bytes, ROOT.as_bytes())?;
+    let Named { name, namespace, labels, annotations } = raw.decode::<Object>().ok()?.metadata;
+    let object = ObjectMeta { name, namespace, labels, annotations, ..ObjectMeta::default() };
+    is_sealed(kind, &object)?.then(|| annotation(&object, ROOT).map(Into::into))?
+}
+
+/// A kind with its group, as marks have it.
+pub fn kind_name(resource: &ApiResource) -> String {
+    format!("{}.{}", resource.kind, resource.group).trim_end_matches('.').into()
+}
+
+/// The namespace, which may be empty, and the name in a [`ROOT`] annotation.
+pub fn key_in(root: &str) -> Option<(&str, &str)> {
+    let key = root.split(' ').nth(1)?;
+    Some(key.split_once('/').unwrap_or(("", key)))
 }
 
 pub fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {

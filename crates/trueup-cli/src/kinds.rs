@@ -1,10 +1,11 @@
 //! Finding a resource by any name that kubectl takes for it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use kube::{
-    Client,
+    Api, Client,
+    api::DynamicObject,
     core::{ApiResource, GroupVersion},
 };
 
@@ -75,4 +76,24 @@ fn pick(list: &APIResourceList, name: &str) -> Result<Option<Kind>> {
         resource: ApiResource::from_gvk_with_plural(&kind, &found.name),
         namespaced: found.namespaced,
     }))
+}
+
+/// Splits `KIND` or `KIND/NAME`.
+pub fn split(text: &str) -> Result<(&str, Option<&str>)> {
+    let (kind, name) = text.split_once('/').map_or((text, None), |(kind, name)| (kind, Some(name)));
+    ensure!(
+        !kind.is_empty() && name != Some(""),
+        "expected KIND or KIND/NAME, such as pod/web, and not {text:?}"
+    );
+    Ok((kind, name))
+}
+
+impl Kind {
+    /// With no namespace, it is for all.
+    pub fn api(&self, client: &Client, namespace: Option<&str>) -> Api<DynamicObject> {
+        match namespace.filter(|_| self.namespaced) {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, &self.resource),
+            None => Api::all_with(client.clone(), &self.resource),
+        }
+    }
 }
