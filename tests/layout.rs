@@ -54,7 +54,7 @@ fn webhooks() {
         "",
         "error decode stores serving args admission conversion webhooks certificates server run manifests migrate round_trips direct",
     );
-    check("admission", "align patch review verdict wire hook handler");
+    check("admission", "align patch review verdict wire hook handler scale");
     check("certificates", "current identity state targets wake keeper files");
     check("server", "body metrics reviews routes connection");
 }

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use serde_json::{Value, json};
 use trueup::{Manager, http::Response};
 use trueup_tests::{Operator, Rig, root};
@@ -14,9 +13,19 @@ mod traces;
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pass_is_a_trace_with_its_causes_and_a_span_for_each_write() {
     let endpoint = trueup_tests::Endpoint::unused();
-    let exporter = SpanExporter::builder().with_http();
-    let exporter = exporter.with_endpoint(format!("http://{}/v1/traces", endpoint.metrics()));
-    let provider = traces::export_with(exporter.build().unwrap());
+    let url = format!("http://{}/v1/traces", endpoint.metrics());
+    let provider = |protocol: &str, disabled: &str| {
+        traces::provider(|name| match name {
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT" => Some(url.clone()),
+            "OTEL_EXPORTER_OTLP_PROTOCOL" => Some(protocol.into()),
+            "OTEL_SDK_DISABLED" => Some(disabled.into()),
+            "OTEL_SERVICE_NAME" => Some("shop".into()),
+            _ => None,
+        })
+    };
+    assert!(provider("grpc", "").is_err() && provider("grpc", "TRUE").is_ok());
+    let provider = provider("http/json", "false").unwrap();
+    traces::export_to(&provider);
 
     let (rig, spans) = (Rig::new().await, Arc::new(Mutex::new(Vec::<Value>::new())));
     let mut settings = rig.settings();
@@ -28,6 +37,13 @@ async fn a_pass_is_a_trace_with_its_causes_and_a_span_for_each_write() {
             "/v1/traces",
             move |request| {
                 let body: Value = serde_json::from_slice(request.body()).unwrap();
+                let name = json!({"key": "service.name", "value": {"stringValue": "shop"}});
+                assert!(
+                    body["resourceSpans"][0]["resource"]["attributes"]
+                        .as_array()
+                        .unwrap()
+                        .contains(&name)
+                );
                 let batch = body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
                 collected.lock().unwrap().extend_from_slice(batch);
                 async { Response::new("{}") }

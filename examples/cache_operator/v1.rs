@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::{self, CacheStatus, Server};
 
-/// Keeps what only the second version can say, while an object is in the first.
+/// Stored Caches may have this, from a release that kept the field by hand.
 const EVICTS: &str = "example.com/evicts";
 
 /// Redis servers behind one name and one password.
@@ -24,7 +24,7 @@ pub struct CacheSpec {
 
 impl From<Cache> for api::Cache {
     fn from(mut old: Cache) -> Self {
-        let evicts = old.annotations_mut().remove(EVICTS).is_some();
+        let evicts = old.annotations_mut().remove(EVICTS).is_some_and(|value| value == "true");
         let CacheSpec { replicas, memory_mib, storage_gib } = old.spec;
         let spec = api::CacheSpec { replicas, server: Server { memory_mib, storage_gib, evicts } };
         Self { metadata: old.metadata, spec, status: old.status }
@@ -32,11 +32,9 @@ impl From<Cache> for api::Cache {
 }
 
 impl From<api::Cache> for Cache {
-    fn from(mut new: api::Cache) -> Self {
-        let Server { memory_mib, storage_gib, evicts } = new.spec.server;
-        if evicts {
-            new.annotations_mut().insert(EVICTS.into(), "true".into());
-        }
+    /// The runtime keeps what only the second version can say.
+    fn from(new: api::Cache) -> Self {
+        let Server { memory_mib, storage_gib, .. } = new.spec.server;
         let spec = CacheSpec { replicas: new.spec.replicas, memory_mib, storage_gib };
         Self { metadata: new.metadata, spec, status: new.status }
     }

@@ -202,7 +202,9 @@ fn upheavals_in_the_midst_of_work_lose_nothing_and_a_claimed_root_cleans_up() {
     let then = |step: Step, upheaval| step.and(a_while()).and(upheave(upheaval, web()));
     let restored = then(then(apply(web()), Upheaval::Restore), Upheaval::Restore);
     let moved = restored.and(a_while()).and(a_pause()).and(upheave(Upheaval::Move, web()));
+    // A backup has no trace of a Job that has finished before its root could record it.
     in_the_midst()
+        .without(trueup_sim::StandIn::Jobs)
         .step(moved)
         .during("nothing is destroyed", nothing_is_destroyed)
         .step(then(a_person_claims(), Upheaval::Replace))

@@ -123,6 +123,43 @@ async fn a_cache_is_defaulted_and_validated_and_opens_whole_in_both_versions() {
 }
 
 #[tokio::test]
+async fn a_cache_that_its_type_cannot_hold_is_refused_and_one_that_is_stored_harms_only_itself() {
+    let (rig, buckets) = (rig().await, tempfile::tempdir().unwrap());
+    let spec = json!({"replicas": 1, "memoryMib": 8_589_934_592_u64});
+    assert!(
+        rig.try_create(root("Cache", "huge", spec.clone()), false)
+            .await
+            .unwrap_err()
+            .contains("memoryMib")
+    );
+    let crd = rig.get("CustomResourceDefinition", "caches.example.com").await;
+    let fields = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    assert_eq!(fields["memoryMib"]["maximum"].as_f64(), Some(u32::MAX.into()));
+
+    for name in ["mended", "deleted"] {
+        let metadata = json!({"name": name, "namespace": rig.namespace, "uid": name, "generation": 1, "finalizers": ["example.com/other"]});
+        let stored = json!({"apiVersion": "example.com/v1", "kind": "Cache", "metadata": metadata, "spec": spec});
+        rig.plane.load("caches", &stored).await.unwrap();
+    }
+    let _operator = start(&rig, buckets.path()).await;
+    rig.create(cache()).await;
+    rig.until("StatefulSet", "shop-redis", Value::is_object).await;
+    let says = |cache: &Value| {
+        condition(cache, "Reconciled")["message"].to_string().contains("spec.memoryMib")
+    };
+    assert_eq!(rig.until("Cache", "mended", says).await["spec"], spec);
+    assert_eq!(rig.names("StatefulSet").await, ["shop-redis"]);
+
+    rig.patch("Cache", "mended", json!({"spec": {"memoryMib": 64}})).await;
+    rig.until("StatefulSet", "mended-redis", Value::is_object).await;
+    let mended = rig.get("Cache", "mended").await;
+    assert!(!mended["metadata"]["annotations"].to_string().contains("unconverted"));
+    rig.delete("Cache", "deleted").await;
+    rig.patch("Cache", "deleted", json!({"metadata": {"finalizers": null}})).await;
+    assert!(rig.get("Cache", "deleted").await.is_null());
+}
+
+#[tokio::test]
 async fn a_cache_rolls_with_its_settings_grows_around_its_pods_and_follows_a_late_crd() {
     let (rig, buckets) = (rig().await, tempfile::tempdir().unwrap());
     let (_nodes, pods) = (rig.nodes(PodState::Ready).await, rig.ledger("Pod").await);

@@ -77,7 +77,7 @@ async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_f
 
     let makes_or_deletes = Match::writes().when(|write| {
         (write.verb != Verb::Patch || write.status != Some(200))
-            && !write.name.starts_with("trueup-witness-")
+            && write.resource != "controllerrevisions"
     });
     assert_eq!(rig.proxy.count(makes_or_deletes), 0);
     for mut was in before {

@@ -172,6 +172,11 @@ fn group(text: &str) -> Result<String> {
         text.contains('.') && text.len() <= 190 && text.split('.').all(is_label),
         "a group is a domain in lower case, such as example.com"
     );
+    let is_under = |domain: &&str| text == *domain || text.ends_with(&format!(".{domain}"));
+    ensure!(
+        !["k8s.io", "kubernetes.io"].iter().any(is_under),
+        "the server keeps k8s.io and kubernetes.io for APIs that Kubernetes has approved"
+    );
     Ok(text.into())
 }
 

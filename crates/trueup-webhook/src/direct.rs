@@ -19,7 +19,7 @@ use crate::{
     webhooks::Named,
 };
 
-/// A write to an object itself, and not to a subresource.
+/// A write to an object itself, or one to a subresource that a validator takes for that.
 #[derive(Debug)]
 pub struct Write<'a> {
     /// `None` for a delete.
@@ -57,7 +57,7 @@ pub fn converts(webhooks: &Webhooks, group: &str, kind: &str) -> bool {
 
 /// The object in another version.
 pub fn convert(webhooks: &Webhooks, object: Value, api_version: &str) -> Result<Value, String> {
-    webhooks.converted(object, api_version)
+    webhooks.conversion(&object)?.convert(&object, api_version)
 }
 
 /// Runs one phase's handlers, in order. It returns whether one changed the object.
@@ -117,8 +117,7 @@ impl Write<'_> {
         let in_version =
             |object: Value, api_version: &str| match object["apiVersion"] == api_version {
                 true => Ok(object),
-                false => webhooks
-                    .converted(object, api_version)
+                false => convert(webhooks, object, api_version)
                     .map_err(|why| denied(name, json!({"code": 500, "message": why}))),
             };
         let resource = &admitter.resource;

@@ -1,12 +1,20 @@
 //! What webhooks add to an installation, worked out from their declarations.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceDefinition, CustomResourceDefinitionVersion,
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement,
+};
+use kube::core::ApiResource;
 use serde_json::{Value, json};
 use trueup::{Controller, Installation, for_webhooks::expressions};
 
 use crate::{
     Error, Serving, Webhooks,
-    admission::Phase,
+    admission::{Admitter, Phase},
     certificates::Target,
     server::READINESS_PATH,
     serving::PORT,
@@ -43,6 +51,7 @@ impl Webhooks {
         let mut deployment = objects.pop().expect("an installation ends with its Deployment");
         manifests.expose(&mut deployment["spec"]["template"]["spec"]);
         objects.extend(manifests.rights());
+        objects.extend((!self.uses_cert_manager).then(|| manifests.anchor()));
         objects.extend([manifests.service(), deployment]);
         // Last, since nothing that they cover can be written until a replica is ready.
         objects.extend(
@@ -88,11 +97,18 @@ impl Manifests<'_> {
     }
 
     fn expose(&self, pod: &mut Value) {
-        let Serving { namespace, service, .. } = &self.serving;
+        let Serving { service, .. } = &self.serving;
+        // kustomize changes no flag, so the pod tells its own namespace and what its names have become.
         let mut flags = vec![
             format!("--webhook-bind-address=:{PORT}"),
-            format!("--webhook-service={namespace}/{service}"),
+            format!("--webhook-service=$(POD_NAMESPACE)/{service}"),
+            format!("--webhook-renamed={}=$(POD_ACCOUNT)", self.installation.name),
         ];
+        let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
+        pod["containers"][0]["env"] = json!([
+            field("POD_NAMESPACE", "metadata.namespace"),
+            field("POD_ACCOUNT", "spec.serviceAccountName")
+        ]);
         if self.webhooks.uses_cert_manager {
             flags.push(format!("--webhook-cert-path={CERTIFICATE_FOLDER}"));
             pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": service}}]);
@@ -115,20 +131,56 @@ impl Manifests<'_> {
     }
 
     fn rights(&self) -> Vec<Value> {
-        if self.webhooks.uses_cert_manager {
-            return Vec::new();
-        }
         let rule = |group: &str, resource: &str, name: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs});
         let Serving { namespace, service, .. } = &self.serving;
-        let targets = Target::all(self.webhooks, service).into_iter();
-        let targets = targets.map(|Target { resource, name }| {
-            rule(&resource.group, &resource.plural, &name, &["get", "patch", "watch"])
-        });
-        let secret = rule("", "secrets", service, &["create", "get", "patch", "watch"]);
+        let mut rules = BTreeMap::<Option<&String>, Vec<Value>>::new();
+        if !self.webhooks.uses_cert_manager {
+            let targets = Target::all(self.webhooks, service).into_iter();
+            let targets = targets.map(|Target { resource, name }| {
+                rule(&resource.group, &resource.plural, &name, &["get", "patch", "watch"])
+            });
+            rules.insert(None, targets.collect());
+            rules.insert(
+                Some(namespace),
+                vec![rule("", "secrets", service, &["create", "get", "patch", "watch"])],
+            );
+        }
+        // A validator reads the object that is being scaled, and where its CRD keeps the number.
+        for admitter in
+            self.webhooks.hooks.iter().map(|hook| &hook.admitter).filter(|it| self.is_scaled(it))
+        {
+            let (ApiResource { group, plural, .. }, watched) =
+                (&admitter.resource, &self.installation.namespaces);
+            let is_namespaced = admitter.is_built_in()
+                || self.crd_of(admitter).is_some_and(|crd| crd.spec.scope == "Namespaced");
+            let places = if is_namespaced && !watched.is_empty() {
+                watched.iter().map(Some).collect()
+            } else {
+                vec![None]
+            };
+            for place in places {
+                rules
+                    .entry(place)
+                    .or_default()
+                    .push(json!({"apiGroups": [group], "resources": [plural], "verbs": ["get"]}));
+            }
+            if !admitter.is_built_in() {
+                let crd = rule(
+                    "apiextensions.k8s.io",
+                    "customresourcedefinitions",
+                    &format!("{plural}.{group}"),
+                    &["get"],
+                );
+                rules.entry(None).or_default().push(crd);
+            }
+        }
 
         let group = "rbac.authorization.k8s.io";
         let account = json!({"kind": "ServiceAccount", "name": self.installation.name, "namespace": namespace});
-        let grant = |kind: &str, metadata: Value, rules: Value| {
+        let grant = |(place, rules): (Option<&String>, Vec<Value>)| {
+            let (kind, mut metadata) =
+                (if place.is_some() { "Role" } else { "ClusterRole" }, self.metadata());
+            json_patch::merge(&mut metadata, &json!({"namespace": place}));
             let (api_version, role) =
                 (format!("{group}/v1"), json!({"apiGroup": group, "kind": kind, "name": service}));
             [
@@ -136,11 +188,13 @@ impl Manifests<'_> {
                 json!({"apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "roleRef": role, "subjects": [account]}),
             ]
         };
-        [
-            grant("ClusterRole", self.metadata(), targets.collect()),
-            grant("Role", self.namespaced(), json!([secret])),
-        ]
-        .concat()
+        rules.into_iter().flat_map(grant).collect()
+    }
+
+    /// kustomize renames what a role names only if a ConfigMap or a Secret has that name.
+    fn anchor(&self) -> Value {
+        let data = json!({"purpose": "It has kustomize rename the objects in the operator's roles as it renames this."});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.namespaced(), "data": data})
     }
 
     fn service(&self) -> Value {
@@ -151,8 +205,8 @@ impl Manifests<'_> {
 
     fn configuration(&self, phase: Phase) -> Option<Value> {
         let hooks = self.webhooks.hooks.iter().filter(|hook| hook.admitter.phase == phase);
-        let (hooks, mut metadata) =
-            (Vec::from_iter(hooks.map(|hook| self.webhook(hook))), self.metadata());
+        let hooks = hooks.flat_map(|hook| [Some(self.webhook(hook)), self.scale_webhook(hook)]);
+        let (hooks, mut metadata) = (Vec::from_iter(hooks.flatten()), self.metadata());
         if let Some((key, value)) = self.injection() {
             metadata["annotations"] = json!({key: value});
         }
@@ -162,9 +216,13 @@ impl Manifests<'_> {
 
     fn webhook(&self, Named { name, path, admitter }: &Named) -> Value {
         let (resource, options) = (&admitter.resource, &admitter.options);
+        let mut resources = vec![&*resource.plural];
+        if resource.kind == "Pod" && resource.group.is_empty() && admitter.validates_updates() {
+            resources.extend(["pods/ephemeralcontainers", "pods/resize"]);
+        }
         let rule = json!({
             "apiGroups": [resource.group], "apiVersions": [resource.version],
-            "resources": [resource.plural], "operations": admitter.operations(),
+            "resources": resources, "operations": admitter.operations(),
         });
         let mut webhook = json!({
             "name": name,
@@ -197,6 +255,36 @@ impl Manifests<'_> {
             }
         }
         webhook
+    }
+
+    /// A Scale has none of its object's labels, so the handler's side selects by those.
+    fn scale_webhook(&self, hook: &Named) -> Option<Value> {
+        let (mut webhook, resource) = (self.webhook(hook), &hook.admitter.resource);
+        let rule = json!({
+            "apiGroups": [resource.group], "apiVersions": ["*"],
+            "resources": [format!("{}/scale", resource.plural)], "operations": ["UPDATE"],
+        });
+        json_patch::merge(
+            &mut webhook,
+            &json!({"name": format!("scale-{}", hook.name), "rules": [rule], "objectSelector": null}),
+        );
+        self.is_scaled(&hook.admitter).then_some(webhook)
+    }
+
+    fn is_scaled(&self, admitter: &Admitter) -> bool {
+        let has_scale = |version: &CustomResourceDefinitionVersion| {
+            version.subresources.as_ref().is_some_and(|all| all.scale.is_some())
+        };
+        admitter.is_for_scale()
+            && self.crd_of(admitter).is_none_or(|crd| crd.spec.versions.iter().any(has_scale))
+    }
+
+    fn crd_of(&self, admitter: &Admitter) -> Option<&CustomResourceDefinition> {
+        let is_it = |crd: &&CustomResourceDefinition| {
+            crd.spec.group == admitter.resource.group
+                && crd.spec.names.plural == admitter.resource.plural
+        };
+        self.installation.crds.iter().find(is_it)
     }
 
     /// In CEL. It spares what the operator needs in order to start: its pods and all else with its label,

@@ -31,7 +31,7 @@ impl Webhooks {
         let Some(address) = serving.address else { return Ok(manager) };
         let (client, targets) = (unfenced_client(&manager), Target::all(&self, &serving.service));
         let (stores, mut metrics) = (Stores::open(&self.sources, &manager), Registry::default());
-        let routes = Arc::new(Routes::new(self, stores, &mut metrics));
+        let routes = Arc::new(Routes::new(self, stores, client.clone(), &mut metrics));
 
         let current = routes.certificate.clone();
         let certificates = async move {

@@ -21,6 +21,8 @@ pub struct Serving {
     pub namespace: String,
     /// The name of the Service, the Secret and the webhook configurations.
     pub service: String,
+    /// The name that it had in the manifests. kustomize leaves that in a CRD.
+    pub(crate) printed: Option<String>,
     /// The operator makes its own by default.
     pub certificates: Certificates,
 }
@@ -62,6 +64,7 @@ impl Serving {
             address: Some((Ipv4Addr::LOCALHOST, PORT).into()),
             namespace: installation.namespace.clone(),
             service: child_name(&installation.name, "webhook"),
+            printed: None,
             certificates: Certificates::Own(Rotation::default()),
         }
     }

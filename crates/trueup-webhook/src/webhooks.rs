@@ -18,8 +18,7 @@ pub const CONVERSION_PATH: &str = "/convert";
 /// An operator's webhooks. Their paths, their manifests and their rights follow from these declarations.
 ///
 /// Handlers are plain functions. Each call has a thread to itself, so it may block, and
-/// `tokio::runtime::Handle::current().block_on(..)` awaits. Subresources, such as the status, aren't
-/// admitted.
+/// `tokio::runtime::Handle::current().block_on(..)` awaits. Writes to the status reach no handler.
 #[derive(Default)]
 #[must_use]
 pub struct Webhooks {
@@ -47,6 +46,8 @@ impl Webhooks {
 
     /// Adds a validating webhook: of creates and updates if the handler takes a
     /// [`Review`](crate::Review), and of deletes if it takes a [`Deletion`](crate::Deletion).
+    ///
+    /// Scaling an object is an update of it, as are resizing a pod and adding an ephemeral container.
     pub fn validate<Shape>(self, handler: impl Validator<Shape>) -> Self {
         self.add(handler.admitter())
     }
@@ -62,8 +63,9 @@ impl Webhooks {
     /// Converts between `K` and `Hub`, through `From` or `TryFrom` in both directions. Call it for each
     /// other version, with the same hub.
     ///
-    /// A conversion must keep the metadata, of which it may change the labels and annotations. One
-    /// object that fails to convert fails every list that holds it, so fail for nothing that is stored.
+    /// A conversion must keep the metadata, of which it may change the labels and annotations.
+    /// Whatever it drops or changes is kept in an annotation, and comes back in the other direction.
+    /// An object that fails to convert is served with no spec, and harms no other.
     pub fn convert<K, Hub>(mut self) -> Self
     where
         K: Version + TryFrom<Hub, Error: Into<BoxError>>,
@@ -100,15 +102,13 @@ impl Webhooks {
         self.faults.first().map_or(Ok(()), |fault| Err(Error::Invalid(fault.clone())))
     }
 
-    /// `object` in another version.
-    pub(crate) fn converted(&self, object: Value, api_version: &str) -> Result<Value, String> {
+    /// The conversion of an object's kind.
+    pub(crate) fn conversion(&self, object: &Value) -> Result<&Conversion, String> {
         let [from, kind] =
             ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
         let group = from.split('/').next().unwrap_or_default();
-        match self.conversions.iter().find(|conversion| conversion.is_of(group, kind)) {
-            Some(conversion) => conversion.convert(object, api_version),
-            None => Err(format!("no conversion of {kind:?} in {from:?} is declared")),
-        }
+        let found = self.conversions.iter().find(|conversion| conversion.is_of(group, kind));
+        found.ok_or_else(|| format!("no conversion of {kind:?} in {from:?} is declared"))
     }
 
     fn add(mut self, admitter: Admitter) -> Self {

@@ -4,7 +4,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use kube::Client;
 
 use crate::{Manager, Selector};
-pub use crate::{observe::bind, types::error::describe};
+pub use crate::{
+    object::{bloat::tamed, marks::UNCONVERTED},
+    observe::bind,
+    types::error::describe,
+};
 
 /// A client that writes whether or not this replica leads, and past the stores.
 pub fn unfenced_client(manager: &Manager) -> Client {

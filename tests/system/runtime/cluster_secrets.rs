@@ -25,7 +25,14 @@ fn kubeconfig(access: &Access) -> String {
 fn start(home: &Rig, trusted: bool, controller: trueup::Controller) -> Operator {
     let mut settings = home.settings();
     settings.cluster_secrets.insert(ClusterSecrets::new(LABEL.parse().unwrap())).trusted = trusted;
-    Operator::start(home.proxy.config(), settings, [controller])
+    Operator::start(at_home(home), settings, [controller])
+}
+
+/// As in a pod of the rig's namespace.
+fn at_home(home: &Rig) -> kube::Config {
+    let mut config = home.proxy.config();
+    config.default_namespace = home.namespace.clone();
+    config
 }
 
 fn members(cx: &Cx) -> Result<String, trueup::Error> {
@@ -136,4 +143,50 @@ async fn a_kubeconfig_may_name_no_program_or_file_unless_trusted_and_is_never_qu
         )
         .await;
     assert!(ran.exists());
+}
+
+#[tokio::test]
+async fn only_the_operators_namespace_or_those_that_were_named_can_add_a_member() {
+    let (home, tenant) = (Rig::new().await, Rig::new().await);
+    home.create(root("root")).await;
+    for rig in [&home, &tenant] {
+        rig.create(secret("edge-kubeconfig", "edge", &kubeconfig(home.plane.access()))).await;
+    }
+    for (named, trusted) in [(vec![], &home), (vec![tenant.namespace.clone()], &tenant)] {
+        let (mut settings, findings) = (home.settings(), Findings::default());
+        settings.namespaces.push(tenant.namespace.clone());
+        settings.cluster_secrets.insert(ClusterSecrets::new(LABEL.parse().unwrap())).namespaces =
+            named;
+        let _operator = Operator::start(at_home(&home), settings, [findings.controller(members)]);
+        findings.until(&format!(r#"["{}/edge"]"#, trusted.namespace)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_new_token_is_used_with_no_new_list() {
+    let (home, member) = pair().await;
+    let operator = start(&home, false, config_sync::controller());
+    home.create(synced("app", "one")).await;
+    let first = kubeconfig(member.proxy.access());
+    home.create(secret("edge-kubeconfig", "edge", &first)).await;
+    member.until("ConfigMap", "app", |copy| copy["data"]["k"] == "one").await;
+    operator.until_rest().await;
+    let lists = || {
+        member
+            .proxy
+            .count(Match::list("configmaps").when(|list| list.query("fieldSelector").is_none()))
+    };
+    let before = lists();
+
+    // Its writes are refused, which shows whose they are.
+    member.grant(true, json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]}])).await;
+    let reader = member.plane.service_account(&member.namespace, "operator").await.unwrap();
+    let second = first.replace(member.proxy.access().token(), reader.token());
+    home.patch("Secret", "edge-kubeconfig", json!({"stringData": {"value": second}})).await;
+    let edit = async || {
+        home.patch("ConfigMap", "app", json!({"data": {"k": fastrand::u64(..).to_string()}})).await;
+        member.proxy.count(Match::writes().when(|write| write.status == Some(403)))
+    };
+    trueup_testkit::eventually(edit, |refused| *refused > 0).await.unwrap();
+    assert_eq!(lists(), before);
 }

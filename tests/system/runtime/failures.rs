@@ -9,7 +9,9 @@ use trueup_testkit::{Fault, Match};
 use trueup_tests::{Rig, condition};
 
 use super::{
+    Cx, Findings,
     rivals::types,
+    root, roots,
     website::{self, Status, Website, add_theirs, website},
 };
 
@@ -132,4 +134,139 @@ async fn a_root_that_never_decoded_gets_an_event_and_a_condition_once_any_pass_h
     until_reconciled(&rig, "False", "Unreadable").await;
     set_replicas(&rig, 1).await;
     until_reconciled(&rig, "True", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_new_process_that_only_fails_reports_that_beside_a_controller_that_succeeds() {
+    let rig = website::rig().await;
+    let counter = Controller::new(async |_, cx: Context<Website>| {
+        cx.conclude(Ok(Action::await_change()), json!({"visits": 1}), []).await
+    });
+    let first = rig.run(counter.name("counter")).await;
+    rig.create(website("web", 1)).await;
+    until_reconciled(&rig, "True", "Succeeded").await;
+    first.stop().await;
+    let _refusal = rig.proxy.inject(Match::patch("configmaps"), Fault::Status(403));
+    let _operator = rig.run(controller()).await;
+    until_reconciled(&rig, "False", "Refused").await;
+    rig.until_event("Refused").await;
+}
+
+#[tokio::test]
+async fn a_failure_shows_on_a_root_with_no_status_and_after_a_status_was_set() {
+    let rig = website::rig().await;
+    let late = Controller::new(async |_, cx: Context<Website>| {
+        _ = cx.conclude(Ok(Action::await_change()), json!({}), []).await?;
+        Err::<Action, _>(Error::permanent("Late", "as asked"))
+    });
+    let plain = Controller::with_roots(roots(), async |_, _: Cx| {
+        Err::<Action, _>(std::io::Error::other("no luck"))
+    });
+    let _operator = rig.run_with([late, plain], |_| {}).await;
+    rig.create(website("web", 1)).await;
+    rig.create(root("root")).await;
+    until_reconciled(&rig, "False", "Late").await;
+    assert_eq!(rig.until_event("Failed").await, "no luck");
+}
+
+#[tokio::test]
+async fn ready_outlasts_one_error_and_not_many_and_anothers_condition_stays() {
+    let is_ready = |site: &Value| condition(site, "Ready")["status"] == "True";
+    let case = async |restarts| {
+        let rig = website::rig().await;
+        let (mut operator, sites) = (rig.run(controller()).await, rig.ledger("Website").await);
+        rig.create(website("web", 1)).await;
+        until_reconciled(&rig, "True", "Succeeded").await;
+        add_theirs(&rig, "web").await;
+        let once = rig.proxy.inject(Match::patch("configmaps").first(1), Fault::Status(403));
+        set_replicas(&rig, 2).await;
+        rig.until_status("Website", "web", json!({"running": 2})).await;
+        sites.sync().await.unwrap();
+        let states = sites.history().into_iter().map(|entry| json!(*entry.object));
+        assert!(
+            once.hits() == 1
+                && states.skip_while(|site| !is_ready(site)).all(|site| is_ready(&site))
+        );
+
+        let refusal = rig.proxy.inject(Match::patch("configmaps"), Fault::Status(403));
+        rig.delete("ConfigMap", "web").await;
+        if restarts {
+            drop(operator);
+            operator = rig.run(controller()).await;
+        }
+        let site = rig.until("Website", "web", |site| !is_ready(site)).await;
+        assert_eq!(
+            [&condition(&site, "Ready")["status"], &condition(&site, "Theirs")["status"]],
+            ["Unknown", "True"]
+        );
+        refusal.remove();
+        rig.until("Website", "web", is_ready).await;
+        operator.stop().await;
+    };
+    tokio::join!(case(false), case(true));
+}
+
+#[tokio::test]
+async fn a_permanent_error_is_counted_and_waited_on_however_it_is_returned() {
+    for concludes in [false, true] {
+        let rig = website::rig().await;
+        let reconcile = move |_, cx: Context<Website>| async move {
+            let failed = Err(Error::permanent("Hopeless", "as asked"));
+            if concludes { cx.conclude(failed, json!({}), []).await } else { failed }
+        };
+        let operator = rig.run(Controller::new(reconcile)).await;
+        rig.create(website("web", 1)).await;
+        operator.until_why("website", "web", |report| !report.passes.is_empty()).await;
+        operator.poke(&rig, "Website", "web").await;
+        let passes = operator.why("website", "web").await.unwrap().passes;
+        assert!(
+            passes.iter().flat_map(|pass| &pass.causes).all(|cause| cause.reason != "retry"),
+            "{passes:?}"
+        );
+        let (metrics, count) = (operator.scrape().await, passes.len());
+        for line in [
+            format!(
+                r#"controller_runtime_reconcile_total{{controller="website",result="error"}} {count}"#
+            ),
+            format!(r#"controller_runtime_reconcile_errors_total{{controller="website"}} {count}"#),
+            format!(
+                r#"controller_runtime_terminal_reconcile_errors_total{{controller="website"}} {count}"#
+            ),
+            r#"workqueue_retries_total{controller="website",name="website"} 0"#.into(),
+            r#"workqueue_depth{controller="website",name="website",priority="-100"} 0"#.into(),
+        ] {
+            assert!(metrics.lines().any(|found| found == line), "{line}: {metrics}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_root_is_reconciled_without_managed_fields_that_would_cost_a_hundred_times_their_size() {
+    let (rig, findings) = (website::rig().await, Findings::default());
+    let noted = findings.clone();
+    let _operator = rig
+        .run(Controller::new(move |site: Arc<Website>, _: Context<Website>| {
+            let entries = site.metadata.managed_fields.iter().flatten();
+            noted.note(format!(
+                "{:?}",
+                Vec::from_iter(entries.map(|entry| json!(entry.fields_v1).to_string().len()))
+            ));
+            std::future::ready(Ok::<_, Error>(Action::await_change()))
+        }))
+        .await;
+    rig.create(website("web", 1)).await;
+    let chain = (0..50).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    let entry = |manager: &str, branches: usize| {
+        let tree = Value::from_iter(
+            (0..branches).map(|number| (format!("f:{manager}{number}"), chain.clone())),
+        );
+        json!({"manager": manager, "operation": "Update", "apiVersion": "trueup.dev/v1alpha1", "fieldsType": "FieldsV1", "fieldsV1": tree})
+    };
+    rig.patch(
+        "Website",
+        "web",
+        json!({"metadata": {"managedFields": [entry("a", 1), entry("b", 2000)]}}),
+    )
+    .await;
+    findings.until("[411, 8]").await;
 }

@@ -254,3 +254,38 @@ async fn the_operator_outlives_changes_of_its_crd_a_restart_and_an_etcd_restore(
     let counts = pods.sync().await.unwrap();
     assert_eq!((counts.created, counts.live), (4, 5));
 }
+
+#[tokio::test]
+async fn an_event_that_the_server_cannot_send_is_reported_and_then_listed_past() {
+    let (mut crd, source) = super::custom("Gadget");
+    let mut old = crd["spec"]["versions"][0].clone();
+    (old["name"], old["storage"]) = ("v0".into(), false.into());
+    crd["spec"]["versions"].as_array_mut().unwrap().push(old);
+    let nobody = json!({"service": {"namespace": "default", "name": "nobody"}});
+    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": nobody}});
+    crd["spec"]["names"]["shortNames"] = json!(["gd"]);
+    let rig = Rig::on(
+        ControlPlane::builder().api_server_flag("--watch-cache=false").start().await.unwrap(),
+    )
+    .await;
+    rig.install(crd).await;
+    let operator = rig
+        .run(Controller::with_roots(source, async |_, _| Ok::<_, Error>(Action::await_change())))
+        .await;
+
+    let metadata = json!({"name": "bad", "namespace": rig.namespace, "uid": "1"});
+    rig.plane
+        .load(
+            "gadgets",
+            &json!({"apiVersion": "trueup.dev/v0", "kind": "Gadget", "metadata": metadata}),
+        )
+        .await
+        .unwrap();
+    operator.until_readiness(503, "conversion webhook").await;
+    let path = format!("/apis/trueup.dev/v0/namespaces/{}/gadgets/bad", rig.namespace);
+    rig.client.request_text(hyper::Request::delete(path).body(Vec::new()).unwrap()).await.unwrap();
+    rig.create(root("Gadget", "good", json!({}))).await;
+    // By its short name.
+    operator.until_why("gd", "good", |report| !report.passes.is_empty()).await;
+    operator.until_ready().await;
+}

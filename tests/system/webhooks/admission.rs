@@ -220,3 +220,45 @@ fn declarations_that_cannot_work_are_refused() {
             .contains("two stores")
     );
 }
+
+#[tokio::test]
+async fn a_validator_sees_a_scale_as_an_update_of_the_objects_that_it_selects() {
+    use k8s_openapi::api::apps::v1::Deployment;
+    use kube::{CustomResourceExt, api::Patch};
+    use trueup_controllers::pod_set::PodSet;
+
+    let most =
+        |replicas: i64| if replicas > 50 { deny("spec.replicas", "at most 50") } else { allow() };
+    let webhooks = move || {
+        let of_deployments = move |review: Review<Deployment>| {
+            most(review.new.spec.unwrap().replicas.unwrap().into())
+        };
+        Webhooks::new()
+            .validate(Hook::new(of_deployments).matching("guarded".parse().unwrap()))
+            .validate(move |review: Review<PodSet>| most(review.new.spec.replicas.into()))
+    };
+    let installed = Installed::with(webhooks, &[], |all| all.crds.push(PodSet::crd())).await;
+    let _replica = installed.run().await;
+    for (name, labels) in [("guarded", json!({"guarded": ""})), ("free", json!({}))] {
+        let template = pod(name, json!({"app": name}));
+        let template = json!({"metadata": template["metadata"], "spec": template["spec"]});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+        let deployment = json!({"kind": "Deployment", "metadata": {"name": name, "labels": labels}, "spec": spec});
+        super::until_ok(|| installed.try_create(deployment.clone(), false)).await;
+    }
+    super::until_ok(|| installed.try_create(crate::pod_set("guarded", 1), false)).await;
+
+    let scale = async |kind, name, replicas: u8| {
+        let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
+        let scaled = installed.api(kind).patch_scale(name, &Default::default(), &patch).await;
+        scaled.map(drop).map_err(|error| error.to_string())
+    };
+    for kind in ["Deployment", "PodSet"] {
+        let is_denied = |scaled: &Result<(), String>| {
+            scaled.as_ref().is_err_and(|why| why.contains("at most 50"))
+        };
+        _ = eventually(|| scale(kind, "guarded", 51), is_denied).await.unwrap();
+        scale(kind, "guarded", 50).await.unwrap();
+    }
+    scale("Deployment", "free", 51).await.unwrap();
+}

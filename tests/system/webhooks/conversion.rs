@@ -93,15 +93,15 @@ mod lossy {
     }
 
     #[test]
-    fn a_round_trip_names_what_is_lost() {
+    fn a_round_trip_loses_nothing_that_a_conversion_drops_and_names_what_fails() {
         let webhooks = converting();
-        let careful =
-            || webhooks.round_trips().adjust(|site: &mut v2::Site| site.spec.careless = false);
-        let why = careful().run().unwrap_err().to_string();
-        assert!(why.starts_with("Site v2 changes by way of v1: spec.port was "), "{why}");
-        let small = || careful().adjust(|site: &mut v2::Site| site.spec.port %= 256);
-        assert!(small().run().unwrap_err().to_string().contains("must keep the object's metadata"));
-        small().adjust(|site: &mut v1::Site| site.spec.careless = false).run().unwrap();
+        let why = webhooks.round_trips().run().unwrap_err().to_string();
+        assert!(why.contains("must keep the object's metadata"), "{why}");
+        webhooks
+            .round_trips()
+            .adjust(|site: &mut v1::Site| site.spec.careless = false)
+            .run()
+            .unwrap();
     }
 
     #[tokio::test]
@@ -139,6 +139,74 @@ mod lossy {
             );
         }
         assert_eq!(replica.metric("controller_runtime_conversion_webhook_panics_total").await, 1.0);
+    }
+}
+
+mod unknown {
+    use trueup_webhook::direct::convert;
+
+    use super::*;
+    use crate::webhooks::sites::version;
+
+    #[derive(Clone, Debug, PartialEq, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    pub struct Route {
+        name: String,
+    }
+
+    version!(v1, "unknown.trueup.dev", "v1", { pub paths: Vec<super::Route>, pub port: u8 });
+    version!(v2, "unknown.trueup.dev", "v2", { pub routes: Vec<super::Route>, pub listen: u16, pub tls: Option<bool> });
+
+    impl From<v1::Site> for v2::Site {
+        fn from(v1::Site { metadata, spec, status }: v1::Site) -> Self {
+            Self {
+                metadata,
+                spec: v2::Spec { routes: spec.paths, listen: spec.port.into(), tls: None },
+                status,
+            }
+        }
+    }
+
+    impl From<v2::Site> for v1::Site {
+        fn from(v2::Site { metadata, spec, status }: v2::Site) -> Self {
+            Self {
+                metadata,
+                spec: v1::Spec { paths: spec.routes, port: spec.listen as u8 },
+                status,
+            }
+        }
+    }
+
+    #[test]
+    fn what_the_other_version_or_the_types_lack_comes_back_unless_it_was_overwritten() {
+        let webhooks = Webhooks::new().convert::<v1::Site, v2::Site>();
+        let spec = json!({"routes": [{"name": "a", "newer": 1}, {"name": "b", "newer": 2}], "listen": 300, "tls": true});
+        let site = json!({"apiVersion": "unknown.trueup.dev/v2", "kind": "Site", "metadata": {"name": "a"}, "spec": spec});
+        let old = convert(&webhooks, site.clone(), "unknown.trueup.dev/v1").unwrap();
+        // It is stored in clusters.
+        let kept = json!({"v2": {
+            "seen": {"spec": {"listen": 44, "routes": [{"name": "a"}, {"name": "b"}], "tls": null}},
+            "was": {"spec": spec},
+        }});
+        assert_eq!(old["metadata"]["annotations"], json!({"trueup.dev/kept": kept.to_string()}));
+        let back = |edit: Value| {
+            let mut old = old.clone();
+            json_patch::merge(&mut old, &edit);
+            convert(&webhooks, old, "unknown.trueup.dev/v2").unwrap()
+        };
+        assert_eq!(back(json!({})), site);
+        assert_eq!(
+            back(
+                json!({"spec": {"port": 80, "paths": [{"name": "c"}, {"name": "b"}, {"name": "a"}]}})
+            )["spec"],
+            json!({"routes": [{"name": "c"}, {"name": "b", "newer": 2}, {"name": "a", "newer": 1}], "listen": 80, "tls": true})
+        );
+        let forged =
+            json!({"v2": {"seen": {"spec": {"listen": 44}}, "was": {"spec": {"listen": "x"}}}})
+                .to_string();
+        assert_eq!(
+            back(json!({"metadata": {"annotations": {"trueup.dev/kept": forged}}}))["spec"]["listen"],
+            44
+        );
     }
 }
 

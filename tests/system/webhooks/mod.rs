@@ -3,6 +3,7 @@
 mod admission;
 mod certificates;
 mod conversion;
+mod kustomize;
 mod lifetime;
 mod race;
 mod requests;

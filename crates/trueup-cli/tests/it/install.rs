@@ -33,6 +33,8 @@ async fn all_controllers_work_with_exactly_the_printed_rights_in_some_namespaces
         let text = String::from_utf8(printed.stdout).unwrap();
         assert_eq!(text.contains("kind: ClusterRole"), !confined);
         assert!(!text.contains("secrets") && !text.contains("'*'") && !text.contains("\"*\""));
+        // Applying it would take off the namespace's labels, and deleting it would take the namespace.
+        assert!(!text.contains("\nkind: Namespace"));
         // OpenShift refuses an id outside the namespace's range.
         let deployment = text.rsplit("---\n").next().unwrap();
         assert!(deployment.contains("runAsNonRoot: true"));
@@ -40,8 +42,9 @@ async fn all_controllers_work_with_exactly_the_printed_rights_in_some_namespaces
         std::fs::write(&file, text).unwrap();
         let path = file.path().to_str().unwrap();
         let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
+        rig.create(json!({"kind": "Namespace", "metadata": {"name": home, "labels": labels}}))
+            .await;
         succeed(&rig, &["apply", "-f", path]).await;
-        rig.patch("Namespace", home, json!({"metadata": {"labels": labels}})).await;
         succeed(&rig, &["-n", home, "delete", "deployment", "trueup"]).await;
         succeed(&rig, &["apply", "--dry-run=server", "-f", path]).await;
         succeed(&rig, &["wait", "--for=condition=Established", "crd", "--all"]).await;

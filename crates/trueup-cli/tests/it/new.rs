@@ -23,6 +23,15 @@ async fn a_project_says_where_the_library_is_and_is_never_overwritten() {
         "{manifest}"
     );
     assert!(!read("My_Shop/Dockerfile").contains("--from=trueup"));
+    for dockerfile in [&read("My_Shop/Dockerfile"), include_str!("../../../../Dockerfile")] {
+        assert!(
+            dockerfile
+                .rsplit("FROM ")
+                .next()
+                .unwrap()
+                .contains("/etc/ssl/certs/ca-certificates.crt")
+        );
+    }
 
     let (code, output) = new(folder.path(), &["My_Shop", "--kind", "Other"]).await;
     assert!(code == Some(1) && output.contains("is not empty"), "{output}");
@@ -48,6 +57,8 @@ async fn bad_input_is_named_and_nothing_is_written() {
         (&["shop", "--kind", "Web\"site"], "starts with a capital"),
         (&["shop", "--kind", "Option"], "has a use for that name"),
         (&["shop", "--kind", "Website", "--group", "shop"], "a domain in lower case"),
+        (&["shop", "--kind", "Website", "--group", "orchard.k8s.io"], "Kubernetes has approved"),
+        (&["shop", "--kind", "Website", "--group", "kubernetes.io"], "Kubernetes has approved"),
         (&["shop", "--kind", "Website", "--trueup-path", "nowhere"], "is not a checkout"),
     ] {
         let (code, output) = new(folder.path(), args).await;

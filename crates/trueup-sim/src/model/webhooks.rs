@@ -39,7 +39,7 @@ impl Server {
     ) -> Result<()> {
         self.admit(Phase::Validating, kind, call, old, new.as_deref_mut())?;
         let Some((webhooks, new)) = kind.converter.as_ref().zip(new) else { return Ok(()) };
-        // On a real server, such an object would fail every list and watch in that version.
+        // On a real server, such an object would be served with no spec in that version.
         for version in self.kinds.all().filter(|other| other.resource == kind.resource) {
             guarded(|| direct::convert(webhooks, new.clone(), &version.api_version))?.map_err(
                 |why| Refusal::unmodelled(format!("objects that don't convert ({why})")),
@@ -56,7 +56,11 @@ impl Server {
         old: Option<&Value>,
         new: Option<&mut Value>,
     ) -> Result<bool> {
-        let Some(object) = new.as_deref().or(old).filter(|_| call.subresource.is_empty()) else {
+        let is_admitted = match &*call.subresource {
+            "scale" | "resize" => phase == Phase::Validating,
+            other => other.is_empty(),
+        };
+        let Some(object) = new.as_deref().or(old).filter(|_| is_admitted) else {
             return Ok(false);
         };
         let itself = (kind.builtin() == "Namespace").then(|| object.clone());

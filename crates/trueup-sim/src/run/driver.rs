@@ -231,11 +231,7 @@ fn disturb(stage: &mut Stage) -> bool {
             if stage.progress.plan.is_second_look && has_read_real_clock(&stage.record) {
                 std::thread::sleep(Duration::from_secs(1));
             }
-            for process in 0..stage.processes.len() {
-                if stage.processes[process].who == Who::Operator {
-                    stage.kill(process);
-                }
-            }
+            stage.kill_operators();
         }
         Fault::Relist => {
             stage.note(Role::Fault, "", "every watch ends at rest, and can't be resumed".into());

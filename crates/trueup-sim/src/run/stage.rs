@@ -235,6 +235,14 @@ impl Stage {
         self.processes[process].killed.notify_one();
     }
 
+    pub fn kill_operators(&mut self) {
+        for process in 0..self.processes.len() {
+            if self.processes[process].who == Who::Operator {
+                self.kill(process);
+            }
+        }
+    }
+
     pub fn record_rest(&mut self) {
         self.losses = Losses::default();
         let store = &self.cluster.server.store;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use kube::{Client, core::ApiResource};
 use serde_json::Value;
+use tokio::time::sleep;
 use trueup_judge::{Family, Member, Upheaval};
 
-use super::stage::{Stage, Who};
+use super::{plan::LONGEST_DELAY, stage::Stage};
 use crate::{declare::Check, json::uid, model::Event, network::Shared};
 
 pub async fn upheave(
@@ -15,10 +16,13 @@ pub async fn upheave(
     upheaval: Upheaval,
     root: Value,
 ) -> Result<(), String> {
+    if upheaval == Upheaval::Restore {
+        hold_operator_down(&stage).await;
+    }
     let mut family = stage.lock().family_of(&root)?;
     family.strike(upheaval, &client).await.map_err(|error| error.to_string())?;
     if upheaval.resettles() {
-        stage.lock().hold_operator_down();
+        hold_operator_down(&stage).await;
         let resettled = family.resettle(upheaval, &client, false).await;
         stage.lock().is_resettling = false;
         family = resettled.map_err(|error| error.to_string())?;
@@ -57,14 +61,13 @@ impl Stage {
             found.ok_or_else(|| format!("there is no {} {:?}", call.resource, call.name))?;
         Ok(Family::of(member(found), server.store.all().map(member)))
     }
+}
 
-    fn hold_operator_down(&mut self) {
-        self.is_resettling = true;
-        for process in 0..self.processes.len() {
-            if self.processes[process].who == Who::Operator {
-                self.kill(process);
-            }
-        }
+/// What it has sent is meant for the old cluster, and must not land in the new one.
+async fn hold_operator_down(stage: &Shared<Stage>) {
+    if !std::mem::replace(&mut stage.lock().is_resettling, true) {
+        stage.lock().kill_operators();
+        sleep(LONGEST_DELAY).await;
     }
 }
 

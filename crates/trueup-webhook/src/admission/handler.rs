@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use kube::{Resource, core::ApiResource};
+use kube::{
+    Resource,
+    core::{ApiResource, PartialObjectMeta},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
+use trueup::for_webhooks::{UNCONVERTED, tamed};
 
 use super::{
     hook::{Admitter, Hook, Phase},
@@ -121,9 +125,11 @@ where
     K: Resource<DynamicType = ()> + DeserializeOwned,
 {
     let new = typed("object", asked.object)?;
-    let old =
-        (asked.operation == Operation::Update).then(|| typed("stored object", asked.old_object));
-    Ok(Review { new, old: old.transpose()?, request: asked.request(stores) })
+    // One that can't be read must be open to mending.
+    let old = typed("stored object", asked.old_object)
+        .ok()
+        .filter(|_| asked.operation == Operation::Update);
+    Ok(Review { new, old, request: asked.request(stores) })
 }
 
 fn typed<K>(what: &str, object: Option<&RawValue>) -> Result<K, Verdict>
@@ -132,8 +138,20 @@ where
 {
     let object =
         object.ok_or_else(|| Verdict::failure(400, format!("the review has no {what}")))?;
-    decode(object.get())
-        .map_err(|why| Verdict::failure(400, format!("cannot read the {what}: {why}")))
+    let json = tamed(object.get().as_bytes());
+    decode(&String::from_utf8_lossy(&json)).map_err(|why| {
+        Verdict::failure(
+            400,
+            format!("cannot read the {what}: {}", why_unconverted(&json).unwrap_or(why)),
+        )
+    })
+}
+
+fn why_unconverted(json: &[u8]) -> Option<String> {
+    let object: PartialObjectMeta = serde_json::from_slice(json).ok()?;
+    let original: Value =
+        serde_json::from_str(object.metadata.annotations?.get(UNCONVERTED)?).ok()?;
+    Some(original["why"].as_str()?.into())
 }
 
 fn mutation(
@@ -146,7 +164,7 @@ fn mutation(
     if !verdict.is_allowed() || after == *before {
         return Ok(verdict.into());
     }
-    let sent = serde_json::from_str(asked.object.map_or("", RawValue::get))
+    let sent = serde_json::from_slice(&tamed(asked.object.map_or("", RawValue::get).as_bytes()))
         .map_err(|error| Verdict::failure(400, format!("cannot read the object: {error}")))?;
     Ok(Outcome { verdict, patch: patch(&sent, before, &after) })
 }

@@ -169,7 +169,9 @@ impl Admitter {
         } else if asked.is_migration() {
             return super::allow().into();
         } else {
-            return (self.handler)(asked, stores).unwrap_or_else(Outcome::from);
+            // An object that can't be read must still be able to go.
+            let excused = |failure| if asked.only_lets_go() { super::allow() } else { failure };
+            return (self.handler)(asked, stores).unwrap_or_else(|failure| excused(failure).into());
         };
         Verdict::failure(400, why).into()
     }

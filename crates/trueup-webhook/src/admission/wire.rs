@@ -7,6 +7,7 @@ use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use trueup::for_webhooks::tamed;
 use trueup_text::printable;
 
 use super::{
@@ -65,13 +66,27 @@ impl Asked<'_> {
 
     /// Whether it only has an object stored anew. An object that is older than a rule must still move.
     pub(super) fn is_migration(&self) -> bool {
+        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
+        manager == Some(MIGRATOR) && self.changes_only(&["managedFields"])
+    }
+
+    /// Whether it changes nothing but what a deletion does.
+    pub(super) fn only_lets_go(&self) -> bool {
+        self.operation == Operation::Update
+            && self.changes_only(&["finalizers", "managedFields", "ownerReferences"])
+    }
+
+    fn changes_only(&self, metadata: &[&str]) -> bool {
         let content = |object: Option<&RawValue>| {
-            let mut object: Value = serde_json::from_str(object?.get()).ok()?;
-            object.get_mut("metadata")?.as_object_mut()?.remove("managedFields");
+            let mut object: Value =
+                serde_json::from_slice(&tamed(object?.get().as_bytes())).ok()?;
+            object
+                .get_mut("metadata")?
+                .as_object_mut()?
+                .retain(|field, _| !metadata.contains(&&**field));
             Some(object)
         };
-        let manager = self.options.as_ref().and_then(|options| options.field_manager.as_deref());
-        manager == Some(MIGRATOR) && content(self.object) == content(self.old_object)
+        content(self.object).is_some_and(|new| Some(new) == content(self.old_object))
     }
 
     pub(super) fn request(&self, stores: &Arc<Stores>) -> Request {

@@ -28,6 +28,8 @@ pub struct Seen<'a> {
     version: String,
     /// The path and the content of each bundle through which our Service is called.
     bundles: Vec<(String, Vec<u8>)>,
+    /// The operations that give our Service the name that it has now.
+    renames: Vec<Value>,
 }
 
 impl Target {
@@ -58,15 +60,22 @@ impl Target {
             found.map(|found| (found.resource_version(), found.data)).unwrap_or_default();
         let hooks = (0..object["webhooks"].as_array().map_or(0, Vec::len))
             .map(|n| format!("/webhooks/{n}"));
+        let mut renames = Vec::new();
         let bundles = hooks.chain(["/spec/conversion/webhook".into()]).filter_map(|hook| {
             let config = &object.pointer(&hook)?["clientConfig"];
-            let is_ours = config["service"]["name"] == serving.service
+            let name = config["service"]["name"].as_str()?;
+            let is_ours = (name == serving.service || Some(name) == serving.printed.as_deref())
                 && config["service"]["namespace"] == serving.namespace;
+            if is_ours && name != serving.service {
+                let path = format!("{hook}/clientConfig/service/name");
+                renames.push(json!({"op": "replace", "path": path, "value": serving.service}));
+            }
             let bundle =
                 config["caBundle"].as_str().and_then(|bundle| BASE64_STANDARD.decode(bundle).ok());
             is_ours.then(|| (format!("{hook}/clientConfig/caBundle"), bundle.unwrap_or_default()))
         });
-        Ok(Seen { target: self, version: version.unwrap_or_default(), bundles: bundles.collect() })
+        let bundles = bundles.collect();
+        Ok(Seen { target: self, version: version.unwrap_or_default(), bundles, renames })
     }
 }
 
@@ -87,7 +96,9 @@ impl Seen<'_> {
 
     /// Sets the bundles, if they differ and the object is still as it was read.
     pub async fn set(&self, client: &Client, bundle: &str) -> kube::Result<()> {
-        if self.bundles.iter().all(|(_, present)| present == bundle.as_bytes()) {
+        if self.renames.is_empty()
+            && self.bundles.iter().all(|(_, present)| present == bundle.as_bytes())
+        {
             return Ok(());
         }
         let guard =
@@ -95,8 +106,10 @@ impl Seen<'_> {
         let sets = self.bundles.iter().map(
             |(path, _)| json!({"op": "add", "path": path, "value": BASE64_STANDARD.encode(bundle)}),
         );
-        let patch = serde_json::from_value(Value::from_iter([guard].into_iter().chain(sets)))
-            .map_err(kube::Error::SerdeError)?;
+        let patch = serde_json::from_value(Value::from_iter(
+            [guard].into_iter().chain(sets).chain(self.renames.clone()),
+        ))
+        .map_err(kube::Error::SerdeError)?;
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
         self.target

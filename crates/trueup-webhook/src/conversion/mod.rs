@@ -1,9 +1,14 @@
 //! Converting a custom resource among its versions, by way of one of them: the hub.
 
+mod kept;
 pub mod schema;
+mod unconverted;
 mod unknown;
 
-use std::any::{Any, TypeId};
+use std::{
+    any::TypeId,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, Resource, core::ApiResource};
@@ -11,8 +16,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use trueup::for_webhooks::describe;
 
-use self::unknown::Unknown;
-use crate::{decode::decode, error::BoxError};
+use self::{
+    kept::{KEPT, Loss, Losses},
+    unknown::Unknown,
+};
+use crate::error::BoxError;
 
 /// One version of a custom resource, as `#[derive(CustomResource)]` makes it.
 pub trait Version:
@@ -31,7 +39,8 @@ pub struct Conversion {
     pub versions: Vec<Spoke>,
 }
 
-type AnyHub = Box<dyn Any>;
+/// Returns the object as its own type has it, and in the other version.
+type Step = fn(&Value, &mut Unknown) -> Result<[Value; 2], String>;
 
 /// One version, with its ways to and from the hub.
 pub struct Spoke {
@@ -39,8 +48,8 @@ pub struct Spoke {
     pub crd: CustomResourceDefinition,
     pub schema: Value,
     type_id: TypeId,
-    to_hub: fn(&Value, &mut Unknown) -> Result<AnyHub, String>,
-    from_hub: fn(AnyHub) -> Result<Value, String>,
+    to_hub: Step,
+    from_hub: Step,
     /// Decodes and encodes, and so gives the form that a conversion into this version has.
     #[cfg(feature = "round-trips")]
     pub normalize: fn(&Value) -> serde_json::Result<Value>,
@@ -56,23 +65,14 @@ impl Spoke {
         K: Version + TryFrom<Hub, Error: Into<BoxError>>,
         Hub: Version + TryFrom<K, Error: Into<BoxError>>,
     {
-        fn failed(error: impl Into<BoxError>) -> String {
-            describe(&*error.into())
-        }
         let crd = K::crd();
         Self {
             resource: K::api_resource(),
             schema: json!(crd.spec.versions)[0]["schema"]["openAPIV3Schema"].take(),
             crd,
             type_id: TypeId::of::<K>(),
-            to_hub: |object, unknown| {
-                let typed = unknown.noting(object).or_else(|_| decode::<K>(&object.to_string()))?;
-                Ok(Box::new(Hub::try_from(typed).map_err(failed)?))
-            },
-            from_hub: |hub| {
-                let hub = *hub.downcast::<Hub>().expect("a kind has one hub");
-                serde_json::to_value(K::try_from(hub).map_err(failed)?).map_err(failed)
-            },
+            to_hub: step::<K, Hub>,
+            from_hub: step::<Hub, K>,
             #[cfg(feature = "round-trips")]
             normalize: |object| serde_json::to_value(K::deserialize(object)?),
         }
@@ -107,16 +107,38 @@ impl Conversion {
         Err(format!("{kind} {version} can't convert by way of {} {}: {why}", hub.kind, hub.version))
     }
 
-    pub fn convert(&self, object: Value, api_version: &str) -> Result<Value, String> {
-        let from = self.spoke(object["apiVersion"].as_str().unwrap_or_default())?;
-        let to = self.spoke(api_version)?;
-        if from.type_id == to.type_id {
-            return Ok(object);
+    /// As [`convert`](Self::convert), with a stand-in for an object that is stored and doesn't convert.
+    pub fn convert_somehow(&self, object: Value, api_version: &str) -> Result<Value, String> {
+        let is_version =
+            |version: &Value| version.as_str().is_some_and(|version| self.spoke(version).is_ok());
+        let object = unconverted::original(object, is_version);
+        if !object["metadata"]["uid"].is_string()
+            || !is_version(&object["apiVersion"])
+            || !is_version(&api_version.into())
+        {
+            return self.convert(&object, api_version);
         }
+        let converted = catch_unwind(AssertUnwindSafe(|| self.convert(&object, api_version)));
+        converted.unwrap_or_else(|_| Err("its conversion panicked".into())).or_else(|why| {
+            tracing::warn!(why, "an object is served with no spec");
+            unconverted::stand_in(object, api_version, why)
+        })
+    }
+
+    pub fn convert(&self, object: &Value, api_version: &str) -> Result<Value, String> {
+        let from = self.spoke(object["apiVersion"].as_str().unwrap_or_default())?;
+        let (to, hub) = (self.spoke(api_version)?, self.hub());
+        let hops = [(from, hub, from.to_hub, from.from_hub), (hub, to, to.from_hub, to.to_hub)];
+        let mut hops = hops
+            .into_iter()
+            .filter(|(a, b, ..)| a.type_id != b.type_id && from.type_id != to.type_id);
+        let converted = hops.try_fold(object.clone(), |object, (from, to, there, back)| {
+            hop(object, from, to, there, back)
+        });
         let place =
             ["namespace", "name"].map(|key| object["metadata"][key].as_str()).into_iter().flatten();
         let place = Vec::from_iter(place).join("/");
-        convert(object, from, to).map_err(|why| {
+        converted.map_err(|why| {
             let (kind, from, to) =
                 (&from.resource.kind, &from.resource.version, &to.resource.version);
             format!("cannot convert {kind} {place} from {from} to {to}: {why}")
@@ -156,14 +178,57 @@ impl Conversion {
     }
 }
 
-fn convert(mut object: Value, from: &Spoke, to: &Spoke) -> Result<Value, String> {
+fn step<A: Version, B: Version + TryFrom<A, Error: Into<BoxError>>>(
+    object: &Value,
+    unknown: &mut Unknown,
+) -> Result<[Value; 2], String> {
+    fn failed(error: impl Into<BoxError>) -> String {
+        describe(&*error.into())
+    }
+    // This names the field, and no position, which would differ after any change to the object.
+    let tracked = |_| serde_path_to_error::deserialize(object).map_err(|error| error.to_string());
+    let typed: A = unknown.noting(object).or_else(tracked)?;
+    let normal = serde_json::to_value(&typed).map_err(failed)?;
+    Ok([normal, serde_json::to_value(B::try_from(typed).map_err(failed)?).map_err(failed)?])
+}
+
+/// Converts to the hub or from it, and loses nothing.
+fn hop(
+    mut object: Value,
+    from: &Spoke,
+    to: &Spoke,
+    there: Step,
+    back: Step,
+) -> Result<Value, String> {
     // To work out an apply, the server has a stored object converted without the applier's fields.
     if object["metadata"]["uid"].is_string() {
         schema::fill_required(&from.schema, &mut object);
     }
-    let mut unknown = Unknown::default();
-    let mut converted = (to.from_hub)((from.to_hub)(&object, &mut unknown)?)?;
+    let (mut losses, mut unknown) =
+        (kept::take::<Losses>(&mut object, KEPT).unwrap_or_default(), Unknown::default());
+    let [mut typed, mut converted] = there(&object, &mut unknown)?;
     schema::drop_nulls(&to.schema, &mut converted);
+    let go_back =
+        |converted: &Value| back(converted, &mut Unknown::default()).map(|[_, back]| back).ok();
+    // Anyone may have written the annotation, so what it gives must still fit its type.
+    let restored = losses.remove(&to.resource.version).and_then(|loss| {
+        let mut restored = converted.clone();
+        loss.restore(&mut restored);
+        go_back(&restored).map(|back| (restored, back))
+    });
+    let (mut converted, returned) = match restored {
+        Some((restored, back)) => (restored, Some(back)),
+        None => (converted.clone(), go_back(&converted)),
+    };
+    losses.remove(&from.resource.version);
+    if let Some(mut returned) = returned {
+        [&mut typed, &mut returned]
+            .into_iter()
+            .for_each(|side| schema::drop_nulls(&from.schema, side));
+        losses.extend(
+            Loss::of(&object, &typed, &returned).map(|loss| (from.resource.version.clone(), loss)),
+        );
+    }
     unknown.carry(&object, &mut converted);
 
     // The server takes only the labels and annotations, and would lose them without a word.
@@ -180,5 +245,8 @@ fn convert(mut object: Value, from: &Spoke, to: &Spoke) -> Result<Value, String>
         }
     }
     converted["metadata"] = if metadata.is_null() { made } else { metadata };
+    if !losses.is_empty() {
+        kept::put(&mut converted, KEPT, &losses)?;
+    }
     Ok(converted)
 }

@@ -105,8 +105,8 @@ fn round_trip(
     from: &Spoke,
     by: &Spoke,
 ) -> Result<(), String> {
-    let there = conversion.convert(object.clone(), &by.resource.api_version)?;
-    let mut back = conversion.convert(there, &from.resource.api_version)?;
+    let there = conversion.convert(object, &by.resource.api_version)?;
+    let mut back = conversion.convert(&there, &from.resource.api_version)?;
     if let Some(annotations) =
         back.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
     {

@@ -62,14 +62,15 @@ impl Body {
             let share = u32::try_from(charged)
                 .ok()
                 .and_then(|bytes| budget.clone().try_acquire_many_owned(bytes).ok());
-            let mut share = share.ok_or((
-                StatusCode::SERVICE_UNAVAILABLE,
-                "too many large requests at once".to_owned(),
-            ))?;
+            let mut share = share.ok_or_else(too_many_large)?;
             self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
             self.share = Some(share);
         }
         self.bytes.extend_from_slice(data);
         Ok(())
     }
+}
+
+pub fn too_many_large() -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".into())
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use trueup::for_webhooks::tamed;
 use trueup_text::printable;
 
 use super::body::{MIB, Refusal};
@@ -17,12 +18,13 @@ use crate::{
 const ADMISSION: [&str; 2] = ["admission.k8s.io/v1", "AdmissionReview"];
 const CONVERSION: [&str; 2] = ["apiextensions.k8s.io/v1", "ConversionReview"];
 /// More than the API server takes in a request. Decoded, an object can be sixteen times its size.
-const LONGEST_OBJECT: usize = 4 * MIB;
+pub const LONGEST_OBJECT: usize = 4 * MIB;
 
 /// One request.
 pub struct Call {
     pub webhooks: Arc<Webhooks>,
     pub stores: Arc<Stores>,
+    pub client: kube::Client,
     /// Its position among the hooks. A conversion has none.
     pub hook: Option<usize>,
     /// Set before the handler runs, for an answer in case that gives none.
@@ -51,7 +53,11 @@ impl Call {
         let Some(admitter) = self.admitter() else { return self.convert(open(CONVERSION, body)?) };
         let asked: Asked<'_> = open(ADMISSION, body)?;
         let subject = self.subject.get_or_init(|| asked.subject());
-        Ok(enclose(ADMISSION, admitter.response(subject, admitter.judge(&asked, &self.stores))))
+        let outcome = match asked.kind.kind == "Scale" && admitter.is_for_scale() {
+            true => admitter.judge_scale(asked, &self.stores, &self.client),
+            false => admitter.judge(&asked, &self.stores),
+        };
+        Ok(enclose(ADMISSION, admitter.response(subject, outcome)))
     }
 
     /// The answer to a call whose handler gave none.
@@ -87,9 +93,11 @@ impl Call {
                 json!(uid)
             );
         for (position, object) in objects.into_iter().enumerate() {
-            let object = serde_json::from_str::<Value>(object.get())
+            let object = serde_json::from_slice::<Value>(&tamed(object.get().as_bytes()))
                 .map_err(|error| format!("cannot read an object: {error}"));
-            match object.and_then(|object| self.webhooks.converted(object, &api_version)) {
+            match object.and_then(|object| {
+                self.webhooks.conversion(&object)?.convert_somehow(object, &api_version)
+            }) {
                 Ok(converted) => {
                     response.extend([if position == 0 { "" } else { "," }, &converted.to_string()])
                 }

@@ -20,17 +20,20 @@ use trueup::prometheus_client::registry::Registry;
 use trueup_text::printable;
 
 use super::{
-    body::{BUDGET, Body, MIB, Refusal},
+    body::{BUDGET, Body, MIB, Refusal, too_many_large},
     metrics::Metrics,
-    reviews::Call,
+    reviews::{Call, LONGEST_OBJECT},
 };
 use crate::{Webhooks, certificates::Current, stores::Stores, webhooks::CONVERSION_PATH};
 
 pub const READINESS_PATH: &str = "/readyz";
 /// Of one webhook at once. A handler that is stuck keeps its place, so it can starve only its own webhook.
 const MOST_CALLS: usize = 64;
-/// The API server takes 3 MiB, and an update's review has two objects.
+/// The API server takes 3 MiB, and an update's review has two objects. It is also how much may be
+/// decoded at once, since that takes many times the room.
 const LONGEST_ADMISSION: usize = 8 * MIB;
+/// A review of this size never waits for that.
+const SMALL: usize = 32 << 10;
 /// How long the API server waits for a conversion.
 const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -42,7 +45,9 @@ pub struct Routes {
     pub(super) draining: CancellationToken,
     webhooks: Arc<Webhooks>,
     by_path: HashMap<String, Route>,
+    client: kube::Client,
     budget: Arc<Semaphore>,
+    decoding: Arc<Semaphore>,
     metrics: Metrics,
 }
 
@@ -52,7 +57,12 @@ struct Route {
 }
 
 impl Routes {
-    pub fn new(webhooks: Webhooks, stores: Stores, registry: &mut Registry) -> Self {
+    pub fn new(
+        webhooks: Webhooks,
+        stores: Stores,
+        client: kube::Client,
+        registry: &mut Registry,
+    ) -> Self {
         let hooks = webhooks
             .hooks
             .iter()
@@ -70,7 +80,9 @@ impl Routes {
             webhooks: webhooks.into(),
             metrics: Metrics::new(registry, by_path.keys()),
             by_path,
+            client,
             budget: Semaphore::new(BUDGET).into(),
+            decoding: Semaphore::new(LONGEST_ADMISSION).into(),
         }
     }
 
@@ -113,7 +125,13 @@ impl Routes {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "a review is sent by POST".into()));
         }
         let (webhooks, stores) = (self.webhooks.clone(), self.stores.clone());
-        let call = Arc::new(Call { webhooks, stores, hook: route.hook, subject: OnceLock::new() });
+        let call = Arc::new(Call {
+            webhooks,
+            stores,
+            client: self.client.clone(),
+            hook: route.hook,
+            subject: OnceLock::new(),
+        });
         let (limit, time, panics) = match call.admitter() {
             Some(admitter) => {
                 (LONGEST_ADMISSION, admitter.options.timeout, &self.metrics.admission_panics)
@@ -132,9 +150,17 @@ impl Routes {
                 format!("{MOST_CALLS} calls of this webhook are still running"),
             )
         })?;
+        // A conversion decodes one object at a time.
+        let decoded =
+            body.bytes.len().min(if route.hook.is_some() { limit } else { LONGEST_OBJECT });
+        let room = self.decoding.clone().acquire_many_owned(decoded.saturating_sub(SMALL) as u32);
+        let room = match decoded > SMALL {
+            true => Some(timeout_at(deadline, room).await.map_err(|_| too_many_large())?),
+            false => None,
+        };
         let running = call.clone();
         let answering = spawn_blocking(move || {
-            let (body, _place) = (body, place);
+            let (body, _place, _room) = (body, place, room);
             running.answer(&body.bytes)
         });
         match timeout_at(deadline, answering).await {

@@ -37,6 +37,9 @@ const PASS_BUCKETS: [f64; 40] = [
 
 const RESULTS: [&str; 4] = ["success", "requeue", "requeue_after", "error"];
 
+/// controller-runtime's, for a key that something has woken and for one of the first list.
+const PRIORITIES: [&str; 2] = ["0", "-100"];
+
 /// When each running pass began.
 type Began = Arc<Mutex<HashMap<PassId, Instant>>>;
 
@@ -44,6 +47,7 @@ type Began = Arc<Mutex<HashMap<PassId, Instant>>>;
 pub struct Metrics {
     results: Counters,
     errors: Counters,
+    terminal_errors: Counters,
     panics: Counters,
     timeouts: Counters,
     retries: Counters,
@@ -58,6 +62,7 @@ pub struct PassMetrics {
     /// In the order of [`RESULTS`].
     results: [Counter; 4],
     errors: Counter,
+    terminal_errors: Counter,
     panics: Counter,
     timeouts: Counter,
     retries: Counter,
@@ -80,7 +85,7 @@ fn controller_and_queue_labels(declaration: &Declaration) -> (Labels, Labels) {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let [results, errors, panics, timeouts, retries] = Default::default();
+        let [results, errors, terminal_errors, panics, timeouts, retries] = Default::default();
         let decades = || {
             Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(1e-8, 10.0, 12)))
         };
@@ -89,6 +94,7 @@ impl Default for Metrics {
         Self {
             results,
             errors,
+            terminal_errors,
             panics,
             timeouts,
             retries,
@@ -113,6 +119,7 @@ impl Metrics {
         PassMetrics {
             results: RESULTS.map(result),
             errors: self.errors.get_or_create_owned(&controller),
+            terminal_errors: self.terminal_errors.get_or_create_owned(&controller),
             panics: self.panics.get_or_create_owned(&controller),
             timeouts: self.timeouts.get_or_create_owned(&controller),
             retries: self.retries.get_or_create_owned(&queue),
@@ -128,7 +135,7 @@ impl Metrics {
         for result in RESULTS {
             self.results.remove(&labels([("controller", &declaration.name), ("result", result)]));
         }
-        for counters in [&self.errors, &self.panics, &self.timeouts] {
+        for counters in [&self.errors, &self.terminal_errors, &self.panics, &self.timeouts] {
             counters.remove(&controller);
         }
         self.retries.remove(&queue);
@@ -149,7 +156,7 @@ impl Metrics {
             let counts = hub.with(|engine| {
                 engine
                     .queue(declaration.id)
-                    .map(|queue| (queue.depth(), queue.running(), queue.adds()))
+                    .map(|queue| (queue.depths(), queue.running(), queue.adds()))
             });
             let (waiting, running, added) = counts.unwrap_or_default();
             limit.get_or_create(&controller).set(declaration.pacing.concurrency as i64);
@@ -158,7 +165,10 @@ impl Metrics {
             longest
                 .get_or_create(&queue)
                 .set(ages.into_iter().max().unwrap_or_default().as_secs_f64());
-            depth.get_or_create(&queue).set(waiting as i64);
+            for (priority, waiting) in PRIORITIES.into_iter().zip(waiting) {
+                let lane = [queue.clone(), labels([("priority", priority)])].concat();
+                depth.get_or_create(&lane).set(waiting as i64);
+            }
             adds.get_or_create(&queue).inc_by(added);
             leftovers.get_or_create(&controller).set(declaration.leftovers.get());
         }
@@ -171,6 +181,11 @@ impl Metrics {
         let runtime = registry.sub_registry_with_prefix("controller_runtime");
         runtime.register("reconcile", "Passes, by result", self.results.clone());
         runtime.register("reconcile_errors", "Passes that failed", self.errors.clone());
+        runtime.register(
+            "terminal_reconcile_errors",
+            "Passes that failed in a way that no retry mends",
+            self.terminal_errors.clone(),
+        );
         runtime.register("reconcile_panics", "Passes that panicked", self.panics.clone());
         runtime.register("reconcile_timeouts", "Passes that timed out", self.timeouts.clone());
         runtime.register("reconcile_time_seconds", "The length of a pass", self.pass_time.clone());
@@ -209,22 +224,26 @@ impl PassMetrics {
         pass: PassId,
         waited: Duration,
         took: Duration,
-        outcome: &Result<Action, Fault>,
+        action: Option<Action>,
+        fault: Option<&Fault>,
     ) {
         self.running.lock().remove(&pass);
         self.queue_time.observe(waited.as_secs_f64());
         self.pass_time.observe(took.as_secs_f64());
         self.work_time.observe(took.as_secs_f64());
         let [success, requeue, requeue_after, error] = &self.results;
-        match outcome {
-            Ok(Action { after: None, .. }) => success.inc(),
-            Ok(Action { after: Some(Duration::ZERO), .. }) => requeue.inc(),
-            Ok(_) => requeue_after.inc(),
-            Err(_) => error.inc(),
+        let is_terminal = action.is_some_and(|action| action.firm);
+        match action.filter(|_| !is_terminal).map(|action| action.after) {
+            Some(None) => success.inc(),
+            Some(Some(Duration::ZERO)) => requeue.inc(),
+            Some(_) => requeue_after.inc(),
+            None => error.inc(),
         };
-        self.retries.inc_by((!matches!(outcome, Ok(Action { after: None, .. }))).into());
-        self.errors.inc_by(outcome.is_err().into());
-        self.panics.inc_by(matches!(outcome, Err(Fault::Panic(_))).into());
-        self.timeouts.inc_by(matches!(outcome, Err(Fault::Timeout(_))).into());
+        self.retries
+            .inc_by(action.is_none_or(|action| action.after.is_some() && !is_terminal).into());
+        self.errors.inc_by((action.is_none() || is_terminal).into());
+        self.terminal_errors.inc_by(is_terminal.into());
+        self.panics.inc_by(matches!(fault, Some(Fault::Panic(_))).into());
+        self.timeouts.inc_by(matches!(fault, Some(Fault::Timeout(_))).into());
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     Action, Error,
     cluster::Writer,
     engine::{Cause, Started},
-    pass::{Declaration, Fights, Pass},
+    pass::{Declaration, Failing, Fights, Pass},
     sync::Registry,
     types::error::{LISTING, describe, describe_panic},
     why,
@@ -40,7 +40,7 @@ pub struct Runner {
 }
 
 pub enum Fault {
-    Error { reason: &'static str, message: String },
+    Error { reason: &'static str, message: String, is_permanent: bool },
     Panic(String),
     Timeout(Duration),
     Abandoned,
@@ -83,6 +83,7 @@ impl Runner {
             memory,
             inherited,
             has_set_status: Default::default(),
+            has_told_failure: Default::default(),
             deletions: Default::default(),
             rewrites: Default::default(),
             lost: Default::default(),
@@ -124,13 +125,20 @@ impl Runner {
         match outcome {
             Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
             Err(_) if !is_news => tracing::debug!(parent: &span, result, "the pass was cut short"),
+            Err(Fault::Error { is_permanent: true, .. }) => {
+                tracing::warn!(parent: &span, result, "the pass failed: waiting for a change")
+            }
             Err(_) => {
                 tracing::warn!(parent: &span, result, "the pass failed: retrying with backoff")
             }
         }
         let has_failed = outcome.as_ref().map_or(is_news, |action| action.firm);
         span.record("outcome", &result).record("otel.status_code", has_failed.then_some("error"));
-        self.metrics.ended(id, waited, began.elapsed(), &outcome);
+        let action = match &outcome {
+            Err(Fault::Error { is_permanent: true, .. }) => Some(Action::FAILED),
+            outcome => outcome.as_ref().ok().copied(),
+        };
+        self.metrics.ended(id, waited, began.elapsed(), action, outcome.as_ref().err());
         let (writes, omitted_writes) = pass.writer.take_log();
         let record = why::Pass {
             started: wall,
@@ -142,7 +150,7 @@ impl Runner {
             result: result[..result.floor_char_boundary(LONGEST_RESULT)].to_owned(),
         };
         declaration.history.lock().add((pass.cluster.id.name.clone(), key), record);
-        if hub.with(|engine| engine.finish(id, outcome.ok(), Instant::now())) {
+        if hub.with(|engine| engine.finish(id, action, Instant::now())) {
             tracing::warn!(parent: &span, "the key keeps waking itself, so its passes are being slowed down");
         }
     }
@@ -154,6 +162,7 @@ impl Runner {
             result.map_err(|_| Fault::Timeout(self.timeout))?.map_err(|error| Fault::Error {
                 reason: ours(&*error).map_or("Failed", Error::reason),
                 message: describe(&*error),
+                is_permanent: ours(&*error).is_some_and(|error| !error.is_transient()),
             })
         };
         match AssertUnwindSafe(reconcile).catch_unwind().await {
@@ -180,7 +189,12 @@ impl Runner {
                 pass.hub().with(|engine| engine.rest(pass.id, fight.rest));
                 pass.epilogue().event("Warning", "Fighting", &fight.to_string()).await;
             }
-            if !pass.has_set_status.load(Ordering::Relaxed) {
+            let has_said =
+                if fault.is_some() { &pass.has_told_failure } else { &pass.has_set_status };
+            if fault.is_none() {
+                pass.memory.peek(std::mem::take::<Failing>);
+            }
+            if !has_said.load(Ordering::Relaxed) {
                 let failure = fault.map(|fault| (fault.reason(), fault.to_string()));
                 (self.steps.report)(pass.epilogue(), failure).await;
             }

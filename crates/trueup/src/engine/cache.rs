@@ -12,6 +12,9 @@ use crate::{
 
 const NOT_SERVED: &str = "the server has no such resource (404): is its CRD installed?";
 
+/// A store that hasn't advanced for longer is reported. An API server restarts within it.
+const LONGEST_STALL: std::time::Duration = std::time::Duration::from_secs(20);
+
 pub struct Cache {
     pub store: Store,
     pub readers: Readers,
@@ -24,6 +27,8 @@ pub struct Cache {
     pub absorbed: u64,
     /// Since when there has been no open watch.
     pub unwatched_since: Option<Instant>,
+    /// Since when every list and watch has ended badly, and how the last did.
+    pub stalled: Option<(Instant, String)>,
     /// How many of the columns a list has filled.
     pub(super) filled_columns: usize,
     /// The store has been shown to be current since this take of buckets, and so since all before it.
@@ -88,6 +93,7 @@ impl Cache {
             lists: 0,
             absorbed: 0,
             unwatched_since: Some(now),
+            stalled: None,
             filled_columns: 0,
             proven: 0,
             proving: 0,
@@ -194,15 +200,17 @@ impl Engine {
     }
 
     /// Why each store that should be readable isn't.
-    pub fn obstacles(&self) -> impl Iterator<Item = (&Collection, &str)> {
-        self.caches.iter().filter(|(id, _)| self.is_watched(*id)).filter_map(|(_, cache)| {
+    pub fn obstacles(&self, now: Instant) -> impl Iterator<Item = (&Collection, &str)> {
+        self.caches.iter().filter(|(id, _)| self.is_watched(*id)).filter_map(move |(_, cache)| {
             let collection = &*cache.store.collection;
             let is_optional = |user: &User| {
                 self.keys.controllers[user.controller].sources[user.source].source.optional
             };
             let obstacle = match &cache.availability {
                 Availability::Current if cache.filled_columns == collection.columns.len() => {
-                    cache.unproven_because.as_deref()
+                    let stalled =
+                        cache.stalled.as_ref().filter(|(since, _)| now - *since > LONGEST_STALL);
+                    stalled.map(|(_, why)| &**why).or(cache.unproven_because.as_deref())
                 }
                 Availability::Current | Availability::Listing => Some("not listed yet"),
                 Availability::Absent => {

@@ -59,7 +59,7 @@ pub use self::{
     passes::PassId,
     readers::{Answer, Criterion, Function, Question, Stage},
     reads::Scope,
-    recovery::{Next, Recovery, Setback, WATCH_MARGIN},
+    recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
     start::Started,
     store::{Input, Mark, Store},
 };

@@ -249,8 +249,15 @@ impl Queue {
         self.timers.first().map(|(at, _)| *at).into_iter().chain(opening).min()
     }
 
-    pub fn depth(&self) -> usize {
-        self.ready.iter().map(BTreeMap::len).sum::<usize>() + self.held.len()
+    /// By [`Lane`], how many keys are ready.
+    pub fn depths(&self) -> [usize; 2] {
+        let mut depths = self.ready.each_ref().map(BTreeMap::len);
+        for slot in self.held.values().filter_map(|key| self.slots.get(key)) {
+            if let State::Ready { lane, .. } = slot.state {
+                depths[lane as usize] += 1;
+            }
+        }
+        depths
     }
 
     pub fn running(&self) -> usize {

@@ -10,7 +10,7 @@ use super::backoff;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 /// A watch that lasts this long was healthy, so what ends it starts a new run of failures.
-const HEALTHY: Duration = Duration::from_secs(1);
+pub const HEALTHY: Duration = Duration::from_secs(1);
 /// How long past its timeout a watch may stay open before it is taken for dead.
 pub const WATCH_MARGIN: Duration = Duration::from_secs(3);
 /// How long watches may end on time and in silence before the server's history is checked anyway.

@@ -77,7 +77,11 @@ pub fn time_per_flip(pods: usize, selectors: usize, flips: usize) -> Duration {
         engine
             .feed(pod_store, None, now, |store| store.event(version, Some(Input::Present(record))));
         spent += began.elapsed();
-        assert_eq!(engine.queue(0).map(|queue| queue.depth()), Some(1), "each flip wakes one key");
+        assert_eq!(
+            engine.queue(0).map(|queue| queue.depths()),
+            Some([1, 0]),
+            "each flip wakes one key"
+        );
     }
     spent / flips as u32
 }

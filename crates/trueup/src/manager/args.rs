@@ -60,6 +60,9 @@ pub struct ManagerArgs {
     /// Take member clusters from the NAME-kubeconfig Secrets with these labels
     #[arg(long, value_name = "SELECTOR")]
     cluster_secrets: Option<Selector>,
+    /// Take those Secrets from this namespace; repeat for several, or say `*` [default: the operator's own]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', requires = "cluster_secrets")]
+    cluster_secrets_namespace: Vec<String>,
     /// Let those kubeconfigs run programs and read files as this process
     #[arg(long, requires = "cluster_secrets")]
     trust_cluster_secrets: bool,
@@ -129,7 +132,7 @@ pub struct InstallArgs {
     /// Watch only the namespaces with these labels, under a ClusterRole
     #[arg(long, value_name = "SELECTOR", conflicts_with = "namespaces")]
     namespace_selector: Option<Selector>,
-    /// The namespace of the Deployment [default: the operator's name, with `-system`]
+    /// A namespace that exists, for the Deployment [default: a new one, the operator's name with `-system`]
     #[arg(long, value_name = "NAME")]
     install_namespace: Option<String>,
     /// Have all replicas work at once, each on a share [default: one leader]
@@ -198,8 +201,11 @@ impl ManagerArgs {
         Settings {
             namespaces: self.namespaces.clone(),
             namespace_selector: self.namespace_selector.clone(),
-            cluster_secrets: (self.cluster_secrets.clone())
-                .map(|selector| ClusterSecrets { selector, trusted: self.trust_cluster_secrets }),
+            cluster_secrets: (self.cluster_secrets.clone()).map(|selector| ClusterSecrets {
+                selector,
+                namespaces: self.cluster_secrets_namespace.clone(),
+                trusted: self.trust_cluster_secrets,
+            }),
             leader_election: self
                 .leader_elect
                 .unwrap_or(self.implies_election())

@@ -26,9 +26,10 @@ pub struct Installation {
     pub name: String,
     /// The image to run. `NAME:latest` by default.
     pub image: String,
-    /// The namespace of the Deployment. `NAME-system` by default.
+    /// The namespace of the Deployment. `NAME-system` by default. Any other must exist, and is left out
+    /// of the objects, so that neither applying nor deleting those can harm it.
     pub namespace: String,
-    /// The operator's CRDs.
+    /// The operator's CRDs. Their integers get the bounds of their types.
     pub crds: Vec<CustomResourceDefinition>,
     /// The program's own arguments, which come first.
     pub args: Vec<String>,
@@ -82,9 +83,15 @@ impl Installation {
         rules.cluster.extend_from_slice(&self.rules);
 
         let mut objects = Vec::from_iter(self.crds.iter().map(|crd| json!(crd)));
-        objects.push(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}),
-        );
+        for crd in &mut objects {
+            let versions = crd["spec"]["versions"].as_array_mut().into_iter().flatten();
+            versions
+                .filter_map(|version| version.pointer_mut("/schema/openAPIV3Schema"))
+                .for_each(bound);
+        }
+        if self.namespace == Self::new(&self.name).namespace {
+            objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}));
+        }
         let account = self.metadata(Some(&self.namespace));
         objects.push(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}));
         if !rules.cluster.is_empty() {
@@ -151,8 +158,11 @@ impl Installation {
                 .map(|selector| format!("--namespace-selector={selector}")),
         );
         flags.extend(self.shard_by.map(|by| format!("--shard-by={by}")));
-        if let Some(ClusterSecrets { selector, trusted }) = &self.cluster_secrets {
+        if let Some(ClusterSecrets { selector, namespaces, trusted }) = &self.cluster_secrets {
             flags.push(format!("--cluster-secrets={selector}"));
+            flags.extend(
+                namespaces.iter().map(|name| format!("--cluster-secrets-namespace={name}")),
+            );
             flags.extend(trusted.then(|| "--trust-cluster-secrets".into()));
         }
         flags
@@ -197,5 +207,33 @@ impl Installation {
 
     fn labels(&self) -> Value {
         json!({"app.kubernetes.io/name": self.name})
+    }
+}
+
+/// schemars names an integer's width in a format that the server ignores, so the server would store
+/// what the type can't hold. The server's own integers have 64 bits.
+fn bound(schema: &mut Value) {
+    let format =
+        schema["format"].as_str().filter(|_| schema["type"] == "integer").unwrap_or_default();
+    let (is_signed, bits) =
+        (!format.starts_with('u'), format.trim_start_matches(['u', 'i', 'n', 't']));
+    if let Ok(bits @ (8 | 16 | 32)) = bits.parse::<u32>() {
+        let most = (1_i64 << (bits - u32::from(is_signed))) - 1;
+        let least = if is_signed { -most - 1 } else { 0 };
+        for (key, limit) in [("minimum", least), ("maximum", most)] {
+            if schema[key]
+                .as_f64()
+                .is_none_or(|given| !(least as f64..=most as f64).contains(&given))
+            {
+                schema[key] = limit.into();
+            }
+        }
+    }
+    for (key, inner) in schema.as_object_mut().into_iter().flatten() {
+        match (&**key, inner) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(bound),
+            ("items" | "additionalProperties", inner) => bound(inner),
+            _ => {}
+        }
     }
 }

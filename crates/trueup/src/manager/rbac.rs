@@ -3,17 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::{
-    apps::v1::ControllerRevision,
-    core::v1::{Namespace, Secret},
-    events::v1::Event,
-    rbac::v1::PolicyRule,
+    apps::v1::ControllerRevision, core::v1::Namespace, events::v1::Event, rbac::v1::PolicyRule,
 };
 use kube::core::ApiResource;
 
 use crate::{
-    Controller, ManagerError, Settings, Source,
+    Controller, ManagerError, Settings,
     controller::Right,
     object::source::{AnySource, Clusters, Namespaces, Purpose},
+    sync::secrets,
 };
 
 /// What an operator's ServiceAccount must be granted.
@@ -42,12 +40,17 @@ pub(super) fn rules_with_stores(
     settings.check().map_err(ManagerError::Settings)?;
     let mut grants = Grants::default();
     controllers.iter().for_each(|controller| grants.add_controller(controller, settings));
-    let secrets = settings.cluster_secrets.as_ref().map(|_| Source::<Secret>::all().any);
-    for store in stores.iter().chain(&secrets) {
-        grants.add_reads(&store.resolved(settings, store));
+    stores.iter().for_each(|store| grants.add_reads(&store.resolved(settings, store)));
+    let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
+    if let Some(secrets) = &settings.cluster_secrets {
+        let own =
+            settings.leader_election.as_ref().and_then(|election| election.namespace.as_deref());
+        let own = own.or((!secrets.namespaces.is_empty()).then_some(""));
+        let own = own
+            .ok_or(ManagerError::Settings("the cluster Secrets' namespace is not named".into()))?;
+        grants.add_reads(&secrets::source_of(secrets, own));
     }
     let mut rules = grants.into_rules();
-    let unnamed = || ManagerError::Settings("the Lease's namespace is not named".into());
     if let Some(election) = &settings.leader_election {
         let lease = |verbs: &[&str]| rule("coordination.k8s.io", "leases", verbs.iter().copied());
         // Only shards patch, but they must go on doing so while a single leader replaces them.

@@ -69,7 +69,9 @@ impl Collection {
 
     /// The second half.
     pub fn with_views(&self, mut record: Record, raw: &Raw<impl AsRef<[u8]>>) -> Record {
-        record.cells.extend(self.columns.iter().map(|column| column.fill(&raw.borrowed())));
+        let raw = raw.borrowed();
+        let tamed = Raw { bytes: &*raw.tamed(), schema: raw.schema };
+        record.cells.extend(self.columns.iter().map(|column| column.fill(&tamed)));
         record
     }
 

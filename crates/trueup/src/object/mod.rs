@@ -1,5 +1,6 @@
 //! Objects as the server sends them, as a store keeps them, and as a read returns them.
 
+pub mod bloat;
 mod collection;
 mod column;
 mod cut;
@@ -7,6 +8,7 @@ mod envelope;
 mod labels;
 mod lazy;
 pub mod managed;
+pub mod managers;
 pub mod marks;
 mod notes;
 pub mod objects;

@@ -1,5 +1,7 @@
 use std::fmt::Write;
 
+use tokio::time::Instant;
+
 use crate::{engine::Link, sync::Registry};
 
 /// One line for each thing that is wrong. It is an error only if something is wrong at home: taking
@@ -18,7 +20,7 @@ pub fn readiness(registry: &Registry, failed_checks: String) -> Result<String, S
             };
             _ = writeln!(members, "cluster {}: {trouble}", member.id.name);
         }
-        for (collection, obstacle) in engine.obstacles() {
+        for (collection, obstacle) in engine.obstacles(Instant::now()) {
             let lines =
                 if collection.cluster.member().is_some() { &mut members } else { &mut home };
             if engine.link(&collection.cluster) == Some(&Link::Up) {

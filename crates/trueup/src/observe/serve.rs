@@ -103,7 +103,7 @@ impl Endpoints {
             (Port::Metrics, "/metrics") => {
                 respond(StatusCode::OK, OPEN_METRICS, scrape(controllers, &additions.metrics))
             }
-            (Port::Metrics, "/why") => why(controllers, peer, request.uri()),
+            (Port::Metrics, "/why") => why(controllers, peer, &request.uri().clone()).await,
             (Port::Metrics, _) => match additions.answer(request).await {
                 Ok(response) => response.map(Full::from),
                 Err((status, text)) => respond(status, TEXT, text),
@@ -112,12 +112,12 @@ impl Endpoints {
     }
 }
 
-fn why(controllers: &Controllers, peer: SocketAddr, uri: &Uri) -> Response<Full<Bytes>> {
+async fn why(controllers: &Controllers, peer: SocketAddr, uri: &Uri) -> Response<Full<Bytes>> {
     if !peer.ip().to_canonical().is_loopback() {
         let advice = "only loopback peers may ask: use kubectl port-forward\n";
         return respond(StatusCode::FORBIDDEN, TEXT, advice);
     }
-    match reports(controllers, uri.query().unwrap_or_default()) {
+    match reports(controllers, uri.query().unwrap_or_default()).await {
         Ok(reports) => {
             respond(StatusCode::OK, "application/json", serde_json::json!(reports).to_string())
         }
@@ -151,10 +151,10 @@ mod tests {
         let hub = Hub::new("", Box::new(jiff::Timestamp::now), fastrand::Rng::new());
         let controllers =
             Controllers::new(Registry::new(hub, Access { client, server: Uri::default() }));
-        let ask = |peer: &str| {
-            why(&controllers, peer.parse().unwrap(), &Uri::from_static("/why")).status()
+        let ask = async |peer: &str| {
+            why(&controllers, peer.parse().unwrap(), &Uri::from_static("/why")).await.status()
         };
-        assert_eq!(ask("192.0.2.1:1"), StatusCode::FORBIDDEN);
-        assert_eq!(ask("[::ffff:127.0.0.1]:1"), StatusCode::BAD_REQUEST);
+        assert_eq!(ask("192.0.2.1:1").await, StatusCode::FORBIDDEN);
+        assert_eq!(ask("[::ffff:127.0.0.1]:1").await, StatusCode::BAD_REQUEST);
     }
 }

@@ -1,9 +1,13 @@
 //! Answering a query of `/why`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use http::StatusCode;
 use smol_str::SmolStr;
+use tokio::time::timeout;
 
 use crate::{
     Key,
@@ -16,7 +20,9 @@ use crate::{
     why::{Report, history::Root},
 };
 
-pub fn reports(
+const DISCOVERY: Duration = Duration::from_secs(2);
+
+pub async fn reports(
     controllers: &Controllers,
     query: &str,
 ) -> Result<Vec<Report>, (StatusCode, String)> {
@@ -31,7 +37,12 @@ pub fn reports(
         ));
     }
     let (hub, running) = (&controllers.registry.hub, controllers.running());
-    let named = Vec::from_iter(running.iter().filter(|declaration| answers_to(declaration, kind)));
+    let mut named =
+        Vec::from_iter(running.iter().filter(|declaration| answers_to(declaration, kind)));
+    for declaration in running.iter().take(if named.is_empty() { running.len() } else { 0 }) {
+        let is_nickname = timeout(DISCOVERY, is_nickname(&controllers.registry, declaration, kind));
+        named.extend(is_nickname.await.unwrap_or_default().then_some(declaration));
+    }
     if named.is_empty() {
         let kinds =
             Vec::from_iter(running.iter().map(|declaration| &*declaration.roots().resource.kind));
@@ -105,6 +116,24 @@ fn report(hub: &Hub, declaration: &Declaration, of: &Root) -> Report {
         absorbed_events,
         leftovers,
     }
+}
+
+/// Whether a server has `kind` as a short or singular name of the controller's roots.
+async fn is_nickname(registry: &Registry, declaration: &Declaration, kind: &str) -> bool {
+    let resource = &declaration.roots().resource;
+    let bare = kind.strip_suffix(&format!(".{}", resource.group)).unwrap_or(kind);
+    for cluster in registry.clusters() {
+        let listed = match (&cluster.transport.client, &*resource.group) {
+            (client, "") => client.list_core_api_resources(&resource.api_version).await,
+            (client, _) => client.list_api_group_resources(&resource.api_version).await,
+        };
+        let mut resources = listed.into_iter().flat_map(|list| list.resources);
+        if let Some(found) = resources.find(|found| found.name == resource.plural) {
+            let mut names = found.short_names.iter().flatten().chain([&found.singular_name]);
+            return names.any(|name| name.eq_ignore_ascii_case(bare));
+        }
+    }
+    false
 }
 
 /// Whether `kind` is the controller's name, or its root's kind or plural, with or without group.

@@ -46,7 +46,7 @@ pub(crate) use self::{
     finalizer::release,
     metadata::{guarded, with_finalizer},
     ownership::{ADOPTION_MANAGER, Kind, Standing},
-    report::report,
+    report::{Failing, report},
     share::Failure,
     snapshot::remove_nulls,
 };
@@ -62,7 +62,7 @@ use crate::{
     cluster::{Author, Cluster, Writer, collection_path},
     engine::{Memory, PassId, StoreView},
     hub::Hub,
-    object::{Collection, Record, Uid, view::short_name},
+    object::{Collection, Record, Uid, bloat, view::short_name},
     sync::Registry,
 };
 
@@ -81,6 +81,8 @@ pub(crate) struct Pass {
     pub inherited: bool,
     /// The reconciler has said what the root's status is to be.
     pub has_set_status: AtomicBool,
+    /// It has said there that it failed, or has failed to say anything.
+    pub has_told_failure: AtomicBool,
     pub deletions: Mutex<Deletions>,
     pub rewrites: Mutex<Rewrites>,
     /// What its reads have shown that bears the root's name and isn't its child, by uid.
@@ -111,6 +113,7 @@ impl Pass {
             root_store: self.root_store.clone(),
             memory: self.memory.clone(),
             has_set_status: AtomicBool::new(false),
+            has_told_failure: AtomicBool::new(false),
             deletions: Mutex::default(),
             rewrites: Mutex::default(),
             lost: Mutex::default(),
@@ -165,7 +168,8 @@ pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Ob
 }
 
 pub(crate) async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
-    Ok(client.request(request.map_err(kube::Error::BuildRequest)?).await?)
+    let reply = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+    Ok(serde_json::from_slice(&bloat::tamed(reply.as_bytes())).map_err(kube::Error::SerdeError)?)
 }
 
 /// The root as the server has it, with the fields that its type drops. `None` if that uid is gone.

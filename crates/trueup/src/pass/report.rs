@@ -1,9 +1,10 @@
 //! Keeping `Reconciled` true to the last pass, when that pass never got as far as its status.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::Resource;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     Context, Pass,
@@ -11,7 +12,14 @@ use super::{
     snapshot::Snapshot,
     status::Guard,
 };
-use crate::{Error, View, types::error::UNSETTLED};
+use crate::{Error, View, object::marks::UNCONVERTED, types::error::UNSETTLED};
+
+/// How long passes may fail before what the last good one said is no longer vouched for.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Since when a key's passes have been failing, and whether its conditions have been withdrawn.
+#[derive(Default)]
+pub struct Failing(Option<Instant>, bool);
 
 pub(crate) async fn report<K: View<Of = K> + Resource>(pass: Arc<Pass>, failure: Option<Failure>) {
     let result = match (Context::<K>::new(pass.clone()), failure) {
@@ -36,19 +44,42 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
         let Some(root) = self.current_snapshot()? else { return Ok(()) };
         let share = Share { pass, generation, failure, parts: None, concludes: true };
-        match &share.failure {
-            None if share.has_failed(&root) => self.amend_status(|root| share.onto(root)).await,
-            Some((reason, message))
-                if pass.declaration.status_words.any()
-                    || *reason == UNSETTLED
-                    || (*reason != "InDoubt" && is_meant_for_it::<K>(&share, &root)) =>
-            {
-                let written = self.amend_status(|root| share.onto(root)).await;
-                self.warning(reason, message).await;
-                written
-            }
-            _ => Ok(()),
+        let Some((reason, message)) = &share.failure else {
+            return match share.has_failed(&root) {
+                true => self.amend_status(|root| share.onto(root)).await,
+                false => Ok(()),
+            };
+        };
+        self.warning(reason, message).await;
+        if pass.declaration.status_words.any()
+            || *reason == UNSETTLED
+            || share.is_concluded(&root)
+            || (*reason != "InDoubt" && is_meant_for_it::<K>(&share, &root))
+        {
+            self.amend_status(|root| share.onto(root)).await?;
         }
+        self.withdraw(&share).await
+    }
+
+    /// Makes the controller's True conditions Unknown, once its passes have failed for a while. It
+    /// does so once, so that it can't fight another writer who vouches for one.
+    async fn withdraw(&self, share: &Share<'_>) -> Result<(), Error> {
+        let (memory, Some(root)) = (&self.pass.memory, self.current_snapshot()?) else {
+            return Ok(());
+        };
+        let (since, has_withdrawn) = memory.with(|Failing(since, has_withdrawn)| {
+            (*since.get_or_insert_with(Instant::now), *has_withdrawn)
+        });
+        if has_withdrawn || share.vouched_for(&root).is_empty() {
+            return Ok(());
+        }
+        if let Some(left) = GRACE.checked_sub(since.elapsed()) {
+            self.wake_after(left);
+            return Ok(());
+        }
+        self.amend_status(|root| share.withdrawn_from(root)).await?;
+        memory.with(|Failing(_, has_withdrawn)| *has_withdrawn = true);
+        Ok(())
     }
 }
 
@@ -76,13 +107,25 @@ async fn report_unreadable<K: View>(
     if pass.root.terminating {
         message += "; its finalizers can't be run until that is mended";
     }
+    let live = pass.fetch_root().await;
+    let kept = live
+        .iter()
+        .flatten()
+        .find_map(|live| live["metadata"]["annotations"][UNCONVERTED].as_str());
+    if let Some(Value::String(why)) =
+        kept.and_then(|kept| Some(serde_json::from_str::<Value>(kept).ok()?["why"].take()))
+    {
+        message = why;
+    }
     pass.event("Warning", reason, &message).await;
-    let live = pass.fetch_root().await?;
+    let live = live?;
     let Some(live) = live.filter(|live| K::deserialize(live).is_err()) else { return Ok(()) };
     let (generation, root) = (live["metadata"]["generation"].as_i64(), Snapshot::of(&live)?);
     let share =
         Share { pass, generation, failure: Some((reason, message)), parts: None, concludes: true };
-    let amended = share.onto(&root);
+    let mut amended = share.onto(&root);
+    // No pass can succeed until the root is mended.
+    amended.status["conditions"] = share.withdrawn(&root, amended.status["conditions"].take());
     let concludes = pass.declaration.status_words.any() || root.condition(RECONCILED).is_some();
     if concludes && amended.status != root.status {
         let request =

@@ -70,6 +70,10 @@ impl StatusWords {
         }
     }
 
+    fn has_any_condition(&self) -> bool {
+        self.0.lock()[1].iter().any(|type_| type_ != RECONCILED)
+    }
+
     fn has_field(&self, name: &str) -> bool {
         self.0.lock()[0].contains(name)
     }
@@ -143,12 +147,65 @@ impl Share<'_> {
         Amended { status, manager: identity + if has_others { AMONG_OTHERS } else { "" } }
     }
 
-    /// Whether the status is this controller's to report in: it has written there, or nobody has.
+    /// Whether the status is this controller's to report in: it or another like it has written
+    /// there, or nobody has.
     pub fn is_at_home(&self, root: &Snapshot) -> bool {
         let Owners([ours, others]) = self.owners(root);
         !ours.is_empty()
             || others.is_empty()
-            || root.owners.iter().any(|(name, _)| self.is_us(name))
+            || root.owners.iter().any(|(name, _)| is_controller(name))
+    }
+
+    /// Whether the root has a `Reconciled` that such controllers share.
+    pub fn is_concluded(&self, root: &Snapshot) -> bool {
+        root.condition(RECONCILED).is_some()
+            && root.owners.iter().any(|(name, _)| is_controller(name))
+    }
+
+    /// The types of the True conditions that this controller has set. In a list that doesn't say
+    /// whose each is, a process that has yet to set any takes `Ready` and `Available` for its own.
+    pub fn vouched_for<'a>(&self, root: &'a Snapshot) -> Vec<&'a Value> {
+        let owners = self.owners(root);
+        let Owners([ours, others]) = owners.of_field("conditions");
+        let is_unknown = ours.iter().chain(&others).any(|list| managed::is_leaf(list))
+            && !self.pass.declaration.status_words.has_any_condition()
+            && root.owners.iter().any(|(name, _)| is_controller(name));
+        let is_vouched = |(condition, is_ours): &(&Value, bool)| {
+            let type_ = &condition["type"];
+            (*is_ours || (is_unknown && (type_ == "Ready" || type_ == "Available")))
+                && condition["status"] == "True"
+                && type_ != RECONCILED
+                && !is_attested(condition)
+        };
+        let conditions = root.conditions().iter().zip(self.own_conditions(root, &owners));
+        conditions.filter(is_vouched).map(|(condition, _)| &condition["type"]).collect()
+    }
+
+    /// The root's status with those made Unknown.
+    pub fn withdrawn_from(&self, root: &Snapshot) -> Amended {
+        let mut status = root.status.clone();
+        if let Some(conditions) = status.get_mut("conditions") {
+            *conditions = self.withdrawn(root, conditions.take());
+        }
+        Amended { status, ..self.onto(root) }
+    }
+
+    pub fn withdrawn(&self, root: &Snapshot, mut conditions: Value) -> Value {
+        let (types, now) = (self.vouched_for(root), self.pass.hub().now());
+        for stored in conditions
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter(|it| types.contains(&&it["type"]))
+        {
+            let (type_, why) = (
+                stored["type"].as_str().unwrap_or_default(),
+                "the controller's passes keep failing",
+            );
+            *stored =
+                json!(condition(None, now, self.generation, type_, None, "ReconcileFailing", why));
+        }
+        conditions
     }
 
     /// Whether the root carries a failure that this controller reported.
@@ -174,7 +231,7 @@ impl Share<'_> {
             return stored.clone();
         }
         let is_rival =
-            |(manager, _): &(String, Value)| manager.contains('/') && !self.is_us(manager);
+            |(manager, _): &(String, Value)| is_controller(manager) && !self.is_us(manager);
         let is_shared = self.pass.declaration.has_rival() || root.owners.iter().any(is_rival);
         let (reason, message) =
             self.failure.as_ref().map_or(("Succeeded", ""), |(reason, text)| (*reason, text));
@@ -231,6 +288,11 @@ impl Share<'_> {
         }
         owners
     }
+}
+
+/// Whether a field manager is the [`identity`] of a controller, of this program or another.
+fn is_controller(manager: &str) -> bool {
+    manager.contains('/')
 }
 
 impl Owners<'_> {

@@ -1,9 +1,6 @@
 //! Writing the root's status.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
@@ -27,7 +24,6 @@ use crate::{
     object::{Raw, Version},
 };
 
-const SECOND_LOOK: Duration = Duration::from_secs(60);
 /// How many times one call merges its share into a status that keeps changing under it.
 const MERGES: u32 = 6;
 
@@ -82,10 +78,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// of other writers stay. A root's controllers share `Reconciled`, which is False while any fails.
     ///
     /// A pass that fails before it gets here has its error put in `Reconciled` all the same, so `?`
-    /// is safe anywhere. The rest of the status then stays as it was.
+    /// is safe anywhere. If passes fail so for five seconds, this controller's conditions that are
+    /// True become Unknown.
     ///
-    /// Returns `outcome`, except that an error which isn't [transient](Error::is_transient) is not
-    /// retried with backoff: the key waits for a change, or for a minute in case a policy changes.
+    /// Returns `outcome`, or for an error that isn't [transient](Error::is_transient), the wait that
+    /// follows such an error.
     pub async fn conclude(
         &self,
         outcome: Result<Action, Error>,
@@ -104,9 +101,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let written = self.set_share(fields, conditions, Some(&outcome)).await;
         match outcome {
             Err(error) if error.is_transient() => Err(error),
-            outcome => {
-                written.map(|()| outcome.unwrap_or(Action { after: Some(SECOND_LOOK), firm: true }))
-            }
+            outcome => written.map(|()| outcome.unwrap_or(Action::FAILED)),
         }
     }
 
@@ -124,6 +119,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let (generation, parts) = (self.root.meta().generation, Some((fields, conditions)));
         let share = Share { pass, generation, failure, parts, concludes };
         let written = self.amend_status(|root| share.onto(root)).await;
+        pass.has_told_failure.store(share.failure.is_some() || written.is_err(), Ordering::Relaxed);
         if let Some((reason, message)) = &share.failure {
             self.warning(reason, message).await;
         }
@@ -229,7 +225,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             reply => reply?,
         };
         // The reply may be the store's first sight of someone else's edit, which must wake the key.
-        let after = self.snapshot_of(&Raw::json(reply))?;
+        let after = self.snapshot_of(&Raw::json(reply).tame())?;
         self.pass
             .wrote_status(&after.version, before.is_some_and(|before| before.rest == after.rest));
         Ok(())

@@ -3,20 +3,19 @@
 //! The `orphan` finalizer may come and go unseen, and the root may have no child to lose its owner.
 //! So before the runtime holds a root, it gives it a dependent that is nothing but a witness.
 
+use std::slice;
+
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use kube::{
     Resource,
-    api::{Patch, PatchParams},
+    api::ObjectMeta,
     core::{PartialObjectMeta, Request},
 };
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Context;
-use crate::{
-    Error, View, names,
-    object::{managed::APPLY_MANAGER, marks::annotation},
-};
+use super::{Context, guarded};
+use crate::{Error, Key, View, names, object::marks::annotation};
 
 /// With the controller's name, the annotation with the uid of a root that has its witness. It is
 /// stored in clusters.
@@ -45,19 +44,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
         {
             return Ok(patch);
         }
-        let mut owner = self.owner_reference();
-        (owner.controller, owner.block_owner_deletion) = (None, None);
-        let (witnesses, name) = self.witness();
-        let witness = Patch::Apply(json!({
-            "apiVersion": "apps/v1",
-            "kind": "ControllerRevision",
-            "metadata": {"name": name, "ownerReferences": [owner]},
-            "data": {},
-            "revision": 0,
-        }));
-        let request = witnesses.patch(&name, &PatchParams::apply(APPLY_MANAGER).force(), &witness);
-        match self.pass.send::<IgnoredAny>(request).await {
-            Ok(_) => patch["annotations"][key] = uid.into(),
+        match self.stand_witness().await {
+            Ok(()) => patch["annotations"][key] = uid.into(),
             Err(error) if error.code() == Some(403) => {
                 self.pass.memory.with(|Refused| ());
                 let message =
@@ -69,14 +57,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(patch)
     }
 
-    /// Whether the witness has lost its owner. `None` if there is none, as in a foreground deletion.
+    /// Whether the witness has lost its owner. `None` if the root had none before it was deleted, or if
+    /// that is gone, as in a foreground deletion.
     pub(crate) async fn ask_witness(&self) -> Result<Option<bool>, Error> {
-        let (witnesses, name) = self.witness();
-        let found =
-            self.pass.send::<PartialObjectMeta>(witnesses.get_metadata(&name, &Default::default()));
-        Ok(unless_absent(found.await)?.map(|witness| {
-            witness.metadata.owner_references.is_none_or(|owners| owners.is_empty())
-        }))
+        if annotation(self.root.meta(), &self.own_key(WITNESSED))
+            != Some(&self.pass.root.uid.to_string())
+        {
+            return Ok(None);
+        }
+        let witness = unless_absent(self.find_witness().await)?;
+        Ok(witness.map(|witness| witness.owner_references.is_none_or(|owners| owners.is_empty())))
     }
 
     /// Nothing else would collect a witness that has been orphaned.
@@ -84,6 +74,36 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let (witnesses, name) = self.witness();
         let deleted = self.pass.send::<IgnoredAny>(witnesses.delete(&name, &Default::default()));
         unless_absent(deleted.await).map(drop)
+    }
+
+    /// Neither write can succeed a second time, so no late copy gives an orphan its owner back.
+    async fn stand_witness(&self) -> Result<(), Error> {
+        let ((witnesses, name), mut owner) = (self.witness(), self.owner_reference());
+        (owner.controller, owner.block_owner_deletion) = (None, None);
+        let request = match self.find_witness().await {
+            Ok(found) if found.owner_references.as_deref() == Some(slice::from_ref(&owner)) => {
+                return Ok(());
+            }
+            Ok(found) => guarded(
+                &witnesses,
+                &Key::cluster_scoped(&name),
+                &found,
+                json!({"ownerReferences": [owner]}),
+            ),
+            Err(error) if error.code() == Some(404) => {
+                let witness = json!({"metadata": {"name": name, "ownerReferences": [owner]}, "data": {}, "revision": 0});
+                witnesses.create(&Default::default(), witness.to_string().into())
+            }
+            Err(error) => return Err(error),
+        };
+        self.pass.send::<IgnoredAny>(request).await.map(drop)
+    }
+
+    async fn find_witness(&self) -> Result<ObjectMeta, Error> {
+        let (witnesses, name) = self.witness();
+        let found =
+            self.pass.send::<PartialObjectMeta>(witnesses.get_metadata(&name, &Default::default()));
+        Ok(found.await?.metadata)
     }
 
     /// It goes by the root's name, so that a restored root takes its witness back.

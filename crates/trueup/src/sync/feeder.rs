@@ -75,10 +75,17 @@ impl Feeder {
         }
     }
 
+    pub fn has_advanced(&self) {
+        _ = self
+            .cluster
+            .with_store(&self.store, |engine| engine.caches[self.store.cache].stalled = None);
+    }
+
     fn handle(&self, Event { kind, object }: Event) -> Result<(), Trouble> {
         let store = &self.store;
         match kind.as_str() {
             "ADDED" | "MODIFIED" | "DELETED" => {
+                let object = object.tame();
                 let (version, record) =
                     store.collection.identify(&object).map_err(Trouble::Garbled)?;
                 let is_echo = self.cluster.with_store(store, |engine| {

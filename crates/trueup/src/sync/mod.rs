@@ -6,7 +6,7 @@ mod frames;
 mod listing;
 mod monitor;
 mod proof;
-mod secrets;
+pub mod secrets;
 mod streaming;
 mod watch;
 
@@ -121,7 +121,7 @@ impl Registry {
     /// Watches whatever the engine wants watched, until this is dropped or a task panics.
     pub async fn run(self: &Arc<Self>) -> JoinError {
         let mut tasks = Tasks::default();
-        if let Some(secrets) = self.hub.settings().cluster_secrets.clone() {
+        if let Some(secrets) = &self.hub.settings().cluster_secrets {
             tasks.all.spawn(Follower::new(self.clone(), secrets).run());
         }
         loop {

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::Client;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::Instant};
 
@@ -11,7 +13,10 @@ use crate::{
     ClusterSecrets, Source, View,
     cluster::connect::kubeconfig,
     engine::{ControllerId, Following, StoreView},
-    object::Record,
+    object::{
+        Record,
+        source::{AnySource, Clusters, Namespaces},
+    },
     types::error::describe,
 };
 
@@ -34,6 +39,26 @@ impl View for Kubeconfig {
 /// By member, what its Secret holds.
 type Kubeconfigs = BTreeMap<String, Option<Arc<Kubeconfig>>>;
 
+/// A server's address and authority, and the context's namespace. While those stay, so does the member.
+type Place = (http::Uri, Option<Vec<Vec<u8>>>, String);
+
+struct Joined {
+    place: Place,
+    client: Arc<Mutex<Client>>,
+}
+
+impl Joined {
+    /// A client that sends each request with the credentials of that moment.
+    fn latest(&self) -> Client {
+        let current = self.client.clone();
+        let send = move |request| {
+            let client = current.lock().clone();
+            async move { client.send(request).await }
+        };
+        Client::new(tower::service_fn(send), self.place.2.clone())
+    }
+}
+
 pub struct Follower {
     registry: Arc<Registry>,
     id: ControllerId,
@@ -41,23 +66,36 @@ pub struct Follower {
     trusted: bool,
 }
 
+/// `own` is the operator's namespace.
+pub fn source_of(
+    ClusterSecrets { selector, namespaces, .. }: &ClusterSecrets,
+    own: &str,
+) -> AnySource {
+    let source = Source::<Kubeconfig>::all().matching(selector.clone()).any;
+    let namespaces = match &namespaces[..] {
+        [] => Namespaces::Named([own.into()].into()),
+        named if named.iter().any(|name| name == "*") => Namespaces::All,
+        named => Namespaces::Named(named.iter().cloned().collect()),
+    };
+    AnySource { namespaces, clusters: Clusters::Home, ..source }
+}
+
 impl Follower {
     /// From now until the Secrets have been read, no pass is told which members there are.
-    pub fn new(
-        registry: Arc<Registry>,
-        ClusterSecrets { selector, trusted }: ClusterSecrets,
-    ) -> Self {
-        let source = Source::<Kubeconfig>::all().matching(selector).any;
-        let source = source.resolved(&registry.hub.settings(), &source);
+    pub fn new(registry: Arc<Registry>, secrets: &ClusterSecrets) -> Self {
+        let settings = registry.hub.settings();
+        let own =
+            settings.leader_election.as_ref().and_then(|election| election.namespace.as_deref());
+        let source = source_of(secrets, own.unwrap_or(registry.home.transport.default_namespace()));
         let id = registry.hub.with(|engine| {
             engine.prove_members(None, Instant::now());
             engine.add_follower(source, Following::AsLeader, Instant::now())
         });
-        Self { changed: registry.hub.work_of(id), registry, id, trusted }
+        Self { changed: registry.hub.work_of(id), registry, id, trusted: secrets.trusted }
     }
 
     pub async fn run(self) {
-        let mut known = Kubeconfigs::new();
+        let (mut known, mut joined) = (Kubeconfigs::new(), BTreeMap::<String, Joined>::new());
         loop {
             if let Some((wanted, proven)) = self.read() {
                 known
@@ -67,8 +105,22 @@ impl Follower {
                 for (name, secret) in
                     wanted.iter().filter(|(name, secret)| known.get(*name) != Some(secret))
                 {
-                    self.registry.add(name, self.access(name, secret.clone()).await);
+                    let found = self.connect(name, secret.clone()).await;
+                    match (found, joined.remove(name)) {
+                        (Ok((place, access)), Some(member)) if place == member.place => {
+                            tracing::info!(cluster = name, "the cluster has new credentials");
+                            *member.client.lock() = access.client;
+                            joined.insert(name.clone(), member);
+                        }
+                        (Ok((place, Access { client, server })), _) => {
+                            let member = Joined { place, client: Arc::new(Mutex::new(client)) };
+                            self.registry.add(name, Ok(Access { client: member.latest(), server }));
+                            joined.insert(name.clone(), member);
+                        }
+                        (Err(why), _) => self.registry.add(name, Err(why)),
+                    }
                 }
+                joined.retain(|name, _| wanted.contains_key(name));
                 known = wanted;
                 self.registry.hub.with(|engine| engine.prove_members(Some(proven), Instant::now()));
             }
@@ -93,14 +145,24 @@ impl Follower {
         })
     }
 
-    async fn access(&self, name: &str, secret: Option<Arc<Kubeconfig>>) -> Result<Access, String> {
+    async fn connect(
+        &self,
+        name: &str,
+        secret: Option<Arc<Kubeconfig>>,
+    ) -> Result<(Place, Access), String> {
         let (registry, name, trusted) =
             (self.registry.clone(), format!("{name}-kubeconfig"), self.trusted);
         // A trusted kubeconfig's plugin runs at once.
         let connect = tokio::task::spawn_blocking(move || {
             let value = secret.as_ref().and_then(|secret| secret.data.as_ref()?.value.as_ref());
             let value = value.ok_or_else(|| format!("Secret {name} has no key `value`"))?;
-            registry.access(kubeconfig::parse(&String::from_utf8_lossy(&value.0), &name, trusted)?)
+            let config = kubeconfig::parse(&String::from_utf8_lossy(&value.0), &name, trusted)?;
+            let place = (
+                config.cluster_url.clone(),
+                config.root_cert.clone(),
+                config.default_namespace.clone(),
+            );
+            registry.access(config).map(|access| (place, access))
         });
         let crashed = |_| "its kubeconfig can't be used".to_owned();
         connect.await.map_err(crashed)?.map_err(|error| describe(&*error))

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, StoreHandle, Trouble},
-    engine::{Availability, CacheId, Link, Next, Recovery, Setback},
+    engine::{Availability, CacheId, HEALTHY, Link, Next, Recovery, Setback},
 };
 
 /// The first list of a new CRD starts the server's watch cache for it. A watch that comes before
@@ -108,6 +108,7 @@ impl Watch {
             Next::List => {
                 self.keeping_up = feeder.clone().keep_up(self.news.clone()).boxed();
                 feeder.list(&mut self.streams).await?;
+                feeder.has_advanced();
             }
             Next::Probe => feeder.probe().await?,
             Next::Watch | Next::TryWatch => {}
@@ -127,12 +128,22 @@ impl Watch {
         if next == Next::TryWatch {
             return Ok(());
         }
+        let proves_healthy = async {
+            sleep(HEALTHY).await;
+            feeder.has_advanced();
+            pending::<Infallible>().await
+        };
         let result = tokio::select! {
             biased;
             never = &mut self.keeping_up => match never {},
+            never = proves_healthy => match never {},
             result = feeder.follow(response, timeout) => result,
         };
         self.recovery.watch_ended(began, timeout, Instant::now());
+        // The server may fail at the same event each time that it is asked from this version.
+        if result.as_ref().is_err_and(|trouble| trouble.code().is_some_and(|code| code != 429)) {
+            self.recovery.must_list();
+        }
         result
     }
 
@@ -157,6 +168,13 @@ impl Watch {
             }
             _ => tracing::warn!(%source, error = %trouble, "cannot list or watch: retrying"),
         }
+        _ = self.cluster.with_store(store, |engine| {
+            let stalled = &mut engine.caches[self.cache].stalled;
+            *stalled = Some((
+                stalled.take().map_or_else(Instant::now, |(since, _)| since),
+                trouble.to_string(),
+            ));
+        });
         if self.recovery.set_back(setback) {
             let (cache, now) = (self.cache, Instant::now());
             _ = self.cluster.with_store(store, |engine| {

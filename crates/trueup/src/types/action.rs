@@ -7,11 +7,16 @@ use std::time::Duration;
 #[must_use]
 pub struct Action {
     pub(crate) after: Option<Duration>,
-    /// The pause stands in for a backoff, so the key's own writes don't cut it short.
+    /// The pass has failed for good. The pause stands in for a backoff, so the key's own writes don't
+    /// cut it short.
     pub(crate) firm: bool,
 }
 
 impl Action {
+    /// What follows an error that no retry mends: a wait for a change, or a second look in case a
+    /// policy has changed.
+    pub(crate) const FAILED: Self = Self { after: Some(Duration::from_secs(60)), firm: true };
+
     /// Rest until something that the pass read changes.
     pub fn await_change() -> Self {
         Self { after: None, firm: false }
@@ -32,6 +37,7 @@ impl Action {
 
     pub(crate) fn describe(self) -> String {
         match self.after {
+            Some(delay) if self.firm => format!("failed; requeue after {delay:?}"),
             None => "await change".into(),
             Some(Duration::ZERO) => "again".into(),
             Some(delay) => format!("requeue after {delay:?}"),

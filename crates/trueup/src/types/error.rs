@@ -15,8 +15,9 @@ pub(crate) const UNSETTLED: &str = "EffectUnsettled";
 
 /// Why a read or a write in a pass failed.
 ///
-/// A reconciler can return any of these as it is: the key is retried with backoff, and sooner if
-/// something that it read changes. A `kube::Error` from [`Context::client`](crate::Context::client)
+/// A reconciler can return any of these as it is. The key is retried when something that it read
+/// changes, and otherwise with backoff, or after a minute if the error isn't [transient](Self::is_transient).
+/// A `kube::Error` from [`Context::client`](crate::Context::client)
 /// converts into the matching variant.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -61,22 +61,24 @@ pub struct LeaderElection {
 }
 
 /// The Secrets that hold member clusters' kubeconfigs, as Cluster API stores them: one named
-/// `NAME-kubeconfig`, with the key `value`, is the member `NAMESPACE/NAME`. They are looked for in
-/// the manager's namespaces.
+/// `NAME-kubeconfig`, with the key `value`, is the member `NAMESPACE/NAME`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClusterSecrets {
     /// Their labels. Cluster API's match `cluster.x-k8s.io/cluster-name`.
     pub selector: Selector,
+    /// Where they are. Whoever can write one there is sent all that the operator sends to members.
+    /// With none, they are in the operator's own namespace. The name `*` stands for all namespaces.
+    pub namespaces: Vec<String>,
     /// Lets a kubeconfig name programs to run and files to read. Whoever can write such a Secret
     /// can then act as the operator's own process, so it is off by default.
     pub trusted: bool,
 }
 
 impl ClusterSecrets {
-    /// The Secrets that match `selector`, which are not trusted.
+    /// The Secrets that match `selector`, in the operator's own namespace. They are not trusted.
     pub fn new(selector: Selector) -> Self {
-        Self { selector, trusted: false }
+        Self { selector, namespaces: Vec::new(), trusted: false }
     }
 }
 

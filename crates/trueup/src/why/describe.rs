@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Cause, FieldChange, diff,
-    drift::drift,
-    managers::{Manager, managers},
-};
+use super::{Cause, FieldChange, diff, drift::drift};
 use crate::{
     engine::{self, Change},
-    object::{Raw, Record},
+    object::{
+        Raw, Record,
+        managers::{Manager, managers},
+    },
 };
 
 /// Parsing managed fields is the dear part, so it is done for a pass's first few causes only.
@@ -139,4 +138,37 @@ fn visible(change: &Change, record: &Record, with_profile: bool) -> Value {
         .map(|owner| json!({"uid": owner.uid.to_string(), "controller": owner.controller}))
         .collect();
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_differing_branches_credit_the_same_managers_as_the_whole_trees() {
+        let pod = |value: &str| {
+            json!({
+                "metadata": {},
+                "spec": {"image": value, "selector": {"a": value}, "nodeName": value, "same": 1},
+                "status": {"conditions": [{"type": "Ready", "status": value}]},
+            })
+        };
+        let ready = json!({r#"k:{"type":"Ready"}"#: {"f:status": {}}});
+        let trees = [
+            ("kubectl", json!({"f:spec": {"f:image": {}, "f:selector": {}}})),
+            ("bystander", json!({"f:spec": {"f:same": {}}})),
+            ("labeller", json!({"f:metadata": {"f:labels": {}}})),
+            ("kubelet", json!({"f:status": {"f:conditions": ready}})),
+        ];
+        let (old, mut new) = (pod("old"), pod("new"));
+        let entries = trees.map(|(manager, tree)| {
+            let object = json!({"metadata": {"managedFields": [{"fieldsV1": tree}]}});
+            let raw = Raw::json(object.to_string().into());
+            let entry = managers(&raw).unwrap().remove(0);
+            json!({"manager": manager, "fieldsV1": entry.differing(&old, &new)})
+        });
+        new["metadata"]["managedFields"] = json!(entries);
+        let managers: Vec<_> = diff(&old, &new).iter().map(|change| change.manager).collect();
+        assert_eq!(managers, [Some("kubectl"), None, Some("kubectl"), Some("kubelet")]);
+    }
 }

@@ -10,7 +10,6 @@ mod describe;
 mod diff;
 mod drift;
 pub(crate) mod history;
-mod managers;
 
 use std::fmt;
 

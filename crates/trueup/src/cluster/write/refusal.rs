@@ -27,9 +27,8 @@ const MISTAKES: [&str; 11] = [
     "received message larger than max",
 ];
 
-/// Failures of authorization, admission, allocation and field management, which may pass.
-const OBSTACLES: [&str; 16] = [
-    "Authorization error",
+/// Failures of admission, allocation and field management, which may pass.
+const OBSTACLES: [&str; 15] = [
     "failed calling webhook",
     "admission webhook \"",
     "ValidatingAdmissionWebhook/",

@@ -176,7 +176,7 @@ fn a_held_key_keeps_its_place_and_a_stalled_pass_frees_its_worker() {
     let (mut queue, now) = queue(1);
     (1..=3).for_each(|key| _ = queue.wake(key, Lane::Live, now));
     queue.hold(1, true);
-    assert_eq!((queue.start(now).unwrap().key, queue.depth()), (2, 2));
+    assert_eq!((queue.start(now).unwrap().key, queue.depths()), (2, [2, 0]));
     queue.hold(1, false);
     assert_eq!(queue.next(now), None);
     queue.stall();

@@ -9,17 +9,17 @@ use serde::{
 };
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::object::{Raw, Text};
+use super::{Raw, Text};
 
 /// One entry of an object's managed fields.
 pub struct Manager<'a> {
     /// Empty if the entry has none.
     pub name: Cow<'a, str>,
     /// Its `fieldsV1` as JSON, or nothing.
-    tree: &'a [u8],
+    pub(super) json: &'a [u8],
 }
 
-pub fn managers(raw: &Raw) -> Option<Vec<Manager<'_>>> {
+pub fn managers(raw: &Raw<impl AsRef<[u8]>>) -> Option<Vec<Manager<'_>>> {
     #[derive(Deserialize)]
     struct Object<'a> {
         #[serde(borrow)]
@@ -43,33 +43,33 @@ pub fn managers(raw: &Raw) -> Option<Vec<Manager<'_>>> {
     }
 
     if raw.schema.is_some() {
-        let metadata = trueup_protobuf::Metadata::of(&raw.bytes)?;
+        let metadata = trueup_protobuf::Metadata::of(raw.bytes.as_ref())?;
         let entries = metadata.managers();
         return entries
-            .map(|it| it.map(|(name, tree)| Manager { name: name.into(), tree }))
+            .map(|it| it.map(|(name, json)| Manager { name: name.into(), json }))
             .collect();
     }
     let entries = raw.decode::<Object>().ok()?.metadata.managed_fields.into_iter();
     let entries = entries.map(|Entry { manager, fields_v1 }| Manager {
         name: manager,
-        tree: fields_v1.map_or("", RawValue::get).as_bytes(),
+        json: fields_v1.map_or("", RawValue::get).as_bytes(),
     });
     Some(entries.collect())
 }
 
 impl Manager<'_> {
     pub fn tree(&self) -> Option<Value> {
-        serde_json::from_slice(self.tree).ok().filter(Value::is_object)
+        serde_json::from_slice(self.json).ok().filter(Value::is_object)
     }
 
     /// The branches of its tree under which two objects differ. The whole tree has hundreds of nodes,
     /// and building it would cost more than the rest of a short pass.
     pub fn differing(&self, old: &Value, new: &Value) -> Option<Value> {
         let names = [old, new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-        let is_named = |name| memmem::find(self.tree, format!("\"f:{name}\"").as_bytes()).is_some();
+        let is_named = |name| memmem::find(self.json, format!("\"f:{name}\"").as_bytes()).is_some();
         let is_concerned = names.filter(|&name| old[name] != new[name]).any(is_named);
-        let mut tree = serde_json::Deserializer::from_slice(self.tree);
-        (is_concerned || self.tree == b"{}")
+        let mut tree = serde_json::Deserializer::from_slice(self.json);
+        (is_concerned || self.json == b"{}")
             .then(|| Differing { old, new }.deserialize(&mut tree).ok())?
     }
 }
@@ -110,40 +110,5 @@ impl<'de> Visitor<'de> for Differing<'_> {
             kept.insert(".".into(), Map::new().into());
         }
         Ok(kept.into())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::why::diff;
-
-    #[test]
-    fn the_differing_branches_credit_the_same_managers_as_the_whole_trees() {
-        let pod = |value: &str| {
-            json!({
-                "metadata": {},
-                "spec": {"image": value, "selector": {"a": value}, "nodeName": value, "same": 1},
-                "status": {"conditions": [{"type": "Ready", "status": value}]},
-            })
-        };
-        let ready = json!({r#"k:{"type":"Ready"}"#: {"f:status": {}}});
-        let trees = [
-            ("kubectl", json!({"f:spec": {"f:image": {}, "f:selector": {}}})),
-            ("bystander", json!({"f:spec": {"f:same": {}}})),
-            ("labeller", json!({"f:metadata": {"f:labels": {}}})),
-            ("kubelet", json!({"f:status": {"f:conditions": ready}})),
-        ];
-        let (old, mut new) = (pod("old"), pod("new"));
-        let entries = trees.map(|(manager, tree)| {
-            let tree = tree.to_string();
-            let entry = Manager { name: manager.into(), tree: tree.as_bytes() };
-            json!({"manager": manager, "fieldsV1": entry.differing(&old, &new)})
-        });
-        new["metadata"]["managedFields"] = json!(entries);
-        let managers: Vec<_> = diff(&old, &new).iter().map(|change| change.manager).collect();
-        assert_eq!(managers, [Some("kubectl"), None, Some("kubectl"), Some("kubelet")]);
     }
 }

@@ -1,0 +1,67 @@
+//! Keeping an object's `managedFields` from costing a hundred times their size.
+//!
+//! Whoever may write an object may write those too, and the server takes any tree. Decoded, each level
+//! of one is a map of its own, for six bytes of JSON.
+
+use std::borrow::Cow;
+
+use super::{Raw, managers::managers};
+
+/// No object of this size can be over its budget.
+const HARMLESS: usize = 16 << 10;
+/// What all trees may take when decoded: this, and so many times the object's size.
+const BUDGET: (usize, usize) = (5 << 19, 4);
+/// What a node takes, and what it takes besides if it has branches.
+const NODE: [usize; 2] = [130, 640];
+/// A tree that owns nothing.
+const STUMP: &[u8] = br#"{".":{}}"#;
+
+impl Raw<&[u8]> {
+    /// The same object with its dearest trees cut down, if they are over the budget. It keeps its length.
+    pub fn tamed(&self) -> Cow<'_, [u8]> {
+        let mut bytes = Cow::Borrowed(self.bytes);
+        let entries =
+            (bytes.len() > HARMLESS).then(|| managers(self)).flatten().unwrap_or_default();
+        let mut trees = Vec::from_iter(entries.iter().map(|entry| (cost(entry.json), entry.json)));
+        trees.sort_unstable_by_key(|(cost, _)| *cost);
+        let mut left = BUDGET.0 + BUDGET.1 * bytes.len();
+        for (cost, tree) in trees {
+            match (
+                left.checked_sub(cost),
+                tree.first().and_then(|first| self.bytes.element_offset(first)),
+            ) {
+                (Some(rest), _) => left = rest,
+                (None, Some(start)) if tree.len() >= STUMP.len() => {
+                    let (stump, rest) =
+                        bytes.to_mut()[start..][..tree.len()].split_at_mut(STUMP.len());
+                    stump.copy_from_slice(STUMP);
+                    rest.fill(b' ');
+                }
+                (None, _) => {}
+            }
+        }
+        bytes
+    }
+}
+
+impl Raw {
+    pub fn tame(self) -> Self {
+        match self.borrowed().tamed() {
+            Cow::Owned(bytes) => Self { bytes: bytes.into(), ..self },
+            Cow::Borrowed(_) => self,
+        }
+    }
+}
+
+/// The same for an object in JSON.
+pub fn tamed(json: &[u8]) -> Cow<'_, [u8]> {
+    match (Raw { bytes: json, schema: None }).tamed() {
+        Cow::Owned(bytes) => bytes.into(),
+        Cow::Borrowed(_) => json.into(),
+    }
+}
+
+fn cost(tree: &[u8]) -> usize {
+    let nodes = memchr::memchr_iter(b'{', tree);
+    nodes.map(|at| NODE[0] + if tree.get(at + 1) == Some(&b'"') { NODE[1] } else { 0 }).sum()
+}
