@@ -152,7 +152,7 @@ impl Manifests<'_> {
             let (ApiResource { group, plural, .. }, watched) =
                 (&admitter.resource, &self.installation.namespaces);
             let is_namespaced = admitter.is_built_in()
-                || self.crd_of(admitter).is_some_and(|crd| crd.spec.scope == "Namespaced");
+                || self.crds_of(admitter).any(|crd| crd.spec.scope == "Namespaced");
             let places = if is_namespaced && !watched.is_empty() {
                 watched.iter().map(Some).collect()
             } else {
@@ -275,16 +275,19 @@ impl Manifests<'_> {
         let has_scale = |version: &CustomResourceDefinitionVersion| {
             version.subresources.as_ref().is_some_and(|all| all.scale.is_some())
         };
+        let mut crds = self.crds_of(admitter).peekable();
         admitter.is_for_scale()
-            && self.crd_of(admitter).is_none_or(|crd| crd.spec.versions.iter().any(has_scale))
+            && (crds.peek().is_none() || crds.flat_map(|crd| &crd.spec.versions).any(has_scale))
     }
 
-    fn crd_of(&self, admitter: &Admitter) -> Option<&CustomResourceDefinition> {
-        let is_it = |crd: &&CustomResourceDefinition| {
+    /// The kind's CRD as it is installed, and as each of its converted versions has it.
+    fn crds_of(&self, admitter: &Admitter) -> impl Iterator<Item = &CustomResourceDefinition> {
+        let is_it = move |crd: &&CustomResourceDefinition| {
             crd.spec.group == admitter.resource.group
                 && crd.spec.names.plural == admitter.resource.plural
         };
-        self.installation.crds.iter().find(is_it)
+        let spokes = self.webhooks.conversions.iter().flat_map(|conversion| &conversion.versions);
+        self.installation.crds.iter().chain(spokes.map(|spoke| &spoke.crd)).filter(is_it)
     }
 
     /// In CEL. It spares what the operator needs in order to start: its pods and all else with its label,

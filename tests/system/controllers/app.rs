@@ -118,7 +118,7 @@ async fn a_bad_manifest_is_a_condition_and_costs_neither_the_old_object_nor_a_re
         assert!(message.contains(complaint), "{message}");
     }
     operator.until_idle().await;
-    assert_eq!(operator.metric("controller_runtime_reconcile_errors_total").await, 0.0);
+    assert_eq!(operator.metric("controller_runtime_reconcile_errors_total").await, 3.0);
     assert_eq!(rig.get("Pod", "web").await, pod);
 }
 

@@ -68,7 +68,7 @@ async fn a_reconcilers_own_failure_is_a_condition_and_is_retried_only_if_transie
     let operator = rig.run(controller.reads(Source::<ConfigMap>::all())).await;
     rig.create(pod_set("web", 0)).await;
     let report = operator.until_why("podset", "web", |report| !report.passes.is_empty()).await;
-    assert_eq!(report.passes[0].result, "requeue after 60s");
+    assert_eq!(report.passes[0].result, "failed; requeue after 60s");
     let set = rig.get("PodSet", "web").await;
     let [ready, reconciled] = ["Ready", "Reconciled"].map(|type_| condition(&set, type_));
     assert_eq!(

@@ -162,10 +162,15 @@ async fn a_failure_shows_on_a_root_with_no_status_and_after_a_status_was_set() {
     let plain = Controller::with_roots(roots(), async |_, _: Cx| {
         Err::<Action, _>(std::io::Error::other("no luck"))
     });
-    let _operator = rig.run_with([late, plain], |_| {}).await;
+    let operator = rig.run_with([late, plain], |_| {}).await;
     rig.create(website("web", 1)).await;
     rig.create(root("root")).await;
     until_reconciled(&rig, "False", "Late").await;
+    // The next pass doesn't call it True in between.
+    let writes = rig.proxy.count(Match::patch("websites/status"));
+    operator.poke(&rig, "Website", "web").await;
+    operator.until_idle().await;
+    assert_eq!(rig.proxy.count(Match::patch("websites/status")), writes);
     assert_eq!(rig.until_event("Failed").await, "no luck");
 }
 

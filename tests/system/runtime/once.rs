@@ -311,6 +311,28 @@ async fn a_restored_root_that_nobody_can_tell_about_waits_for_a_person_and_a_cop
     }
 }
 
+#[tokio::test]
+async fn a_root_that_is_replaced_as_it_records_its_intent_is_not_reconciled_without_its_bucket() {
+    let (rig, cloud) = (Rig::new().await, Cloud::new(Remote::Neither));
+    let refusal = rig.proxy.inject(Match::patch("podsets"), Fault::Status(403));
+    let (_operator, sets) = (rig.run(controller(&cloud)).await, rig.ledger("PodSet").await);
+    rig.create(pod_set("web", 0)).await;
+    rig.until("PodSet", "web", |set| condition(set, "Reconciled")["status"] == "False").await;
+    let intent = rig.proxy.inject(Match::patch("podsets").first(1), Fault::HoldReply);
+    refusal.remove();
+    intent.until_hits(1).await.unwrap();
+    let replaced = json!({"metadata": {"annotations": null, "finalizers": null}});
+    rig.patch("PodSet", "web", replaced).await;
+    sets.sync().await.unwrap();
+    intent.remove();
+    let set = rig.until("PodSet", "web", has_bucket).await;
+    assert_eq!((cloud.makes(), &set["metadata"]["finalizers"]), (1, &json!([RECORD])));
+    sets.sync().await.unwrap();
+    for set in sets.history().into_iter().map(|entry| json!(*entry.object)) {
+        assert!(has_bucket(&set) || condition(&set, "Reconciled")["status"] != "True", "{set}");
+    }
+}
+
 /// A record in the form that `efb17bd` wrote, with the token that the root would have.
 fn old_record(root: &Value, output: u32) -> String {
     let [namespace, name, uid] =
@@ -329,6 +351,8 @@ enum Forgery {
     Early,
     /// On a new root that is paused meanwhile.
     WhilePaused,
+    /// On a new root that has only ever failed, as one that doesn't decode does.
+    AfterFailure,
     /// With the other root's token, as if it were inherited.
     Copied,
 }
@@ -354,6 +378,11 @@ async fn no_record_that_a_roots_author_writes_gets_anothers_bucket_used_or_remov
         }
         operator.stop().await;
         _ = rig.try_create(set, false).await;
+        if forgery == Forgery::AfterFailure {
+            let failed = json!({"type": "Reconciled", "status": "False", "reason": "Unreadable", "message": "", "lastTransitionTime": victim["metadata"]["creationTimestamp"]});
+            let status = json!({"observedGeneration": 1, "conditions": [failed]});
+            rig.set_status("PodSet", "web", status).await;
+        }
         let record = match forgery {
             Forgery::Copied => old_record(&victim, 1).replace("/victim", "/web"),
             _ => old_record(&rig.get("PodSet", "web").await, 1),
@@ -373,13 +402,19 @@ async fn no_record_that_a_roots_author_writes_gets_anothers_bucket_used_or_remov
             .await;
         assert!(!has_bucket(&set), "{case}");
         rig.delete("PodSet", "web").await;
-        if remote == Remote::Neither && !matches!(forgery, Forgery::Edit | Forgery::Copied) {
+        if remote == Remote::Neither && forgery == Forgery::WhilePaused {
             attest(&rig, ANSWER, "none").await;
         }
         rig.until("PodSet", "web", Value::is_null).await;
         assert_eq!(cloud.buckets(), [1], "{case}");
     };
-    let forgeries = [Forgery::Edit, Forgery::Early, Forgery::WhilePaused, Forgery::Copied];
+    let forgeries = [
+        Forgery::Edit,
+        Forgery::Early,
+        Forgery::WhilePaused,
+        Forgery::AfterFailure,
+        Forgery::Copied,
+    ];
     let cases = [Remote::HonoursToken, SEARCHABLE, Remote::Neither]
         .map(|remote| forgeries.map(|it| (remote, it)));
     stream::iter(cases.concat()).for_each_concurrent(4, attempt).await;

@@ -3,8 +3,14 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::{CustomResourceExt, ResourceExt, api::DeleteParams};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod, Secret},
+    rbac::v1::ClusterRole,
+};
+use kube::{
+    CustomResourceExt, ResourceExt,
+    api::{DeleteParams, ObjectMeta},
+};
 use serde_json::{Value, json};
 use trueup::{Action, Context, Controller, Error, Remote, Replicas, Source};
 use trueup_controllers::pod_set::{self, PodSet};
@@ -444,4 +450,27 @@ async fn an_optional_kind_that_cannot_be_listed_holds_only_a_root_that_has_had_a
         .until_why("serviceaccount", "with", |report| report.passes.iter().any(is_waiting))
         .await;
     assert!(rig.get("ServiceAccount", "with").await.is_object());
+}
+
+#[tokio::test]
+async fn a_replaced_root_gets_its_finalizer_back_for_children_that_no_pass_names() {
+    let rig = Rig::new().await;
+    let name = rig.namespace.clone();
+    let reconcile = async |_, cx: Cx| {
+        if cx.owned::<ClusterRole>()?.is_empty() {
+            let metadata =
+                ObjectMeta { name: cx.key().namespace().map(Into::into), ..Default::default() };
+            cx.create_owned(ClusterRole { metadata, ..Default::default() }).await?;
+        }
+        Ok::<_, Error>(Action::await_change())
+    };
+    let _operator = rig
+        .run(Controller::with_roots(roots(), reconcile).owns(Source::<ClusterRole>::all()))
+        .await;
+    rig.create(root("root")).await;
+    rig.until("ClusterRole", &name, Value::is_object).await;
+    rig.patch("ServiceAccount", "root", json!({"metadata": {"finalizers": null}})).await;
+    rig.until("ServiceAccount", "root", |root| root["metadata"]["finalizers"].is_array()).await;
+    rig.delete("ServiceAccount", "root").await;
+    rig.until_gone("ClusterRole", &name).await;
 }

@@ -104,6 +104,20 @@ mod lossy {
             .unwrap();
     }
 
+    #[test]
+    fn what_is_kept_comes_back_only_as_far_as_it_agrees_with_what_a_validator_saw() {
+        for (port, restored) in [(257, 257), (443, 1)] {
+            let [was, seen] = [(port, true), (1, false)]
+                .map(|(port, careless)| json!({"spec": {"port": port, "careless": careless}}));
+            let kept = json!({"v2": {"was": was, "seen": seen}}).to_string();
+            let mut site = v1::Site::new("a", v1::Spec { port: 1, careless: false });
+            site.metadata.annotations = Some([("trueup.dev/kept".into(), kept)].into());
+            let site =
+                trueup_webhook::direct::convert(&converting(), json!(site), "lossy.trueup.dev/v2");
+            assert_eq!(site.unwrap()["spec"], json!({"port": restored, "careless": true}));
+        }
+    }
+
     #[tokio::test]
     async fn a_failure_names_its_object_and_a_field_that_is_newer_than_the_types_survives() {
         let installed = Installed::new(|| converting().mutate(|_: &mut ConfigMap| {})).await;

@@ -3,7 +3,7 @@
 //! A conversion is made there and back. Where that differs from the start, the annotation has both
 //! sides. On the way back, a value that still comes out the same gets its first form again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -14,6 +14,8 @@ use crate::admission::patch;
 pub const KEPT: &str = "trueup.dev/kept";
 /// The server's limit on all of an object's annotations.
 const ROOM: usize = 256 << 10;
+/// How many conversions may be spent on finding the parts of an annotation that fit.
+const TRIALS: usize = 128;
 const IDENTITY: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 pub type Losses = BTreeMap<String, Loss>;
@@ -58,10 +60,34 @@ impl Loss {
         (!loss.was.is_empty()).then_some(loss)
     }
 
-    /// Puts back what was lost, wherever nobody has written something else since.
-    pub fn restore(mut self, object: &mut Value) {
+    /// Puts back what was lost, wherever nobody has written something else since and the result `fits`.
+    pub fn restore(mut self, object: &mut Value, mut fits: impl FnMut(&Value) -> bool) {
         self.was.retain(|key, _| !IDENTITY.contains(&key.as_str()));
-        restore(&self.was.into(), &self.seen.into(), object);
+        let (seen, mut parts) = (self.seen.into(), VecDeque::from([self.was.into()]));
+        for _ in 0..TRIALS {
+            let (Some(part), mut trial) = (parts.pop_front(), object.clone()) else { break };
+            restore(&part, &seen, &mut trial);
+            match fits(&trial) {
+                true => *object = trial,
+                false => parts.extend(halves(&part, &seen)),
+            }
+        }
+    }
+}
+
+/// Two trees that have the fields of `was` between them, or none if it has only one.
+fn halves(was: &Value, seen: &Value) -> Vec<Value> {
+    let fields = Vec::from_iter(was.as_object().into_iter().flatten());
+    match fields[..] {
+        _ if !seen.is_object() => Vec::new(),
+        [] => Vec::new(),
+        [(key, was)] => {
+            halves(was, &seen[key]).into_iter().map(|half| json!({key: half})).collect()
+        }
+        _ => fields
+            .chunks(fields.len().div_ceil(2))
+            .map(|half| half.iter().map(|&(key, was)| (key, was.clone())).collect())
+            .collect(),
     }
 }
 

@@ -208,18 +208,19 @@ fn hop(
         (kept::take::<Losses>(&mut object, KEPT).unwrap_or_default(), Unknown::default());
     let [mut typed, mut converted] = there(&object, &mut unknown)?;
     schema::drop_nulls(&to.schema, &mut converted);
-    let go_back =
-        |converted: &Value| back(converted, &mut Unknown::default()).map(|[_, back]| back).ok();
-    // Anyone may have written the annotation, so what it gives must still fit its type.
-    let restored = losses.remove(&to.resource.version).and_then(|loss| {
-        let mut restored = converted.clone();
-        loss.restore(&mut restored);
-        go_back(&restored).map(|back| (restored, back))
-    });
-    let (mut converted, returned) = match restored {
-        Some((restored, back)) => (restored, Some(back)),
-        None => (converted.clone(), go_back(&converted)),
+    let go_back = |converted: &Value| {
+        let [_, mut back] = back(converted, &mut Unknown::default()).ok()?;
+        back["metadata"].take();
+        Some(back)
     };
+    let mut returned = go_back(&converted);
+    // Anyone may have written the annotation, so it must fit its type and change nothing that the
+    // first version can say.
+    if let Some(loss) = losses.remove(&to.resource.version) {
+        loss.restore(&mut converted, |restored| {
+            go_back(restored).is_some_and(|back| *returned.get_or_insert(back.clone()) == back)
+        });
+    }
     losses.remove(&from.resource.version);
     if let Some(mut returned) = returned {
         [&mut typed, &mut returned]

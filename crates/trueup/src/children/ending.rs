@@ -32,10 +32,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
     ) -> Result<Option<Action>, Error> {
         let (root, idle) = (self.root().meta(), Some(Action::await_change()));
         let fate = match Fate::of(root, false) {
-            fate @ (Fate::Moved | Fate::Paused) => fate,
-            _ => Fate::of(root, is_paused?),
+            fate @ (Fate::Moved | Fate::Paused) => Ok(fate),
+            _ => is_paused.map(|is_paused| Fate::of(root, is_paused)),
         };
-        if fate == Fate::Moved {
+        if matches!(fate, Ok(Fate::Moved)) {
             self.pass.has_set_status.store(true, Ordering::Relaxed);
             return if self.pass.root.terminating {
                 Box::pin(self.leave_all()).await.map(|()| idle)
@@ -43,7 +43,8 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 Ok(idle)
             };
         }
-        Box::pin(self.mend_effects(fate == Fate::Live)).await?;
+        Box::pin(self.mend_effects(matches!(fate, Ok(Fate::Live)))).await?;
+        let fate = fate?;
         if fate == Fate::Paused {
             return Box::pin(self.report_pause()).await.map(|()| idle);
         }
@@ -66,6 +67,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
             return Ok(());
         }
         self.forget_members().await?;
+        self.hold_again().await?;
         let surveyed = self.survey(action).await;
         if !self.pass.lost.lock().is_empty() {
             Box::pin(self.take_back()).await?;
@@ -136,6 +138,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
                     return Ok(());
                 }
                 _ = self.set_finalizer(&ours, false).await?;
+            } else {
+                // A replace may have taken that finalizer off.
+                unless_away(self.let_all_go().await)?;
             }
             if fate == Fate::Ending {
                 self.clean_up_effects().await?;

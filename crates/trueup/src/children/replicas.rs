@@ -148,6 +148,11 @@ where
             Err(error) => return Err(error),
         };
         let (mut live, mut dead) = self.live_and_dead(&cx.owned()?);
+        if !live.is_empty() {
+            // A replace of the root drops its finalizers.
+            let (kind, home) = (Kind::of::<V::Of>(), live[0].namespace());
+            cx.hold_root_for(&kind.resource, home).await?;
+        }
         let surplus = live.len().saturating_sub(self.count);
         if surplus > 0 {
             live.sort_by_cached_key(rank);

@@ -196,6 +196,13 @@ impl Runner {
             }
             if !has_said.load(Ordering::Relaxed) {
                 let failure = fault.map(|fault| (fault.reason(), fault.to_string()));
+                if failure.is_some() {
+                    pass.memory.with(|failing: &mut Failing| {
+                        let is_late = pass.has_set_status.load(Ordering::Relaxed);
+                        failing.late =
+                            failure.clone().filter(|_| is_late || failing.late.is_some());
+                    });
+                }
                 (self.steps.report)(pass.epilogue(), failure).await;
             }
         };

@@ -13,15 +13,21 @@ const HARMLESS: usize = 16 << 10;
 const BUDGET: (usize, usize) = (5 << 19, 4);
 /// What a node takes, and what it takes besides if it has branches.
 const NODE: [usize; 2] = [130, 640];
+/// serde_json refuses an object that has over 128 levels.
+const DEEPEST: usize = 120;
 /// A tree that owns nothing.
 const STUMP: &[u8] = br#"{".":{}}"#;
 
 impl Raw<&[u8]> {
     /// The same object with its dearest trees cut down, if they are over the budget. It keeps its length.
     pub fn tamed(&self) -> Cow<'_, [u8]> {
+        self.tamed_over(HARMLESS)
+    }
+
+    fn tamed_over(&self, harmless: usize) -> Cow<'_, [u8]> {
         let mut bytes = Cow::Borrowed(self.bytes);
         let entries =
-            (bytes.len() > HARMLESS).then(|| managers(self)).flatten().unwrap_or_default();
+            (bytes.len() > harmless).then(|| managers(self)).flatten().unwrap_or_default();
         let mut trees = Vec::from_iter(entries.iter().map(|entry| (cost(entry.json), entry.json)));
         trees.sort_unstable_by_key(|(cost, _)| *cost);
         let mut left = BUDGET.0 + BUDGET.1 * bytes.len();
@@ -53,9 +59,9 @@ impl Raw {
     }
 }
 
-/// The same for an object in JSON.
+/// The same for an object in JSON, which is to be decoded whole.
 pub fn tamed(json: &[u8]) -> Cow<'_, [u8]> {
-    match (Raw { bytes: json, schema: None }).tamed() {
+    match (Raw { bytes: json, schema: None }).tamed_over(DEEPEST) {
         Cow::Owned(bytes) => bytes.into(),
         Cow::Borrowed(_) => json.into(),
     }
@@ -63,5 +69,42 @@ pub fn tamed(json: &[u8]) -> Cow<'_, [u8]> {
 
 fn cost(tree: &[u8]) -> usize {
     let nodes = memchr::memchr_iter(b'{', tree);
+    if nodes.clone().count() > DEEPEST && depth(tree) > DEEPEST {
+        return usize::MAX;
+    }
     nodes.map(|at| NODE[0] + if tree.get(at + 1) == Some(&b'"') { NODE[1] } else { 0 }).sum()
+}
+
+fn depth(json: &[u8]) -> usize {
+    let (mut bytes, mut is_text, mut level, mut deepest) = (json.iter(), false, 0_usize, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_text = !is_text,
+            b'{' if !is_text => (level, deepest) = (level + 1, deepest.max(level + 1)),
+            b'}' if !is_text => level = level.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_small_tree_that_is_too_deep_to_decode_is_cut_down() {
+        for (levels, is_kept) in [(100, true), (130, false)] {
+            let tree = r#"{"f:\"}":"#.repeat(levels) + "{}" + &"}".repeat(levels);
+            let object = format!(
+                r#"{{"metadata":{{"managedFields":[{{"manager":"m","fieldsV1":{tree}}}]}},"spec":1}}"#
+            );
+            let object: Value = serde_json::from_slice(&tamed(object.as_bytes())).unwrap();
+            let tree = &object["metadata"]["managedFields"][0]["fieldsV1"];
+            assert_eq!((*tree != json!({".": {}}), &object["spec"]), (is_kept, &json!(1)));
+        }
+    }
 }

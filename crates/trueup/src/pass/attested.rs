@@ -15,6 +15,7 @@ use smol_str::SmolStr;
 use super::{
     Context,
     part::Part,
+    share::RECONCILED,
     snapshot::{self, Snapshot, is_attested},
 };
 use crate::{Error, View};
@@ -128,14 +129,17 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(self.current_snapshot()?.and_then(|root| root.condition(type_).cloned()))
     }
 
-    /// Whether some controller has reported on the root.
+    /// Whether some controller has reported on the root, with more than a failure that any author can provoke.
     pub(crate) fn has_been_reconciled(&self) -> Result<bool, Error> {
         let Some(root) = self.current_snapshot()? else { return Ok(false) };
+        let has_failed = root.condition(RECONCILED).is_some_and(|it| it["status"] == "False");
+        let is_news = |it: &Value| {
+            !is_attested(it) && it["type"] != "Paused" && !(has_failed && it["type"] == RECONCILED)
+        };
         // A typed status shows its defaults, which no writer of the status owns.
         let is_said = |(name, value): (&String, &Value)| match &**name {
-            "conditions" => {
-                root.conditions().iter().any(|it| !is_attested(it) && it["type"] != "Paused")
-            }
+            "conditions" => root.conditions().iter().any(is_news),
+            "observedGeneration" if has_failed => false,
             _ => ![json!(0), json!(-1), json!(""), json!(false), json!([]), json!({})]
                 .contains(value),
         };
@@ -173,7 +177,13 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let (params, nothing) = (PatchParams::default().dry_run(), Patch::Merge(json!({})));
         let trial =
             self.pass.roots().patch_subresource("status", self.key().name(), &params, &nothing);
+        // A right that is lost for a while must not hand the records over to the root's authors.
+        let has_notes = self.current_snapshot()?.is_some_and(|root| {
+            let mut types = root.conditions().iter().filter_map(|it| it["type"].as_str());
+            types.any(|type_| self.note_in(&root, type_).is_some())
+        });
         match self.pass.send::<IgnoredAny>(trial).await {
+            Err(error) if error.code() == Some(403) && has_notes => Err(error),
             Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(false),
             tried => tried
                 .map(|_| _ = shared.with(|WithStatus(known)| known.insert(cluster.clone())))

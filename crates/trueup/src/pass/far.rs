@@ -55,6 +55,10 @@ impl Pass {
     }
 }
 
+/// Remembered of a root that has had the finalizer for its children.
+#[derive(Default)]
+struct Holding;
+
 impl<K: View<Of = K> + Resource> Context<K> {
     /// Whether a source in this context's cluster may hold such children.
     pub(crate) fn may_be_far(&self, source: &AnySource) -> bool {
@@ -76,6 +80,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let is_optional = sources.iter().any(|source| source.optional && source.is_of(kind));
         let member = self.cluster_name().filter(|_| self.remote.is_some());
         self.remember_finalizer(&name);
+        self.pass.memory.with(|Holding| ());
         let (mut is_live, notices) = (true, Box::pin(self.prepare_to_hold()).await?);
         let edit = |root: &ObjectMeta| {
             is_live = root.deletion_timestamp.is_none();
@@ -93,6 +98,18 @@ impl<K: View<Of = K> + Resource> Context<K> {
             Ok((is_live && patch != json!({})).then_some(patch))
         };
         Ok(Box::pin(self.edit_metadata(edit)).await? && is_live)
+    }
+
+    /// Puts back the finalizer that a replace of the root has dropped.
+    pub(crate) async fn hold_again(&self) -> Result<(), Error> {
+        let (name, memory) = (self.children_finalizer(), &self.pass.memory);
+        if self.root.meta().finalizers.iter().flatten().any(|it| *it == name) {
+            memory.with(|Holding| ());
+        } else if memory.peek(|Holding| ()).is_some() {
+            let roots = self.pass.declaration.roots();
+            Box::pin(self.hold_root(&roots.resource)).await?;
+        }
+        Ok(())
     }
 
     /// Whether a source can be looked in for the root's children. One that is optional and can't be

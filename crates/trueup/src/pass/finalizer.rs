@@ -76,6 +76,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
     }
 
+    /// For a root that lacks a finalizer which was just put on it: a replace has taken that off again,
+    /// unless the root is going.
+    pub(crate) fn check_is_going(&self) -> Result<(), Error> {
+        match self.current_root()?.filter(|root| root.meta().deletion_timestamp.is_none()) {
+            Some(_) => Err(Error::transient("Conflict", "the root has just lost its finalizer")),
+            None => Ok(()),
+        }
+    }
+
     pub(crate) async fn set_finalizer(&self, name: &str, wanted: bool) -> Result<Lifecycle, Error> {
         let mut is_live = wanted;
         let edit = |root: &ObjectMeta| {

@@ -17,9 +17,20 @@ use crate::{Error, View, object::marks::UNCONVERTED, types::error::UNSETTLED};
 /// How long passes may fail before what the last good one said is no longer vouched for.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Since when a key's passes have been failing, and whether its conditions have been withdrawn.
+/// Remembered of a key whose passes are failing.
 #[derive(Default)]
-pub struct Failing(Option<Instant>, bool);
+pub struct Failing {
+    since: Option<Instant>,
+    has_withdrawn: bool,
+    /// The last failure, if one came after its pass had set the status.
+    pub late: Option<Failure>,
+}
+
+impl Failing {
+    fn elapsed(&mut self) -> Duration {
+        self.since.get_or_insert_with(Instant::now).elapsed()
+    }
+}
 
 pub(crate) async fn report<K: View<Of = K> + Resource>(pass: Arc<Pass>, failure: Option<Failure>) {
     let result = match (Context::<K>::new(pass.clone()), failure) {
@@ -67,18 +78,17 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let (memory, Some(root)) = (&self.pass.memory, self.current_snapshot()?) else {
             return Ok(());
         };
-        let (since, has_withdrawn) = memory.with(|Failing(since, has_withdrawn)| {
-            (*since.get_or_insert_with(Instant::now), *has_withdrawn)
-        });
+        let (elapsed, has_withdrawn) =
+            memory.with(|failing: &mut Failing| (failing.elapsed(), failing.has_withdrawn));
         if has_withdrawn || share.vouched_for(&root).is_empty() {
             return Ok(());
         }
-        if let Some(left) = GRACE.checked_sub(since.elapsed()) {
+        if let Some(left) = GRACE.checked_sub(elapsed) {
             self.wake_after(left);
             return Ok(());
         }
         self.amend_status(|root| share.withdrawn_from(root)).await?;
-        memory.with(|Failing(_, has_withdrawn)| *has_withdrawn = true);
+        memory.with(|failing: &mut Failing| failing.has_withdrawn = true);
         Ok(())
     }
 }
@@ -127,7 +137,11 @@ async fn report_unreadable<K: View>(
     // No pass can succeed until the root is mended.
     amended.status["conditions"] = share.withdrawn(&root, amended.status["conditions"].take());
     let concludes = pass.declaration.status_words.any() || root.condition(RECONCILED).is_some();
-    if concludes && amended.status != root.status {
+    if !concludes {
+        // A pass on another root may soon show that the controller writes a status.
+        let delay = pass.memory.with(Failing::elapsed).max(Duration::from_secs(1));
+        pass.hub().with(|engine| engine.wake_after(pass.id, delay));
+    } else if amended.status["conditions"] != root.status["conditions"] {
         let request =
             pass.status_patch(Guard::Version(&root.version), &amended.status, amended.manager);
         pass.wrote_status(&Snapshot::of(&pass.send::<Value>(request).await?)?.version, false);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Built, Context, Pass,
+    Built, Context, Failing, Pass,
     part::Part,
     share::{Amended, Share},
     snapshot::{self, Snapshot, remove_nulls},
@@ -113,14 +113,16 @@ impl<K: View<Of = K> + Resource> Context<K> {
     ) -> Result<(), Error> {
         let (pass, concludes) = (&*self.pass, outcome.is_some());
         pass.declaration.status_words.learn(&fields, &conditions, concludes);
-        pass.has_set_status.store(true, Ordering::Relaxed);
         let error = outcome.and_then(|outcome| outcome.as_ref().err());
-        let failure = error.map(|error| (error.reason(), error.to_string()));
+        // If the last pass failed after this point, only the end of this one can say that it is over.
+        let late = pass.memory.peek(|failing: &mut Failing| failing.late.clone()).flatten();
+        pass.has_set_status.store(late.is_none(), Ordering::Relaxed);
+        let failure = error.map(|error| (error.reason(), error.to_string())).or(late);
         let (generation, parts) = (self.root.meta().generation, Some((fields, conditions)));
         let share = Share { pass, generation, failure, parts, concludes };
         let written = self.amend_status(|root| share.onto(root)).await;
-        pass.has_told_failure.store(share.failure.is_some() || written.is_err(), Ordering::Relaxed);
-        if let Some((reason, message)) = &share.failure {
+        pass.has_told_failure.store(error.is_some() && written.is_ok(), Ordering::Relaxed);
+        if let Some((reason, message)) = share.failure.as_ref().filter(|_| error.is_some()) {
             self.warning(reason, message).await;
         }
         written

@@ -46,6 +46,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
         }
         match self.stand_witness().await {
             Ok(()) => patch["annotations"][key] = uid.into(),
+            Err(Error::Terminating) => {}
             Err(error) if error.code() == Some(403) => {
                 self.pass.memory.with(|Refused| ());
                 let message =
@@ -57,16 +58,15 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(patch)
     }
 
-    /// Whether the witness has lost its owner. `None` if the root had none before it was deleted, or if
-    /// that is gone, as in a foreground deletion.
+    /// Whether the witness has lost its owner. `None` if it may have come too late to be orphaned, or
+    /// if it is gone, as in a foreground deletion.
     pub(crate) async fn ask_witness(&self) -> Result<Option<bool>, Error> {
-        if annotation(self.root.meta(), &self.own_key(WITNESSED))
-            != Some(&self.pass.root.uid.to_string())
-        {
-            return Ok(None);
-        }
+        let uid = self.pass.root.uid.to_string();
+        let was_there = annotation(self.root.meta(), &self.own_key(WITNESSED)) == Some(&uid);
         let witness = unless_absent(self.find_witness().await)?;
-        Ok(witness.map(|witness| witness.owner_references.is_none_or(|owners| owners.is_empty())))
+        let is_orphan =
+            |witness: ObjectMeta| witness.owner_references.unwrap_or_default().is_empty();
+        Ok(witness.map(is_orphan).filter(|is_orphan| *is_orphan || was_there))
     }
 
     /// Nothing else would collect a witness that has been orphaned.
@@ -80,9 +80,14 @@ impl<K: View<Of = K> + Resource> Context<K> {
     async fn stand_witness(&self) -> Result<(), Error> {
         let ((witnesses, name), mut owner) = (self.witness(), self.owner_reference());
         (owner.controller, owner.block_owner_deletion) = (None, None);
+        let is_going = |root: Value| root["metadata"]["deletionTimestamp"].is_string();
         let request = match self.find_witness().await {
             Ok(found) if found.owner_references.as_deref() == Some(slice::from_ref(&owner)) => {
                 return Ok(());
+            }
+            // The collector may just have orphaned it.
+            Ok(_) if self.pass.fetch_root().await?.is_none_or(is_going) => {
+                return Err(Error::Terminating);
             }
             Ok(found) => guarded(
                 &witnesses,

@@ -51,9 +51,7 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
         let news = match cx.claimed_standing(self.kind(), &live).await? {
             Standing::Child => None,
             Standing::Lost => Some(("Reclaimed", "has this root's mark, and is taken back")),
-            Standing::Free | Standing::Inherited
-                if self.options.adopt && live.deletion_timestamp.is_none() =>
-            {
+            Standing::Free if self.options.adopt && live.deletion_timestamp.is_none() => {
                 Some(("Adopted", "had no controller, and is adopted"))
             }
             // It can be used as it is.

@@ -57,18 +57,12 @@ impl<'a, K: View<Of = K> + Resource> Book<'a, K> {
             let record = match (book.known(|known| known.last.clone()), book.annotated()) {
                 (Some(last), _) => Some(last),
                 // An earlier release has reconciled the root, and could attest nothing.
-                (_, Some(record @ Record { trust: Trust::Unproven, .. }))
-                    if cx.has_been_reconciled()? =>
-                {
-                    Some(Record {
-                        trust: if remote == Remote::Neither { Trust::Own } else { record.trust },
-                        ..record
-                    })
-                }
+                (_, Some(record)) if cx.pass.inherited && cx.has_been_reconciled()? => Some(record),
                 // Only its author can have given a new root a record with its own token.
-                (_, Some(record @ Record { trust: Trust::Unproven, .. })) => {
-                    Some(Record { state: State::Pending, trust: Trust::Own, ..record })
-                }
+                (_, Some(record @ Record { trust: Trust::Unproven, .. })) => Some(match remote {
+                    Remote::Neither => Record { trust: Trust::Inherited, ..record },
+                    _ => Record { state: State::Pending, trust: Trust::Own, ..record },
+                }),
                 (_, record) => record,
             };
             book.attest(record.as_ref(), &[]).await?;

@@ -75,15 +75,17 @@ impl Marks {
     }
 }
 
-/// Adds to a merge patch what makes the metadata say this, and uses up any answer.
+/// The merge patch that makes the metadata say this, and uses up any answer. A live root gets `notices` too.
 pub fn patch(
     root: &ObjectMeta,
     effect: &str,
     record: Option<&Record>,
-    mut patch: Value,
+    notices: Value,
 ) -> Option<Value> {
     let (marks, key) = (Marks::of(root, effect), key(effect));
-    let is_addable = record.is_none() || root.deletion_timestamp.is_none();
+    let is_live = root.deletion_timestamp.is_none();
+    let (is_addable, mut patch) =
+        (record.is_none() || is_live, if is_live { notices } else { json!({}) });
     let text = record.map(|record| json!(record).to_string());
     if marks.record().map(|stored| json!(stored).to_string()) != text || marks.answer.is_some() {
         patch["annotations"][&key] = json!(text);

@@ -39,12 +39,7 @@ impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
         let is_retried = self.book.answer.as_deref().is_some_and(says_nothing);
         let found = match self.resolve(Some(&input)).await? {
             found if !self.is_live => return Ok(found),
-            Some(record) if record.trust == Trust::Inherited => {
-                self.inherit(record, &input).await?
-            }
-            Some(record) if record.trust == Trust::Unproven => {
-                Some(self.vouch(record, &input).await?)
-            }
+            Some(record) if record.trust != Trust::Own => self.vouch(record, &input).await?,
             found => found,
         };
         match found {
@@ -103,53 +98,53 @@ impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
             }
             (None, None) => return Err(self.unsettled("its record is lost", None).await),
         };
-        if record.trust == Trust::Inherited && self.cx.is_claimed().await? {
+        // A claim is no word on whether the thing exists, so `check` comes first where it can.
+        let is_checked = self.is_live && matches!(record.state, State::Made(_));
+        if record.trust == Trust::Inherited && !is_checked && self.cx.is_claimed().await? {
             record.trust = Trust::Own;
         }
-        let is_open = record.trust == Trust::Inherited || record.state == State::Pending;
+        let is_open = record.trust != Trust::Own || record.state == State::Pending;
         if let Some(answer) = self.book.answer.as_deref().filter(|_| is_open) {
             record = self.answered(record, answer).await?;
-        } else if is_open && record.trust != Trust::Inherited {
+        } else if record.state == State::Pending && record.trust != Trust::Inherited {
             record = self.ask_again(record, input).await?;
         }
         self.finish(record).await.map(Some)
     }
 
-    /// Returns an inherited record if its thing can be used, and `None` if a new one is needed.
-    async fn inherit(&self, record: Record, input: &Value) -> Result<Option<Record>, Error> {
-        let name = self.effect.name();
+    /// Checks a record that anyone may have written, against the reconciler's own input. Returns it if
+    /// its thing can be used, and `None` if a new one is needed.
+    async fn vouch(&mut self, record: Record, input: &Value) -> Result<Option<Record>, Error> {
+        let (name, is_inherited) = (self.effect.name(), record.trust == Trust::Inherited);
         let presence = match &record.state {
             State::Made(output) if self.effect.is_output(output) => {
                 self.effect.check(input, output).await?
             }
             State::Made(_) | State::Pending => Presence::Unknown,
-            State::Refused(_) => return Ok(None),
+            State::Refused(_) => return Ok(Some(record).filter(|_| !is_inherited)),
         };
-        match presence {
-            Presence::Present => Ok(Some(record)),
-            Presence::Gone => {
+        let is_own = match presence {
+            Presence::Gone if is_inherited || self.effect.remote() == Remote::Neither => {
                 let message = format!(
                     "what the record of the effect {name} names is gone or is another's, so it is made anew"
                 );
                 self.cx.warning("EffectRemade", &message).await;
-                Ok(None)
+                return Ok(None);
             }
-            Presence::Unknown => {
-                let why = "another root of this name has recorded it, and nobody can tell whether it exists";
-                Err(self.unsettled(why, Some(&record)).await)
-            }
-        }
-    }
-
-    /// Where no token can prove a record, `check` may. That needs the reconciler's own input.
-    async fn vouch(&mut self, record: Record, input: &Value) -> Result<Record, Error> {
-        let (State::Made(output), Remote::Neither) = (&record.state, self.effect.remote()) else {
-            return Ok(record);
+            Presence::Gone => return self.prove(record).await.map(Some),
+            _ if is_inherited => self.cx.is_claimed().await?,
+            Presence::Present => true,
+            Presence::Unknown => false,
         };
-        match self.effect.check(input, output).await? {
-            Presence::Present => self.finish(Record { trust: Trust::Own, ..record }).await,
-            Presence::Gone | Presence::Unknown => Ok(record),
+        if is_own {
+            return self.finish(Record { trust: Trust::Own, ..record }).await.map(Some);
         }
+        if is_inherited && matches!(presence, Presence::Unknown) {
+            let why =
+                "another root of this name has recorded it, and nobody can tell whether it exists";
+            return Err(self.unsettled(why, Some(&record)).await);
+        }
+        Ok(Some(record))
     }
 
     async fn make(&mut self, input: Value) -> Result<Option<Record>, Error> {
@@ -161,7 +156,7 @@ impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
         let record = self.pending(input, attempt);
         self.book.save(Some(&record)).await?;
         if !self.book.marks.has_finalizer {
-            return Ok(None);
+            return self.cx.check_is_going().map(|()| None);
         }
         // A root that has lost its record may have had the thing made before.
         let record = match self.search(&record).await? {
@@ -215,8 +210,10 @@ impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
         let (State::Made(output), Trust::Unproven) = (&record.state, record.trust) else {
             return Ok(record);
         };
+        // With conditions, only a record that an earlier release left is unproven.
         if self.effect.remote() == Remote::Neither {
-            return Ok(record);
+            let trust = if self.book.attests { Trust::Own } else { record.trust };
+            return Ok(Record { trust, ..record });
         }
         let proven =
             self.ask_again(Record { state: State::Pending, ..record.clone() }, None).await?;
