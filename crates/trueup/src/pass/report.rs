@@ -57,7 +57,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let share = Share { pass, generation, failure, parts: None, concludes: true };
         let Some((reason, message)) = &share.failure else {
             return match share.has_failed(&root) {
-                true => self.amend_status(|root| share.onto(root)).await,
+                // Nothing else would bring a pass that has succeeded back to say so.
+                true => {
+                    let cleared = self.amend_status(|root| share.onto(root)).await;
+                    cleared.inspect_err(|_| self.wake_after(GRACE))
+                }
                 false => Ok(()),
             };
         };

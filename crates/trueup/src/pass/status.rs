@@ -116,11 +116,12 @@ impl<K: View<Of = K> + Resource> Context<K> {
         let error = outcome.and_then(|outcome| outcome.as_ref().err());
         // If the last pass failed after this point, only the end of this one can say that it is over.
         let late = pass.memory.peek(|failing: &mut Failing| failing.late.clone()).flatten();
-        pass.has_set_status.store(late.is_none(), Ordering::Relaxed);
+        let is_final = late.is_none();
         let failure = error.map(|error| (error.reason(), error.to_string())).or(late);
         let (generation, parts) = (self.root.meta().generation, Some((fields, conditions)));
         let share = Share { pass, generation, failure, parts, concludes };
         let written = self.amend_status(|root| share.onto(root)).await;
+        pass.has_set_status.store(is_final && written.is_ok(), Ordering::Relaxed);
         pass.has_told_failure.store(error.is_some() && written.is_ok(), Ordering::Relaxed);
         if let Some((reason, message)) = share.failure.as_ref().filter(|_| error.is_some()) {
             self.warning(reason, message).await;
