@@ -13,7 +13,7 @@ use syn::{Attribute, Item, UseTree, visit::Visit};
 fn runtime() {
     check(
         "crates/trueup/src",
-        "types object engine why hub cluster sync pass children controller observe manager for_webhooks internals",
+        "types object engine why hub cluster sync pass children controller observe manager internals",
     );
 }
 
@@ -22,7 +22,7 @@ fn race() {
     let check = |folder, order| check(&format!("crates/trueup-testkit/src/race/{folder}"), order);
     check(
         "",
-        "error kustomize manifest ignore fault injection scenario webhooks operator stored schedule apply \
+        "ignore injection scenario webhooks operator stored schedule \
          recording effects judge plan run report search builder",
     );
     check("judge", "census rewrites gap baseline story");
@@ -36,7 +36,7 @@ fn simulator() {
     check("", "json model stand_ins network declare run search pass sim internals");
     check(
         "model",
-        "refusal call schema kinds quantity defaults decode store state webhooks select list watch ownership \
+        "refusal call cel handlers schema kinds quantity defaults decode store state webhooks select list watch ownership \
          strategic validate write binding delete scale route",
     );
     check(
@@ -64,11 +64,10 @@ fn bench() {
     check("bench/src", "contender options results fleet replay running workloads report");
     check("bench/src/fleet", "encoded template");
     check("bench/src/replay", "wire query discovery lease pods sets");
-    check("bench/src/report", "table plot targets");
+    check("bench/src/report", "table plot");
     check(
         "bench/src/workloads",
-        "rounds sets subject counting cold_start replicas faults flips relists roots scaling \
-         fill labels large late_crds cycles black_hole admission shards standby",
+        "rounds sets percentile counting cold_start replicas faults roots scaling admission shards standby",
     );
 }
 

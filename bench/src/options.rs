@@ -28,7 +28,7 @@ pub struct Options {
     /// Pod events, sent at 2,000 a second.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 10_000_000))]
     pub events: usize,
-    /// Pods on the real server, for `cold-start`, `fill` and `standby`. Each costs the server about 200 KB.
+    /// Pods on the real server, for `cold-start` and `standby`. Each costs the server about 200 KB.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 200_000))]
     pub real_pods: usize,
     /// PodSets of ten pods, for `replicas`.
@@ -37,12 +37,6 @@ pub struct Options {
     /// PodSets of one pod, for `roots`.
     #[arg(long, default_value_t = 10_000, value_parser = within(10, 200_000))]
     pub roots: usize,
-    /// Starts and stops of a controller, for `cycles`.
-    #[arg(long, default_value_t = 1_000, value_parser = within(1, 1_000_000))]
-    pub cycles: usize,
-    /// Events a second in all clusters together, for `black-hole`.
-    #[arg(long, default_value_t = 1_000, value_parser = within(100, 5_000))]
-    pub rate: usize,
     /// Seconds after which a contender is stopped, counted for each step of the work.
     #[arg(long, default_value_t = 120)]
     pub cap: u64,
@@ -72,22 +66,6 @@ pub enum Workload {
     Scaling,
     /// Ten times the roots, then a restart over them (real server).
     Roots,
-    /// Ten times the pods in one PodSet (real server).
-    Fill,
-    /// Labels that are each pod's own (replay server).
-    Labels,
-    /// Five relists in which nothing changed (replay server).
-    Relists,
-    /// One pod's change among few and many pods and selectors (replay server).
-    Flips,
-    /// Ten times the variables in a pod, and a scale-up of large pods (real server).
-    Large,
-    /// From a CRD's arrival to the first pass that follows it (real server).
-    LateCrds,
-    /// What starting and stopping controllers leaves behind (real server).
-    Cycles,
-    /// Twenty member clusters, of which one stops answering (replay server).
-    BlackHole,
     /// Mutate pods in an admission webhook (no server).
     Admission,
     /// One, three and five replicas, sharded by root (replay server).

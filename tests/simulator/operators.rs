@@ -92,7 +92,7 @@ fn the_tutorial_under_every_fault() {
         .step(delete(blog(1)))
         .eventually("no pods", |world| world.all::<Pod>().is_empty())
         .always("at most three pods", |world| world.live::<Pod>().len() <= 3);
-    assert_eq!(passes(sim), Fault::ALL);
+    assert_eq!(passes(sim), Sim::FAULTS);
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn a_finalizer_added_after_the_effect() {
         };
         // A call that lands after its clean-up leaks in the mended one too.
         sim(finalizing, reconcile)
-            .faults(Fault::ALL.iter().copied().filter(|fault| *fault != Fault::LateCommit))
+            .faults(Sim::FAULTS.iter().copied().filter(|fault| *fault != Fault::LateCommit))
             .step(apply(orders(1)))
             .step(delete(orders(1)))
             .eventually("nothing is leaked", |world| world.outside::<Cloud>().0.is_empty())

@@ -160,6 +160,34 @@ async fn a_cache_that_its_type_cannot_hold_is_refused_and_one_that_is_stored_har
 }
 
 #[tokio::test]
+async fn a_cache_whose_annotations_are_full_fails_no_list_and_loses_nothing() {
+    let rig = rig().await;
+    let caches = Api::<example::api::Cache>::namespaced(rig.client.clone(), &rig.namespace);
+    let annotations = json!({"a": "x".repeat((256 << 10) - 1)});
+    let server = json!({"memoryMib": 1, "storageGib": 1, "evicts": true});
+    let kept = json!({"metadata": {"name": "kept", "annotations": annotations}, "spec": {"replicas": 2, "server": server}});
+    caches.create(&Default::default(), &from_value(kept).unwrap()).await.unwrap();
+    rig.patch("Cache", "kept", json!({"spec": {"replicas": 3}})).await;
+    let kept = caches.get("kept").await.unwrap();
+    assert_eq!(
+        (json!(kept.spec.server), kept.spec.replicas, kept.metadata.labels),
+        (server, 3, None)
+    );
+
+    let spec = json!({"replicas": 1, "memoryMib": 8_589_934_592_u64});
+    let metadata = json!({"name": "huge", "namespace": rig.namespace, "uid": "huge", "annotations": annotations, "finalizers": ["example.com/other"]});
+    let huge = json!({"apiVersion": "example.com/v1", "kind": "Cache", "metadata": metadata, "spec": spec});
+    rig.plane.load("caches", &huge).await.unwrap();
+    let names = || async { caches.list_metadata(&Default::default()).await.unwrap().items.len() };
+    eventually(names, |names| *names == 2).await.unwrap();
+    rig.delete("Cache", "huge").await;
+    assert_eq!(rig.get("Cache", "huge").await["spec"], spec);
+    let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
+    caches.patch_metadata("huge", &Default::default(), &release).await.unwrap();
+    assert_eq!(rig.names("Cache").await, ["kept"]);
+}
+
+#[tokio::test]
 async fn a_cache_rolls_with_its_settings_grows_around_its_pods_and_follows_a_late_crd() {
     let (rig, buckets) = (rig().await, tempfile::tempdir().unwrap());
     let (_nodes, pods) = (rig.nodes(PodState::Ready).await, rig.ledger("Pod").await);

@@ -12,9 +12,6 @@ pub use encoded::{Encoding, FIRST_VERSION, PodState};
 use template::APPS_PER_GROUP;
 pub use template::App;
 
-/// The length of a key such as `own-0`, and of a uid.
-pub const OWN_LABEL: usize = 41;
-
 /// Pods of many apps, numbered in the order of a list. The same sizes give the same bytes.
 pub struct Fleet {
     pub pods: usize,
@@ -42,18 +39,7 @@ impl Count {
 impl Fleet {
     /// An app has 100 pods, or fewer if that is needed to give each selector an app of its own.
     pub fn new(pods: usize, selectors: usize) -> Self {
-        Self::with_own_labels(pods, selectors, 0)
-    }
-
-    /// Each pod has this many more labels, of [`OWN_LABEL`] bytes, whose values no other pod has.
-    pub fn with_own_labels(pods: usize, selectors: usize, labels: usize) -> Self {
-        let template = |app, ready| {
-            let mut pod = App(app).pod(ready);
-            for label in 0..labels {
-                pod["metadata"]["labels"][format!("own-{label}")] = Blank::Uid.text().into();
-            }
-            EncodedTemplate::new(&pod)
-        };
+        let template = |app, ready| EncodedTemplate::new(&App(app).pod(ready));
         let apps = selectors.max(pods / 100).max(1);
         let templates = |app| [false, true].map(|ready| template(app, ready));
         Self { pods, selectors, templates: (0..apps).map(templates).collect(), is_owned: false }

@@ -23,7 +23,6 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::fleet::{Count, Encoding, Fleet};
@@ -38,7 +37,6 @@ pub struct Replay {
     pub pods: Arc<Pods>,
     pub sets: Arc<Sets>,
     kubeconfig: PathBuf,
-    silence: CancellationToken,
     _folder: tempfile::TempDir,
     _server: AbortOnDropHandle<()>,
 }
@@ -56,13 +54,11 @@ impl Replay {
         });
         std::fs::write(&kubeconfig, config.to_string())?;
         let (sets, pods) = (Arc::new(Sets::new(&fleet)), Arc::new(Pods::new(fleet)));
-        let silence = CancellationToken::new();
-        let server = tokio::spawn(serve(listener, pods.clone(), sets.clone(), silence.clone()));
+        let server = tokio::spawn(serve(listener, pods.clone(), sets.clone()));
         Ok(Self {
             pods,
             sets,
             kubeconfig,
-            silence,
             _folder: folder,
             _server: AbortOnDropHandle::new(server),
         })
@@ -72,11 +68,6 @@ impl Replay {
         &self.kubeconfig
     }
 
-    /// From now on it accepts connections and keeps them open, but reads and sends nothing.
-    pub fn black_hole(&self) {
-        self.silence.cancel();
-    }
-
     /// A test of whether every set's status is right for the pods as they are now.
     pub fn is_right(&self) -> impl Fn() -> bool {
         let right: Vec<Count> = self.pods.counts();
@@ -84,12 +75,7 @@ impl Replay {
     }
 }
 
-async fn serve(
-    listener: TcpListener,
-    pods: Arc<Pods>,
-    sets: Arc<Sets>,
-    silence: CancellationToken,
-) {
+async fn serve(listener: TcpListener, pods: Arc<Pods>, sets: Arc<Sets>) {
     let (mut connections, lease) = (JoinSet::new(), Arc::<Lease>::default());
     while let Ok((stream, _)) = listener.accept().await {
         let _ = stream.set_nodelay(true);
@@ -98,15 +84,7 @@ async fn serve(
             let (pods, sets, lease) = (pods.clone(), sets.clone(), lease.clone());
             async move { Ok::<_, Infallible>(route(request, pods, sets, &lease).await) }
         });
-        let mut connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-        let silence = silence.clone();
-        connections.spawn(async move {
-            tokio::select! {
-                biased;
-                () = silence.cancelled() => std::future::pending().await,
-                _ = &mut connection => {}
-            }
-        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 

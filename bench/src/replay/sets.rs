@@ -52,11 +52,6 @@ impl Sets {
         self.0.borrow().counts.iter().copied().eq(counts.iter().copied().map(Some))
     }
 
-    /// What one set's status holds.
-    pub fn count(&self, set: usize) -> Option<Count> {
-        self.0.borrow().counts[set]
-    }
-
     pub(super) fn list(&self) -> Reply {
         let state = self.0.borrow();
         wire::json(&json!({

@@ -2,7 +2,6 @@
 
 mod plot;
 mod table;
-mod targets;
 
 use std::path::Path;
 
@@ -18,6 +17,6 @@ pub fn save(results: &Results, folder: &Path) -> Result<()> {
 }
 
 pub fn markdown(results: &Results) -> String {
-    let tables = results.runs().iter().map(table::of_run).chain([targets::table(results)]);
+    let tables = results.runs().iter().map(table::of_run);
     tables.collect::<Vec<_>>().join("\n")
 }

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
+use super::percentile::percentile;
 use super::rounds::interleave;
-use super::subject::percentile;
 use crate::contender::{self, Contender};
 use crate::fleet::{App, Fleet};
 use crate::options::Options;

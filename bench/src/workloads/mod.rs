@@ -1,17 +1,10 @@
 //! The work that contenders are given.
 
 pub mod admission;
-pub mod black_hole;
 pub mod cold_start;
 pub mod counting;
-pub mod cycles;
 pub mod faults;
-pub mod fill;
-pub mod flips;
-pub mod labels;
-pub mod large;
-pub mod late_crds;
-pub mod relists;
+mod percentile;
 pub mod replicas;
 pub mod roots;
 mod rounds;
@@ -19,7 +12,6 @@ pub mod scaling;
 mod sets;
 pub mod shards;
 pub mod standby;
-mod subject;
 
 use anyhow::Result;
 
@@ -35,14 +27,6 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
         Workload::Faults => faults::run(options, &mut run).await,
         Workload::Scaling => scaling::run(options, &mut run).await,
         Workload::Roots => roots::run(options, &mut run).await,
-        Workload::Fill => fill::run(options, &mut run).await,
-        Workload::Labels => labels::run(options, &mut run).await,
-        Workload::Relists => relists::run(options, &mut run).await,
-        Workload::Flips => flips::run(options, &mut run).await,
-        Workload::Large => large::run(options, &mut run).await,
-        Workload::LateCrds => late_crds::run(options, &mut run).await,
-        Workload::Cycles => cycles::run(options, &mut run).await,
-        Workload::BlackHole => black_hole::run(options, &mut run).await,
         Workload::Admission => admission::run(options, &mut run).await,
         Workload::Shards => shards::run(options, &mut run).await,
         Workload::Standby => standby::run(options, &mut run).await,

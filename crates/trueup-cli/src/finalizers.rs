@@ -8,8 +8,8 @@ use kube::{
     discovery::{ApiGroup, Scope, verbs},
 };
 use serde_json::{Value, json};
+use trueup::text::printable;
 use trueup::{Error, args::ClusterArgs, names::field_selector};
-use trueup_text::printable;
 
 use crate::{
     kinds::{self, Kind},

@@ -1,5 +1,7 @@
 //! `trueup manifests`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde::Serialize;
 use trueup::{Installation, Selector, ShardBy};
@@ -31,6 +33,9 @@ pub struct Args {
     /// Have all replicas work at once, each on a share [default: one leader]
     #[arg(long, value_name = "UNIT")]
     shard_by: Option<ShardBy>,
+    /// Write a Helm chart into this folder instead
+    #[arg(long, value_name = "DIR", conflicts_with = "install_namespace")]
+    chart: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -45,7 +50,13 @@ pub fn run(args: Args) -> Result<()> {
     if let names @ [_, ..] = &args.controllers.names[..] {
         installation.args.push(format!("--controllers={}", names.join(",")));
     }
-    Ok(terminal::print(&installation.yaml(&args.controllers.build())?)?)
+    let (controllers, version) = (args.controllers.build(), env!("CARGO_PKG_VERSION"));
+    match args.chart {
+        Some(folder) => {
+            Ok(installation.write_chart(folder, version, |it| it.objects(&controllers))?)
+        }
+        None => Ok(terminal::print(&installation.yaml(&controllers)?)?),
+    }
 }
 
 pub fn yaml(objects: impl IntoIterator<Item = impl Serialize>) -> Result<String> {

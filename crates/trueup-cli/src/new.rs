@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::terminal;
 
-const FILES: [(&str, &str); 13] = [
+const FILES: [(&str, &str); 16] = [
     ("Cargo.toml", include_str!("../templates/Cargo.toml.j2")),
     ("README.md", include_str!("../templates/README.md.j2")),
     ("Dockerfile", include_str!("../templates/Dockerfile.j2")),
@@ -22,6 +22,9 @@ const FILES: [(&str, &str); 13] = [
     (".dockerignore", include_str!("../templates/ignore.j2")),
     (".github/workflows/ci.yml", include_str!("../templates/ci.yml.j2")),
     ("manifests/sample.yaml", include_str!("../templates/sample.yaml.j2")),
+    (".cargo/config.toml", include_str!("../templates/config.toml.j2")),
+    ("monitoring/dashboard.json", include_str!("../templates/dashboard.json.j2")),
+    ("monitoring/prometheus.yaml", include_str!("../templates/monitoring.yaml.j2")),
     ("src/api.rs", include_str!("../templates/api.rs.j2")),
     ("src/controller.rs", include_str!("../templates/controller.rs.j2")),
     ("src/lib.rs", include_str!("../templates/lib.rs.j2")),
@@ -33,7 +36,7 @@ const FILES: [(&str, &str); 13] = [
 const WEBHOOKS: (&str, &str) = ("src/webhooks.rs", include_str!("../templates/webhooks.rs.j2"));
 
 /// Cargo's own folders, and the packages that the project takes from the checkout.
-const TAKEN_NAMES: &str = "build deps examples incremental trueup trueup-judge trueup-protobuf trueup-sim trueup-testkit trueup-text trueup-webhook";
+const TAKEN_NAMES: &str = "build deps examples incremental trueup trueup-judge trueup-protobuf trueup-sim trueup-testkit trueup-webhook";
 /// The derived code names these without a path, and Kubernetes has its own `List`.
 const TAKEN_KINDS: &str =
     "Box Clone Default Err From Into List None Ok Option Result Self Some String Vec";
@@ -105,6 +108,7 @@ impl Args {
             ("singular", self.kind.to_lowercase()),
             ("group", self.group.clone()),
             ("rust", env!("CARGO_PKG_RUST_VERSION").into()),
+            ("channel", json!(trueup_testkit::channel()).to_string()),
             ("runtime", source("trueup")),
             ("sim", source("trueup-sim")),
             ("testkit", source("trueup-testkit")),

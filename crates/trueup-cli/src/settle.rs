@@ -7,7 +7,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use trueup::args::ClusterArgs;
-use trueup_text::printable;
+use trueup::text::printable;
 
 use crate::{kinds, terminal};
 

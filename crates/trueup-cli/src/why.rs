@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use textwrap::{Options, WordSplitter};
+use trueup::text::printable;
 use trueup::why::{Cause, Pass, Report};
-use trueup_text::printable;
 
 use crate::terminal::{self, BOLD};
 

@@ -3,6 +3,7 @@
 
 mod census;
 mod difference;
+mod fault;
 mod group;
 mod scrub;
 mod secrets;
@@ -14,6 +15,7 @@ mod upheaval;
 pub use crate::{
     census::{Census, Count, born_as_garbage, census, surplus},
     difference::{Difference, Measure},
+    fault::Fault,
     group::Group,
     scrub::{NUDGE, Scrubber},
     secrets::{HIDDEN, Secrets},

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::Serialize;
 
 use crate::{Difference, Measure};
@@ -121,9 +121,16 @@ pub fn advice(difference: &Difference, trouble: Trouble) -> &'static str {
 /// One printable line. A program's colours are dropped and its tabs become spaces, since spelling
 /// those out would only clutter its log.
 pub fn plain_line(text: &str) -> String {
-    static COLOUR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("a valid pattern"));
-    trueup_text::printable(&COLOUR.replace_all(text, "").replace('\t', " "))
+    static UNPRINTABLE: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]";
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    let plain = |found: &Captures<'_>| match &found[0] {
+        "\t" => " ".into(),
+        colour if colour.ends_with('m') => String::new(),
+        control => control.escape_default().to_string(),
+    };
+    UNPRINTABLE.replace_all(text, plain).into()
 }
 
 #[cfg(test)]

@@ -1,14 +1,23 @@
 //! Walks messages, lists and maps.
 
-use serde::de::value::BorrowedStrDeserializer;
+use std::borrow::Cow;
+
+use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use crate::Error;
 use crate::field::{Field, Presence, Type};
 use crate::node::Node;
 use crate::wire::{Payload, Records};
+use crate::{Error, scalar};
 
-/// A message, shown as the object that JSON has for it.
+/// What JSON shows as an object.
+pub enum Object<'de> {
+    Message(Fields<'de>),
+    /// The entries that are left, and the value of the last key.
+    Map(Records<'de>, Node<'de>),
+}
+
+/// A message's fields.
 pub struct Fields<'de> {
     cursor: Cursor<'de>,
     /// Where to go on after the inlined message that `cursor` is in. They nest two deep at most.
@@ -69,7 +78,33 @@ impl<'de> Fields<'de> {
     }
 }
 
-impl<'de> MapAccess<'de> for Fields<'de> {
+impl<'de> Object<'de> {
+    fn key(&mut self) -> Result<Option<Name<'de>>, Error> {
+        match self {
+            Self::Message(fields) => Ok(fields.advance()?.map(|field| Name(field.name.into()))),
+            Self::Map(entries, value) => {
+                let Some((_, entry)) = entries.next()? else { return Ok(None) };
+                let [key, payload] = entry.fields()?;
+                value.payload = payload;
+                Ok(Some(Name(scalar::string(key.bytes()?))))
+            }
+        }
+    }
+
+    /// With the name of its field. A map's key isn't for an error to show.
+    #[inline]
+    fn value(&mut self) -> Result<(Node<'de>, Option<&'static str>), Error> {
+        match self {
+            Self::Message(Fields { value: Some((field, payload)), .. }) => {
+                Ok((Node { ty: &field.ty, payload: *payload }, Some(field.name)))
+            }
+            Self::Message(_) => Err(Error::new("a value has no key")),
+            Self::Map(_, value) => Ok((*value, None)),
+        }
+    }
+}
+
+impl<'de> MapAccess<'de> for Object<'de> {
     type Error = Error;
 
     #[inline]
@@ -77,13 +112,13 @@ impl<'de> MapAccess<'de> for Fields<'de> {
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, Error> {
-        self.advance()?.map(|field| seed.deserialize(Name(field.name))).transpose()
+        self.key()?.map(|key| seed.deserialize(key)).transpose()
     }
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let (field, payload) = self.value.take().ok_or_else(|| Error::new("a value has no key"))?;
-        seed.deserialize(Node { ty: &field.ty, payload }).map_err(|error| error.within(field.name))
+        let (node, field) = self.value()?;
+        seed.deserialize(node).map_err(|error| error.within(field))
     }
 }
 
@@ -159,47 +194,15 @@ impl<'de> SeqAccess<'de> for Items<'de> {
     }
 }
 
-/// A map.
-pub struct Entries<'de> {
-    records: Records<'de>,
-    value: Node<'de>,
-}
+/// A key. Unlike serde's string deserializers, it also fits a newtype or an `Option`.
+struct Name<'de>(Cow<'de, str>);
 
-impl<'de> Entries<'de> {
-    pub fn new(ty: &'static Type, run: &'de [u8]) -> Self {
-        Self { records: Records(run), value: Node { ty, payload: Payload::Absent } }
-    }
-}
-
-impl<'de> MapAccess<'de> for Entries<'de> {
-    type Error = Error;
-
-    #[inline]
-    fn next_key_seed<K: DeserializeSeed<'de>>(
-        &mut self,
-        seed: K,
-    ) -> Result<Option<K::Value>, Error> {
-        let Some((_, entry)) = self.records.next()? else { return Ok(None) };
-        let [key, value] = entry.fields()?;
-        self.value.payload = value;
-        seed.deserialize(Node { ty: &Type::Str, payload: Payload::Bytes(key.bytes()?) }).map(Some)
-    }
-
-    #[inline]
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        seed.deserialize(self.value)
-    }
-}
-
-/// A field's name. Unlike serde's string deserializers, it also fits a newtype or an `Option`.
-struct Name(&'static str);
-
-impl<'de> Deserializer<'de> for Name {
+impl<'de> Deserializer<'de> for Name<'de> {
     type Error = Error;
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_borrowed_str(self.0)
+        scalar::visit(self.0, visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -220,7 +223,7 @@ impl<'de> Deserializer<'de> for Name {
         _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_enum(BorrowedStrDeserializer::new(self.0))
+        visitor.visit_enum(StrDeserializer::new(&self.0))
     }
 
     serde::forward_to_deserialize_any! {

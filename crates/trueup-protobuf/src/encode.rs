@@ -72,7 +72,7 @@ fn content(ty: &Type, value: &Value) -> Result<Vec<u8>, Error> {
                     (_, None, _) => continue,
                 };
                 write(&mut out, field.number, &field.ty, value)
-                    .map_err(|e| e.within(field.name))?;
+                    .map_err(|e| e.within(Some(field.name)))?;
             }
         }
         _ => return Err(mismatch()),

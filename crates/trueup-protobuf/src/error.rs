@@ -28,8 +28,8 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn within(mut self, field: &'static str) -> Self {
-        self.0.path.push(field);
+    pub(crate) fn within(mut self, field: Option<&'static str>) -> Self {
+        self.0.path.extend(field);
         self
     }
 }

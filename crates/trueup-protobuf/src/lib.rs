@@ -33,6 +33,7 @@
 //! - Protobuf can't tell an empty list from none. Where JSON always has the field, it is `null`.
 
 mod access;
+mod de;
 #[cfg(feature = "encode")]
 mod encode;
 mod envelope;

@@ -1,6 +1,6 @@
-//! The values that JSON shows as numbers and strings.
+//! The values that JSON shows as strings.
 
-use std::io::{Cursor, Write};
+use std::borrow::Cow;
 
 use jiff::{SignedDuration, civil};
 use serde::de::Visitor;
@@ -8,20 +8,16 @@ use serde::de::Visitor;
 use crate::Error;
 use crate::wire::Payload;
 
-/// Like `serde_json`, offers a number as signed only if it is negative.
 #[inline]
-pub fn int<'de, V: Visitor<'de>>(value: i64, visitor: V) -> Result<V::Value, Error> {
-    match u64::try_from(value) {
-        Ok(value) => visitor.visit_u64(value),
-        Err(_) => visitor.visit_i64(value),
-    }
+pub fn string(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| repair(bytes).into(), Cow::Borrowed)
 }
 
 #[inline]
-pub fn string<'de, V: Visitor<'de>>(bytes: &'de [u8], visitor: V) -> Result<V::Value, Error> {
-    match str::from_utf8(bytes) {
-        Ok(text) => visitor.visit_borrowed_str(text),
-        Err(_) => visitor.visit_string(repair(bytes)),
+pub fn visit<'de, V: Visitor<'de>>(text: Cow<'de, str>, visitor: V) -> Result<V::Value, Error> {
+    match text {
+        Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
+        Cow::Owned(text) => visitor.visit_string(text),
     }
 }
 
@@ -37,22 +33,15 @@ fn repair(bytes: &[u8]) -> String {
     text
 }
 
-/// Writes a time in RFC 3339, with `decimals` digits after the second.
-pub fn time<'b>(
-    payload: Payload<'_>,
-    decimals: usize,
-    buffer: &'b mut [u8; 32],
-) -> Result<&'b str, Error> {
+/// A time in RFC 3339, with `decimals` digits after the second.
+pub fn time(payload: Payload<'_>, decimals: usize) -> Result<String, Error> {
     let [seconds, nanos] = payload.fields()?;
     let out_of_range = || Error::malformed("a time is out of range");
     let nanos = i32::try_from(nanos.int()?).ok().filter(|nanos| (0..1_000_000_000).contains(nanos));
     let since_epoch = SignedDuration::new(seconds.int()?, nanos.ok_or_else(out_of_range)?);
     // A `jiff::Timestamp` ends a day short of 9999-12-31, a common way to write "never".
     let time = EPOCH.checked_add(since_epoch).map_err(|_| out_of_range())?;
-    let mut cursor = Cursor::new(&mut buffer[..]);
-    write!(cursor, "{time:.decimals$}Z").map_err(|_| out_of_range())?;
-    let length = cursor.position() as usize;
-    str::from_utf8(&buffer[..length]).map_err(|_| out_of_range())
+    Ok(format!("{time:.decimals$}Z"))
 }
 
 pub const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);

@@ -12,7 +12,6 @@ use serde::Serialize;
 use serde_json::json;
 use trueup::{Controller, Settings};
 use trueup_judge::plain_line;
-use trueup_webhook::Webhooks;
 
 use crate::{
     declare::{Check, Claim, Fault, Step, Test, World, apply, program},
@@ -29,6 +28,9 @@ use crate::{
 pub struct Sim(Test);
 
 impl Sim {
+    /// The faults that the simulator injects.
+    pub const FAULTS: &[Fault] = crate::declare::FAULTS;
+
     /// Tests the controller that `make` returns. It is called at each start of the operator, so
     /// whatever it makes is lost in a crash.
     pub fn new(make: impl Fn() -> Controller + Send + Sync + 'static) -> Self {
@@ -75,8 +77,10 @@ impl Sim {
 
     /// Has the server call these handlers directly, on each write, whether or not the operator is up.
     /// A converted kind is served in all its versions, and stored as the manifests would have it.
-    pub fn webhooks(mut self, webhooks: Webhooks) -> Self {
-        self.0.webhooks = webhooks.into();
+    /// Needs the feature `webhooks`.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(mut self, webhooks: trueup_webhook::Webhooks) -> Self {
+        self.0.webhooks = Some(std::sync::Arc::new(webhooks));
         self
     }
 
@@ -153,9 +157,17 @@ impl Sim {
         self
     }
 
-    /// Chooses the faults. The default is [`Fault::ALL`].
+    /// Chooses the faults. The default is all of [`FAULTS`](Self::FAULTS).
+    ///
+    /// # Panics
+    ///
+    /// If one is not among those. An upheaval is a step here: see [`upheave`](crate::upheave).
+    #[track_caller]
     pub fn faults(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
         self.0.faults = faults.into_iter().collect();
+        for fault in &self.0.faults {
+            assert!(Self::FAULTS.contains(fault), "only `trueup race` injects the fault {fault}");
+        }
         self
     }
 

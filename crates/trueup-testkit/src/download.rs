@@ -3,12 +3,12 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, Read, Seek, Write},
-    path::{Path, PathBuf},
+    path::Path,
     time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use ruzstd::decoding::StreamingDecoder;
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -40,6 +40,18 @@ const PACKAGES: [Package; 3] = [
     },
 ];
 
+/// The URL of the conda channel from which the control plane is downloaded: `TRUEUP_CHANNEL`, which may
+/// name a mirror, or else with the feature `conda-forge`, conda-forge's own.
+pub fn channel() -> Option<String> {
+    let named = std::env::var("TRUEUP_CHANNEL").ok().filter(|url| !url.is_empty());
+    #[cfg(feature = "conda-forge")]
+    let named = named.or_else(|| {
+        let config = rattler_conda_types::ChannelConfig::default_with_root_dir(Default::default());
+        Some(rattler_conda_types::Channel::from_name("conda-forge", &config).base_url.to_string())
+    });
+    named
+}
+
 /// Fills `dir`, which appears whole or not at all. Of several callers at once, one downloads and the
 /// others wait for it.
 pub(crate) fn install(dir: &Path) -> Result<()> {
@@ -55,12 +67,11 @@ pub(crate) fn install(dir: &Path) -> Result<()> {
     let scratch = Scratch::inside(cache)?;
     let staging = scratch.unique("programs");
     fs::create_dir(&staging)?;
-    let channel =
-        Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()));
+    let channel = channel().ok_or("TRUEUP_CHANNEL doesn't say where conda-forge is")?;
     for package in &PACKAGES {
-        let url = channel.platform_url(Subdir::Linux64).join(package.file)?;
+        let url = format!("{}/linux-64/{}", channel.trim_end_matches('/'), package.file);
         let mut archive = tempfile::tempfile_in(scratch.path())?;
-        package.fetch(url.as_str(), &mut archive).map_err(|error| format!("{url}: {error}"))?;
+        package.fetch(&url, &mut archive).map_err(|error| format!("{url}: {error}"))?;
         archive.rewind()?;
         package.unpack(archive, &staging).map_err(|error| format!("{}: {error}", package.file))?;
     }
@@ -114,7 +125,8 @@ impl Package {
             );
         };
         let mut zip = zip::ZipArchive::new(archive)?;
-        Ok(self.extract(zstd::Decoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?, dir)?)
+        Ok(self
+            .extract(StreamingDecoder::new(zip.by_name(&format!("pkg-{stem}.tar.zst"))?)?, dir)?)
     }
 
     fn extract(&self, tar: impl Read, dir: &Path) -> io::Result<()> {

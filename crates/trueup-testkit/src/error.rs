@@ -2,10 +2,12 @@
 
 use std::{fmt, io, process::ExitStatus, time::Duration};
 
+use trueup_judge::plain_line;
+
 /// The result of a call into the kit.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of the kit, or a wait that ran out.
+/// A failure of the kit, a wait that ran out, or a race that has no verdict.
 ///
 /// `Debug` prints the same readable text as `Display`, since that is what `unwrap` shows.
 #[derive(thiserror::Error)]
@@ -43,6 +45,38 @@ pub enum Error {
         /// The last value seen.
         last: String,
     },
+    /// A manifest, a schedule or a setting can't be used.
+    #[error("{}: {}", plain_line(.place), plain_line(.reason))]
+    #[non_exhaustive]
+    Input {
+        /// The file, with the line where there is one, or the setting.
+        place: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// In a race, the operator didn't play its part: it ended, never connected, never wrote or never went quiet.
+    #[error("the operator {reason}{}", .output.as_ref().map(|output| format!("\nThe end of its output:\n{output}")).unwrap_or_default())]
+    #[non_exhaustive]
+    Operator {
+        /// What it did instead.
+        reason: String,
+        /// Its last lines, if it is a process.
+        output: Option<String>,
+    },
+    /// A race's budget ran out before one fault had been tried.
+    #[error("the budget of {budget:?} ran out before any fault had been tried")]
+    #[non_exhaustive]
+    Budget {
+        /// How long the search was given.
+        budget: Duration,
+    },
+    /// No fault struck, so the race shows nothing.
+    #[error("no fault struck, so there is no verdict: {}", plain_line(.reason))]
+    #[non_exhaustive]
+    NoFault {
+        /// Why not.
+        reason: String,
+    },
     /// The API server refused a request of the kit's, or didn't answer it.
     #[error("couldn't {step}: {cause}")]
     #[non_exhaustive]
@@ -61,6 +95,12 @@ pub enum Error {
         /// The system's error.
         cause: io::Error,
     },
+}
+
+impl Error {
+    pub(crate) fn input(place: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self::Input { place: place.to_string(), reason: reason.to_string() }
+    }
 }
 
 impl fmt::Debug for Error {

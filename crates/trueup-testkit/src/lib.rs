@@ -41,30 +41,34 @@ mod download;
 mod error;
 mod feed;
 mod ledger;
+mod manifests;
 mod nodes;
 mod plane;
 mod process;
 mod proxy;
+#[cfg(feature = "race")]
 pub mod race;
 mod scratch;
 mod wait;
 
 pub use access::Access;
 pub use backup::Backup;
+#[cfg(feature = "download")]
+pub use download::channel;
 pub use error::{Error, Result};
 pub use feed::Change;
 pub use k8s_openapi;
 pub use kube;
 pub use ledger::{Counts, Entry, Ledger};
+pub use manifests::read::Manifests;
 pub use nodes::{FakeNodes, PodState, volumes::FakeVolumes};
 pub use plane::{Builder, ControlPlane, Revision, Snapshot};
 pub use process::Process;
 pub use proxy::{Fault, Match, Proxy, Request, Rule, Verb};
-pub use race::Manifests;
 pub use trueup_judge::Upheaval;
 pub use wait::{eventually, eventually_within};
 
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "race"))]
 #[doc = include_str!("../../../docs/testing.md")]
 #[doc = include_str!("../../../docs/race.md")]
 struct Docs;

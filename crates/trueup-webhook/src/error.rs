@@ -1,6 +1,6 @@
 use std::fmt;
 
-use trueup::{ManagerError, for_webhooks::describe};
+use trueup::{ManagerError, text::describe};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

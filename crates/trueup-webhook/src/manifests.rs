@@ -10,7 +10,7 @@ use k8s_openapi::{
 };
 use kube::core::ApiResource;
 use serde_json::{Value, json};
-use trueup::{Controller, Installation, for_webhooks::expressions};
+use trueup::{Controller, Installation, Selector};
 
 use crate::{
     Error, Serving, Webhooks,
@@ -105,25 +105,24 @@ impl Manifests<'_> {
             format!("--webhook-renamed={}=$(POD_ACCOUNT)", self.installation.name),
         ];
         let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-        pod["containers"][0]["env"] = json!([
+        let env = [
             field("POD_NAMESPACE", "metadata.namespace"),
-            field("POD_ACCOUNT", "spec.serviceAccountName")
-        ]);
+            field("POD_ACCOUNT", "spec.serviceAccountName"),
+        ];
+        extend(&mut pod["containers"][0]["env"], env);
         if self.webhooks.uses_cert_manager {
             flags.push(format!("--webhook-cert-path={CERTIFICATE_FOLDER}"));
-            pod["volumes"] = json!([{"name": "certificate", "secret": {"secretName": service}}]);
-            pod["containers"][0]["volumeMounts"] =
-                json!([{"name": "certificate", "mountPath": CERTIFICATE_FOLDER, "readOnly": true}]);
+            extend(
+                &mut pod["volumes"],
+                [json!({"name": "certificate", "secret": {"secretName": service}})],
+            );
+            let mount =
+                json!({"name": "certificate", "mountPath": CERTIFICATE_FOLDER, "readOnly": true});
+            extend(&mut pod["containers"][0]["volumeMounts"], [mount]);
         }
         let container = &mut pod["containers"][0];
-        container["args"]
-            .as_array_mut()
-            .expect("it has flags")
-            .extend(flags.into_iter().map(Value::from));
-        container["ports"]
-            .as_array_mut()
-            .expect("it has ports")
-            .push(json!({"name": "webhook", "containerPort": PORT}));
+        extend(&mut container["args"], flags.into_iter().map(Value::from));
+        extend(&mut container["ports"], [json!({"name": "webhook", "containerPort": PORT})]);
         // The manager's own probe waits for its stores, which may wait for a conversion by this Service.
         container["readinessProbe"] = json!({"httpGet": {"path": READINESS_PATH, "port": "webhook", "scheme": "HTTPS"}, "periodSeconds": 2});
         // A pod that is being deleted goes on serving until the Service has stopped choosing it.
@@ -239,8 +238,8 @@ impl Manifests<'_> {
             values: Some(names),
         };
         let Installation { namespaces: watched, namespace_selector, .. } = self.installation;
-        let mut namespaces = expressions(&options.namespaces);
-        namespaces.extend(namespace_selector.iter().flat_map(expressions));
+        let mut namespaces = options.namespaces.expressions();
+        namespaces.extend(namespace_selector.iter().flat_map(Selector::expressions));
         namespaces.extend((!watched.is_empty()).then(|| named("In", watched.clone())));
         if admitter.is_built_in() {
             namespaces.push(named("NotIn", vec![SYSTEM_NAMESPACE.into()]));
@@ -248,7 +247,7 @@ impl Manifests<'_> {
                 json!([{"name": "not-the-operator", "expression": self.not_the_operator()}]);
         }
         for (key, expressions) in
-            [("namespaceSelector", namespaces), ("objectSelector", expressions(&options.objects))]
+            [("namespaceSelector", namespaces), ("objectSelector", options.objects.expressions())]
         {
             if !expressions.is_empty() {
                 webhook[key] = json!({"matchExpressions": expressions});
@@ -328,4 +327,9 @@ impl Manifests<'_> {
         metadata["namespace"] = self.serving.namespace.as_str().into();
         metadata
     }
+}
+
+/// The list may be absent.
+fn extend(list: &mut Value, items: impl IntoIterator<Item = Value>) {
+    *list = list.as_array().into_iter().flatten().cloned().chain(items).collect();
 }

@@ -12,8 +12,8 @@ use kube::{
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::{sleep, timeout};
-use trueup::for_webhooks::describe;
-use trueup_text::printable;
+use trueup::text::describe;
+use trueup::text::printable;
 
 use crate::{Error, Version, admission::MIGRATOR, error::BoxError};
 

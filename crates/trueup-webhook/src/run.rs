@@ -3,11 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::{pending, ready};
-use trueup::{
-    Manager,
-    for_webhooks::{bind, unfenced_client},
-    prometheus_client::registry::Registry,
-};
+use trueup::{Manager, listen, prometheus_client::registry::Registry};
 
 use crate::{
     Certificates, Error, Serving, Webhooks,
@@ -29,7 +25,7 @@ impl Webhooks {
         self.check()?;
         serving.check().map_err(Error::Invalid)?;
         let Some(address) = serving.address else { return Ok(manager) };
-        let (client, targets) = (unfenced_client(&manager), Target::all(&self, &serving.service));
+        let (client, targets) = (manager.unfenced_client(), Target::all(&self, &serving.service));
         let (stores, mut metrics) = (Stores::open(&self.sources, &manager), Registry::default());
         let routes = Arc::new(Routes::new(self, stores, client.clone(), &mut metrics));
 
@@ -47,7 +43,7 @@ impl Webhooks {
             .metrics(metrics)
             .ready_when("webhooks", move || ready(probed.readiness().map_err(Into::into)));
         Ok(manager.last_task("webhooks", async move |stop| {
-            let server = Server::start(bind(address).await?, routes.clone())?;
+            let server = Server::start(listen(address).await?, routes.clone())?;
             let warm_up = async {
                 _ = tokio::time::timeout(WARM_UP, routes.stores.full()).await;
                 routes.warm.cancel();

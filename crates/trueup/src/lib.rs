@@ -7,8 +7,8 @@
 //! - A write whose reply is lost is settled, so a create makes one object and not two.
 //! - Reads are recorded, and a key is reconciled exactly when the answer to one has changed.
 //!
-//! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`Context::child`],
-//! [`Replicas`] and [`Context::once`] cover the usual shapes of reconciler, and [`Installation`]
+//! A [`Source`] says which objects to keep, and a [`View`] which of their fields. [`cx.child`](crate::AnyContext::child),
+//! [`Replicas`] and [`cx.once`](crate::AnyContext::once) cover the usual shapes of reconciler, and [`Installation`]
 //! writes the manifests.
 
 #![warn(missing_debug_implementations)]
@@ -17,8 +17,6 @@ mod children;
 mod cluster;
 mod controller;
 mod engine;
-#[doc(hidden)]
-pub mod for_webhooks;
 mod hub;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -44,14 +42,16 @@ pub use crate::{
     manager::{Change, Changes, Handle, Installation, Manager, Stop, Store, rbac},
     object::{
         Object,
+        bloat::trim_managed_fields,
         marks::Applied,
         objects::{self, Objects},
         root::Root,
         source::Source,
         view::{Lenient, Metadata, View},
     },
+    observe::listen,
     pass::{
-        Context, Effect, Lifecycle, Presence, Reader, Remote,
+        AnyContext, Context, Effect, Lifecycle, Presence, Reader, Remote,
         filter::{Filter, Index},
     },
     types::{
@@ -63,5 +63,6 @@ pub use crate::{
         names,
         selector::{Selector, SelectorError},
         settings::{ClusterSecrets, LeaderElection, Settings},
+        text,
     },
 };

@@ -124,3 +124,23 @@ async fn a_route_that_could_never_be_reached_is_refused_at_start() {
         assert!(error.contains(paths[0]), "{error}");
     }
 }
+
+#[tokio::test]
+async fn the_scaffolds_dashboard_and_alerts_name_only_metrics_that_are_served() {
+    let rig = Rig::new().await;
+    let mut settings = rig.settings();
+    settings.leader_election = Some(trueup::LeaderElection::new("metrics"));
+    let controller = trueup_controllers::pod_set::controller();
+    let operator =
+        trueup_tests::Operator::build(rig.proxy.config(), settings, |it| it.controller(controller));
+    operator.until_ready().await;
+    let queries = concat!(
+        include_str!("../../../crates/trueup-cli/templates/dashboard.json.j2"),
+        include_str!("../../../crates/trueup-cli/templates/monitoring.yaml.j2"),
+    );
+    let before = queries.match_indices("{job=").map(|(at, _)| &queries[..at]);
+    let names = Vec::from_iter(before.filter_map(|text| text.rsplit('(').next()));
+    assert_eq!(names.len(), 13);
+    let has_all = |served: &String| names.iter().all(|name| served.contains(&format!("\n{name}")));
+    trueup_testkit::eventually(|| operator.scrape(), has_all).await.unwrap();
+}

@@ -35,7 +35,7 @@ pub struct Args {
     steps: Steps,
     /// Which of lag, lost-reply, late-commit, relist, restart, stale-server and missed-state to try
     /// [default: all of those]. Only on request: restore, move, replace, orphan
-    #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
+    #[arg(long, value_name = "FAULT,...", value_delimiter = ',', value_parser = fault)]
     faults: Vec<FaultKind>,
     /// Strike only this write, such as pods, "update podsets/status" or "create secrets db-ca"
     #[arg(long, value_name = "WRITE")]
@@ -201,4 +201,12 @@ fn save(path: &Path, content: &str, mode: u32) -> Result<()> {
     let file = fs::File::options().write(true).create(true).truncate(true).mode(mode).open(path);
     file.and_then(|mut file| file.write_all(content.as_bytes()))
         .with_context(|| format!("couldn't write {path:?}"))
+}
+
+fn fault(name: &str) -> Result<FaultKind, String> {
+    let all = || Race::FAULTS.iter().chain(FaultKind::UPHEAVALS);
+    all().copied().find(|fault| fault.to_string() == name.trim()).ok_or_else(|| {
+        let names = Vec::from_iter(all().map(ToString::to_string));
+        format!("no such fault; choose among {}", names.join(", "))
+    })
 }

@@ -11,8 +11,8 @@ use kube::runtime::{
     watcher::{self, Event, watcher},
 };
 use serde_json::json;
+use trueup::text::printable;
 use trueup::{Selector, args::ClusterArgs};
-use trueup_text::printable;
 
 use self::timeline::{Timeline, name_of};
 use crate::{kinds, terminal};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use trueup::text::printable;
 use trueup::why::{FieldChange, diff};
-use trueup_text::printable;
 
 use crate::terminal::{BOLD, DIM, GREEN, RED, YELLOW};
 

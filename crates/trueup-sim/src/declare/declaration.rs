@@ -10,13 +10,33 @@ use k8s_openapi::{
 use kube::Client;
 use serde_json::json;
 use trueup::{Controller, Settings};
-use trueup_webhook::{Webhooks, direct};
 
 use super::{Check, Fault, Step, World};
-use crate::{model::Server, stand_ins::StandIn};
+use crate::{
+    model::{Handlers, Server},
+    stand_ins::StandIn,
+};
 
 /// Whatever takes a client. Its error is in words.
 pub type Program = Arc<dyn Fn(Client) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub const FAULTS: &[Fault] = {
+    use Fault::*;
+    &[
+        Lag,
+        CutWatch,
+        Relist,
+        ShortPage,
+        LostRequest,
+        LostReply,
+        SlowReply,
+        LateCommit,
+        Restart,
+        LostLease,
+        Nudge,
+        Hurry,
+    ]
+};
 
 pub struct Test {
     pub controllers: Vec<Box<dyn Fn() -> Option<Controller> + Send + Sync>>,
@@ -26,7 +46,7 @@ pub struct Test {
     /// Rights beyond those that the controllers declare.
     pub rules: Option<Vec<PolicyRule>>,
     pub crds: Vec<CustomResourceDefinition>,
-    pub webhooks: Arc<Webhooks>,
+    pub webhooks: Option<Arc<dyn Handlers>>,
     /// The first is done before the operator starts.
     pub steps: Vec<Step>,
     pub actors: Vec<(String, Program)>,
@@ -60,13 +80,13 @@ impl Default for Test {
             settings,
             rules: None,
             crds: Vec::new(),
-            webhooks: Arc::default(),
+            webhooks: None,
             steps: vec![Step(Vec::new())],
             actors: Vec::new(),
             switched_off: Some(Vec::new()),
             always: Vec::new(),
             eventually: Vec::new(),
-            faults: Fault::ALL.to_vec(),
+            faults: FAULTS.to_vec(),
             skipped: Vec::new(),
             ignored: Vec::new(),
             quiet_period: Duration::from_secs(6 * 60),
@@ -79,7 +99,7 @@ impl Test {
     /// The server as each run finds it. Call it on the virtual clock.
     pub fn server(&self) -> Result<Server, String> {
         let mut crds = self.crds.clone();
-        direct::install(&self.webhooks, &mut crds).map_err(|error| error.to_string())?;
+        self.webhooks.iter().try_for_each(|webhooks| webhooks.install(&mut crds))?;
         Server::with_webhooks(
             &Vec::from_iter(crds.iter().map(|crd| json!(crd))),
             self.webhooks.clone(),

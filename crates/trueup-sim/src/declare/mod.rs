@@ -2,14 +2,14 @@
 
 mod check;
 mod declaration;
-mod fault;
 mod step;
 mod world;
 
+pub use trueup_judge::Fault;
+
 pub use self::{
     check::Check,
-    declaration::{Claim, Program, Test, program},
-    fault::Fault,
+    declaration::{Claim, FAULTS, Program, Test, program},
     step::{Deed, Step, act, apply, delete, upheave},
     world::{Outsides, World},
 };

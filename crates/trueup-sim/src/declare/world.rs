@@ -91,8 +91,8 @@ where
         return object;
     }
     let converter = event.kind.converter.as_ref();
-    let other =
-        converter.map(|webhooks| converted(webhooks, event.object().clone(), &K::api_version(&())));
+    let other = converter
+        .map(|webhooks| converted(&**webhooks, event.object().clone(), &K::api_version(&())));
     let object = Arc::new(K::deserialize(other.as_ref().unwrap_or(event.object())).unwrap_or_else(
         |error| panic!("{} doesn't decode as {}: {error}", event.stored.label(), type_name::<K>()),
     ));

@@ -6,8 +6,8 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use serde_json::{Value, json};
-use trueup_webhook::{Webhooks, direct};
 
+use super::handlers::Handlers;
 use super::schema::{Library, Schema};
 use crate::json::{entries, items, text};
 
@@ -27,7 +27,7 @@ pub struct Kind {
     /// See [`zero`](super::decode::zero).
     pub zero: OnceLock<Value>,
     /// What converts between its versions, if they differ by more than their schemas.
-    pub converter: Option<Arc<Webhooks>>,
+    pub converter: Option<Arc<dyn Handlers>>,
     /// Why the model can't serve it.
     pub gap: Option<&'static str>,
 }
@@ -36,7 +36,7 @@ pub struct Kind {
 pub struct Kinds {
     builtin: &'static Builtin,
     custom: Vec<Arc<Kind>>,
-    pub webhooks: Arc<Webhooks>,
+    pub webhooks: Option<Arc<dyn Handlers>>,
 }
 
 struct Builtin {
@@ -100,7 +100,7 @@ impl Kind {
 }
 
 impl Kinds {
-    pub fn new(webhooks: Arc<Webhooks>) -> Self {
+    pub fn new(webhooks: Option<Arc<dyn Handlers>>) -> Self {
         Self { builtin: &BUILTIN, custom: Vec::new(), webhooks }
     }
 
@@ -130,13 +130,14 @@ impl Kinds {
     pub fn install(&mut self, crd: &Value) {
         let spec = &crd["spec"];
         let (group, plural) = (text(&spec["group"]), text(&spec["names"]["plural"]));
-        let is_converted = direct::converts(&self.webhooks, group, text(&spec["names"]["kind"]));
+        let converter =
+            self.webhooks.clone().filter(|it| it.converts(group, text(&spec["names"]["kind"])));
         self.custom.retain(|kind| kind.group() != group || *kind.plural != *plural);
         for version in items(&spec["versions"]).iter().filter(|version| version["served"] == true) {
             let api_version = format!("{group}/{}", text(&version["name"]));
             let schema =
                 Schema::of_crd(&version["schema"]["openAPIV3Schema"], &self.builtin.metadata);
-            let needs_webhook = !is_converted
+            let needs_webhook = converter.is_none()
                 && spec["conversion"]["strategy"] == "Webhook"
                 && version["storage"] != true;
             self.custom.push(Arc::new(Kind {
@@ -152,7 +153,7 @@ impl Kinds {
                 schema: schema.into(),
                 custom: Some(version.clone()),
                 zero: OnceLock::new(),
-                converter: is_converted.then(|| self.webhooks.clone()),
+                converter: converter.clone(),
                 gap: needs_webhook
                     .then_some("a conversion webhook that `Sim::webhooks` doesn't have"),
             }));

@@ -2,9 +2,11 @@
 
 mod binding;
 mod call;
+mod cel;
 mod decode;
 mod defaults;
 mod delete;
+mod handlers;
 mod kinds;
 mod list;
 mod ownership;
@@ -22,6 +24,7 @@ mod watch;
 mod webhooks;
 mod write;
 
+pub(crate) use self::handlers::Handlers;
 pub use self::{
     call::{APPLY, Call},
     delete::{FOREGROUND, ORPHAN},

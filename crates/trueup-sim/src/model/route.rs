@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use trueup_webhook::Webhooks;
 
+use super::handlers::Handlers;
 use super::{
     call::Call,
     kinds::{Kind, Kinds},
@@ -35,12 +35,12 @@ pub enum Answer {
 impl Server {
     /// A server with these CRDs, and the namespaces that every cluster has.
     pub fn new(crds: &[Value]) -> std::result::Result<Self, String> {
-        Self::with_webhooks(crds, Arc::default())
+        Self::with_webhooks(crds, None)
     }
 
     pub(crate) fn with_webhooks(
         crds: &[Value],
-        webhooks: Arc<Webhooks>,
+        webhooks: Option<Arc<dyn Handlers>>,
     ) -> std::result::Result<Self, String> {
         let (clock, random) = (Clock::start(Duration::ZERO), fastrand::Rng::with_seed(0));
         let mut server = Self {

@@ -8,6 +8,7 @@ use std::{
 use regex::Regex;
 use serde_json::Value;
 
+use super::cel::Cel;
 use crate::json::{entries, items, text};
 
 #[derive(Clone, Default)]
@@ -40,7 +41,7 @@ pub struct Rules {
     pub keywords: Value,
     pub pattern: Option<Result<Regex, regex::Error>>,
     /// The CEL rules at and below it, if it has any itself.
-    pub cel: Option<kube_cel::CompiledSchema>,
+    pub cel: Option<Cel>,
 }
 
 /// The built-in types, each read when it is first referred to.
@@ -85,7 +86,7 @@ impl Schema {
         schema.rules = Some(Arc::new(Rules {
             keywords: keywords.map(|(key, value)| (key, value.clone())).collect(),
             pattern: definition["pattern"].as_str().map(Regex::new),
-            cel: has_cel.then(|| kube_cel::compile_schema(&without_optionals(definition))),
+            cel: has_cel.then(|| Cel::new(definition)),
         }));
         match definition["x-kubernetes-embedded-resource"] == true {
             true => schema.into_resource(metadata),
@@ -148,23 +149,5 @@ impl<'a> Library<'a> {
         let Some(name) = definition["$ref"].as_str() else { return own.into() };
         let named = Arc::unwrap_or_clone(self.named(name));
         Schema { default: own.default, atomic: own.atomic || named.atomic, ..named }.into()
-    }
-}
-
-/// The CEL library can't parse `a.?b.orValue(c)`, so that is spelled out with `has`.
-fn without_optionals(definition: &Value) -> Value {
-    static OPTIONAL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([\w.]+)\.\?(\w+)\.orValue\(([^()]*)\)").expect("a valid pattern")
-    });
-    let part = |(key, value): (&String, &Value)| match value.as_str() {
-        Some(rule) if key == "rule" => {
-            (key.clone(), OPTIONAL.replace_all(rule, "(has($1.$2) ? $1.$2 : $3)").into())
-        }
-        _ => (key.clone(), without_optionals(value)),
-    };
-    match definition {
-        Value::Object(fields) => fields.iter().map(part).collect(),
-        Value::Array(items) => items.iter().map(without_optionals).collect(),
-        other => other.clone(),
     }
 }

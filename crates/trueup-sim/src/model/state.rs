@@ -9,8 +9,8 @@ use std::{
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
-use trueup_webhook::{Webhooks, direct};
 
+use super::handlers::Handlers;
 use super::{
     call::Call,
     decode::decode,
@@ -83,7 +83,7 @@ impl Server {
 pub fn into_version(kind: &Kind, mut object: Value) -> Value {
     if object["apiVersion"] != kind.api_version.as_str() {
         match &kind.converter {
-            Some(webhooks) => object = converted(webhooks, object, &kind.api_version),
+            Some(webhooks) => object = converted(&**webhooks, object, &kind.api_version),
             None => object["apiVersion"] = kind.api_version.as_str().into(),
         }
         // Only its metadata could fail to decode, and that has decoded before.
@@ -93,8 +93,8 @@ pub fn into_version(kind: &Kind, mut object: Value) -> Value {
 }
 
 /// Each write has shown that its object converts.
-pub fn converted(webhooks: &Webhooks, object: Value, api_version: &str) -> Value {
-    direct::convert(webhooks, object, api_version).unwrap_or_else(|why| panic!("{why}"))
+pub fn converted(webhooks: &dyn Handlers, object: Value, api_version: &str) -> Value {
+    webhooks.convert(object, api_version).unwrap_or_else(|why| panic!("{why}"))
 }
 
 pub fn in_version(kind: &Kind, object: &Arc<Value>) -> Arc<Value> {

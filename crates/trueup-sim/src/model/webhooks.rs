@@ -3,11 +3,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::Value;
-use trueup_webhook::direct::{self, Phase, Stopped, Write};
 
 use super::{
     call::Call,
     decode::decode,
+    handlers::Admission,
     kinds::Kind,
     refusal::{Refusal, Result},
     state::Server,
@@ -23,7 +23,7 @@ impl Server {
         old: Option<&Value>,
         new: &mut Value,
     ) -> Result<()> {
-        if self.admit(Phase::Mutating, kind, call, old, Some(new))? {
+        if self.admit(true, kind, call, old, Some(new))? {
             decode(kind, new, false).map_err(|why| Refusal::new(500, "InternalError", why))?;
         }
         Ok(())
@@ -37,49 +37,37 @@ impl Server {
         old: Option<&Value>,
         mut new: Option<&mut Value>,
     ) -> Result<()> {
-        self.admit(Phase::Validating, kind, call, old, new.as_deref_mut())?;
+        self.admit(false, kind, call, old, new.as_deref_mut())?;
         let Some((webhooks, new)) = kind.converter.as_ref().zip(new) else { return Ok(()) };
         // On a real server, such an object would be served with no spec in that version.
         for version in self.kinds.all().filter(|other| other.resource == kind.resource) {
-            guarded(|| direct::convert(webhooks, new.clone(), &version.api_version))?.map_err(
-                |why| Refusal::unmodelled(format!("objects that don't convert ({why})")),
-            )?;
+            guarded(|| webhooks.convert(new.clone(), &version.api_version))?.map_err(|why| {
+                Refusal::unmodelled(format!("objects that don't convert ({why})"))
+            })?;
         }
         Ok(())
     }
 
     fn admit(
         &self,
-        phase: Phase,
+        is_mutating: bool,
         kind: &Kind,
         call: &Call,
         old: Option<&Value>,
         new: Option<&mut Value>,
     ) -> Result<bool> {
         let is_admitted = match &*call.subresource {
-            "scale" | "resize" => phase == Phase::Validating,
+            "scale" | "resize" => !is_mutating,
             other => other.is_empty(),
         };
-        let Some(object) = new.as_deref().or(old).filter(|_| is_admitted) else {
+        let webhooks = self.kinds.webhooks.as_ref().filter(|_| is_admitted);
+        let Some((webhooks, object)) = webhooks.zip(new.as_deref().or(old)) else {
             return Ok(false);
         };
         let itself = (kind.builtin() == "Namespace").then(|| object.clone());
         let home = self.store.get("namespaces", "", namespace(object)).map(|event| event.object());
-        let write = Write {
-            new,
-            old,
-            namespace: itself.as_ref().or(home),
-            user: &call.agent,
-            dry_run: call.is_dry_run(),
-        };
-        guarded(|| direct::admit(&self.kinds.webhooks, phase, write))?.map_err(|stopped| {
-            match stopped {
-                Stopped::Denied(status) => Refusal::Status(status),
-                Stopped::NeedsStore(name) => {
-                    Refusal::unmodelled(format!("stores, which the webhook {name} reads"))
-                }
-            }
-        })
+        let namespace = itself.as_ref().or(home);
+        guarded(|| webhooks.admit(Admission { is_mutating, call, old, new, namespace }))?
     }
 }
 

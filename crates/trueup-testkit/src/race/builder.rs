@@ -2,17 +2,20 @@
 
 use std::time::Duration;
 
+use trueup_judge::Fault as FaultKind;
+
 use super::{
-    error::Result,
-    fault::FaultKind,
     injection::Writes,
-    manifest::{Batch, Manifests},
     operator::Operator,
     plan::Plan,
     report::Report,
     scenario::Scenario,
     schedule::{Schedule, ScheduleFile},
     search::search,
+};
+use crate::{
+    Result,
+    manifests::read::{Batch, Manifests},
 };
 
 /// A search for races in one operator.
@@ -28,9 +31,12 @@ pub struct Race {
 }
 
 impl Race {
-    /// A search with every fault. It needs at least one [`step`](Self::step).
+    /// The faults that a search tries unless it is told otherwise.
+    pub const FAULTS: &[FaultKind] = super::plan::USUAL;
+
+    /// A search with the usual [`FAULTS`](Self::FAULTS). It needs at least one [`step`](Self::step).
     pub fn new(operator: Operator) -> Self {
-        let plan = Plan::Search(FaultKind::ALL.into());
+        let plan = Plan::Search(Self::FAULTS.into());
         Self {
             operator,
             scenario: Scenario::default(),
@@ -134,6 +140,13 @@ impl Race {
     /// Runs the search. A race is a finding in the report; an error means that there is no verdict.
     pub async fn run(self) -> Result<Report> {
         let Self { operator, scenario, plan, aim, budget, progress } = self;
+        let is_known =
+            |fault: &&FaultKind| Self::FAULTS.contains(fault) || fault.upheaval().is_some();
+        if let Plan::Search(faults) = &plan
+            && let Some(fault) = faults.iter().find(|fault| !is_known(fault))
+        {
+            return Err(crate::Error::input(fault, "only the simulator injects this fault"));
+        }
         let aim = aim.as_deref().map(Writes::parse).transpose()?;
         Box::pin(search(operator, scenario, plan, aim, budget, progress)).await
     }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::error::{Error, Result};
-use crate::Request;
+use crate::{Error, Request, Result};
 
 /// Marks a ConfigMap or an Endpoints as the lock of client-go's leader election.
 const LEADER: &str = "control-plane.alpha.kubernetes.io/leader";

@@ -4,11 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    error::{Error, Result},
-    fault::FaultKind,
-};
-use crate::Request;
+use trueup_judge::Fault as FaultKind;
+
+use crate::{Error, Request, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Injection {

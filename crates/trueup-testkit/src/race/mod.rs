@@ -21,16 +21,11 @@
 //! # }
 //! ```
 
-mod apply;
 mod builder;
 mod effects;
-mod error;
-mod fault;
 mod ignore;
 mod injection;
 mod judge;
-mod kustomize;
-mod manifest;
 mod operator;
 mod plan;
 mod recording;
@@ -42,12 +37,12 @@ mod search;
 mod stored;
 mod webhooks;
 
+pub use trueup_judge::Fault as FaultKind;
+
 pub use self::{
     builder::Race,
-    error::Error,
-    fault::FaultKind,
-    manifest::Manifests,
     operator::Operator,
     report::{Finding, Report},
     schedule::Schedule,
 };
+pub use crate::{Error, Manifests};

@@ -5,12 +5,8 @@ use std::{env, ffi::OsString, fmt, fs, io, os::unix::fs::symlink, path::Path, pr
 use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    error::{Error, Result},
-    webhooks::Webhooks,
-};
-
-use crate::{Access, Process, error::During};
+use super::webhooks::Webhooks;
+use crate::{Access, Error, Process, Result, error::During};
 
 const WEBHOOK_PORT: &str = "{webhook-port}";
 

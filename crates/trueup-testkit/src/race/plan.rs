@@ -4,16 +4,21 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use trueup_judge::{Census, born_as_garbage, census};
 
+use trueup_judge::Fault as FaultKind;
+
 use super::{
     effects::distinct,
-    error::{Error, Result},
-    fault::FaultKind,
     injection::{Injection, Rewind, Target, Writes},
     recording::Recording,
     scenario::Scenario,
     stored::StoredChange,
 };
-use crate::{Change, Request, Verb};
+use crate::{Change, Error, Request, Result, Verb};
+
+pub(super) const USUAL: &[FaultKind] = {
+    use FaultKind::*;
+    &[Lag, LostReply, LateCommit, Relist, Restart, StaleServer, MissedState]
+};
 
 /// Which faults to try after the reference run.
 #[derive(Debug)]
@@ -51,11 +56,13 @@ pub(super) fn injections(
         let sort = Writes { name: aim.and_then(|aim| aim.name.clone()), ..Writes::like(write) };
         let firsts = likeliest(write).into_iter().filter_map(|fault| {
             // Events are held by resource, so the sort of write matters only to one who asks for it.
-            let is_any_sort = fault.affects_watches() && aim.is_none_or(|aim| aim.write.is_none());
+            let is_any_sort = matches!(fault, FaultKind::Lag | FaultKind::Relist)
+                && aim.is_none_or(|aim| aim.write.is_none());
             let target =
                 Writes { write: sort.write.clone().filter(|_| !is_any_sort), ..sort.clone() };
-            (!fault.affects_watches() || reference.watches(&write.resource))
-                .then_some((fault, target))
+            (!matches!(fault, FaultKind::Lag | FaultKind::Relist)
+                || reference.watches(&write.resource))
+            .then_some((fault, target))
         });
         let later = later
             .iter()

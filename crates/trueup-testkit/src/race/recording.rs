@@ -8,7 +8,9 @@ use std::{
 
 use trueup_judge::{Difference, Scrubber, Secrets};
 
-use super::{fault::FaultKind, stored::StoredChange};
+use trueup_judge::Fault as FaultKind;
+
+use super::stored::StoredChange;
 use crate::{Change, Request, Verb, proxy::Delivery};
 
 #[derive(Debug)]

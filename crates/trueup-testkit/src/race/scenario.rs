@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use trueup_judge::{Secrets, Stored};
 
-use super::{
-    error::{Error, Result},
-    ignore::Ignored,
-    manifest::{Batch, Manifest},
+use super::ignore::Ignored;
+use crate::{
+    Error, Result,
+    manifests::read::{Batch, Manifest},
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);

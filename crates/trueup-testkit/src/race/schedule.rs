@@ -10,11 +10,10 @@ use flate2::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    error::{Error, Result},
-    injection::Injection,
-    manifest::{MAX_BYTES, read_text},
-    scenario::Scenario,
+use super::{injection::Injection, scenario::Scenario};
+use crate::{
+    Error, Result,
+    manifests::read::{MAX_BYTES, read_text},
 };
 
 /// Format 2 adds to format 1: steps that delete, more aims, and packed objects. Format 3 adds

@@ -7,8 +7,6 @@ use tokio::time::{Instant, timeout_at};
 use trueup_judge::plain_line;
 
 use super::{
-    error::{Error, Result},
-    fault::FaultKind,
     injection::{Injection, Target, Writes},
     judge::{Baseline, judge_alone, judge_pair},
     operator::Operator,
@@ -18,7 +16,7 @@ use super::{
     run::{Purpose, Runner},
     scenario::Scenario,
 };
-use crate::assets::Assets;
+use crate::{Error, Result, assets::Assets};
 
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -97,7 +95,7 @@ impl Search {
             faults.iter().filter(|fault| injections.iter().all(|other| other.fault != **fault))
         {
             let lack = plan::lack(fault, aim.is_some());
-            if faults.len() < FaultKind::ALL.len() {
+            if faults.len() < plan::USUAL.len() {
                 self.runs.push(Run::skipped(fault.to_string(), fault, lack));
             } else {
                 self.lacks.push(format!("{fault} has nothing to aim at: {lack}"));

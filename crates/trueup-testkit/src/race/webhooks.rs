@@ -9,13 +9,11 @@ use std::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{
-    error::Result,
-    manifest::{Batch, Manifest},
-    scenario::Scenario,
-};
+use super::scenario::Scenario;
 use crate::{
+    Result,
     error::During,
+    manifests::read::{Batch, Manifest},
     plane::{credentials::Serving, free_address},
 };
 

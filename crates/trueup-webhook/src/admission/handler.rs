@@ -8,7 +8,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use trueup::for_webhooks::{UNCONVERTED, tamed};
+use trueup::{names::UNCONVERTED, trim_managed_fields};
 
 use super::{
     hook::{Admitter, Hook, Phase},
@@ -138,7 +138,7 @@ where
 {
     let object =
         object.ok_or_else(|| Verdict::failure(400, format!("the review has no {what}")))?;
-    let json = tamed(object.get().as_bytes());
+    let json = trim_managed_fields(object.get().as_bytes());
     decode(&String::from_utf8_lossy(&json)).map_err(|why| {
         Verdict::failure(
             400,
@@ -164,8 +164,10 @@ fn mutation(
     if !verdict.is_allowed() || after == *before {
         return Ok(verdict.into());
     }
-    let sent = serde_json::from_slice(&tamed(asked.object.map_or("", RawValue::get).as_bytes()))
-        .map_err(|error| Verdict::failure(400, format!("cannot read the object: {error}")))?;
+    let sent = serde_json::from_slice(&trim_managed_fields(
+        asked.object.map_or("", RawValue::get).as_bytes(),
+    ))
+    .map_err(|error| Verdict::failure(400, format!("cannot read the object: {error}")))?;
     Ok(Outcome { verdict, patch: patch(&sent, before, &after) })
 }
 

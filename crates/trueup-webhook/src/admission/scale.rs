@@ -13,7 +13,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 use tokio::runtime::Handle;
-use trueup::for_webhooks::{describe, tamed};
+use trueup::{text::describe, trim_managed_fields};
 
 use super::{
     hook::{Admitter, Phase},
@@ -81,8 +81,8 @@ async fn scaled(
         .request_text(request.map_err(|error| failed(&error))?)
         .await
         .map_err(|error| failed(&error))?;
-    let old: Value =
-        serde_json::from_slice(&tamed(text.as_bytes())).map_err(|error| failed(&error))?;
+    let old: Value = serde_json::from_slice(&trim_managed_fields(text.as_bytes()))
+        .map_err(|error| failed(&error))?;
     if !admitter
         .options
         .objects

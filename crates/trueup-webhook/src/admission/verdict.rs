@@ -1,6 +1,6 @@
 //! A handler's answer.
 
-use trueup::for_webhooks::describe;
+use trueup::text::describe;
 
 use crate::error::BoxError;
 

@@ -7,8 +7,8 @@ use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use trueup::for_webhooks::tamed;
-use trueup_text::printable;
+use trueup::text::printable;
+use trueup::trim_managed_fields;
 
 use super::{
     review::{Operation, Request},
@@ -79,7 +79,7 @@ impl Asked<'_> {
     fn changes_only(&self, metadata: &[&str]) -> bool {
         let content = |object: Option<&RawValue>| {
             let mut object: Value =
-                serde_json::from_slice(&tamed(object?.get().as_bytes())).ok()?;
+                serde_json::from_slice(&trim_managed_fields(object?.get().as_bytes())).ok()?;
             object
                 .get_mut("metadata")?
                 .as_object_mut()?

@@ -14,7 +14,7 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
 };
-use trueup::for_webhooks::describe;
+use trueup::text::describe;
 
 use super::{
     current::Current,

@@ -12,8 +12,6 @@ use crate::admission::patch;
 
 /// It is stored in clusters, as a map from a version to its [`Loss`].
 pub const KEPT: &str = "trueup.dev/kept";
-/// The server's limit on all of an object's annotations.
-const ROOM: usize = 256 << 10;
 /// How many conversions may be spent on finding the parts of an annotation that fit.
 const TRIALS: usize = 128;
 const IDENTITY: [&str; 3] = ["apiVersion", "kind", "metadata"];
@@ -65,7 +63,8 @@ impl Loss {
         self.was.retain(|key, _| !IDENTITY.contains(&key.as_str()));
         let (seen, mut parts) = (self.seen.into(), VecDeque::from([self.was.into()]));
         for _ in 0..TRIALS {
-            let (Some(part), mut trial) = (parts.pop_front(), object.clone()) else { break };
+            let Some(part) = parts.pop_front() else { break };
+            let mut trial = object.clone();
             restore(&part, &seen, &mut trial);
             match fits(&trial) {
                 true => *object = trial,
@@ -132,27 +131,4 @@ fn has_fields(whole: &Value, part: &Value) -> bool {
         }
         _ => !whole.is_null(),
     }
-}
-
-/// Takes an annotation of JSON off an object.
-pub fn take<T: for<'a> Deserialize<'a>>(object: &mut Value, key: &str) -> Option<T> {
-    let metadata = object.get_mut("metadata")?.as_object_mut()?;
-    let annotations = metadata.get_mut("annotations")?.as_object_mut()?;
-    let text = annotations.remove(key)?;
-    if annotations.is_empty() {
-        metadata.remove("annotations");
-    }
-    serde_json::from_str(text.as_str()?).ok()
-}
-
-/// The server would fail the whole batch for annotations that are too long.
-pub fn put(object: &mut Value, key: &str, value: &impl Serialize) -> Result<(), String> {
-    json_patch::merge(
-        object,
-        &json!({"metadata": {"annotations": {key: json!(value).to_string()}}}),
-    );
-    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    let size: usize =
-        annotations.map(|(key, text)| key.len() + text.as_str().map_or(0, str::len)).sum();
-    (size <= ROOM).then_some(()).ok_or_else(|| format!("its annotations have no room for {key}"))
 }

@@ -1,6 +1,7 @@
 //! Converting a custom resource among its versions, by way of one of them: the hub.
 
 mod kept;
+mod luggage;
 pub mod schema;
 mod unconverted;
 mod unknown;
@@ -14,7 +15,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{CustomResourceExt, Resource, core::ApiResource};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use trueup::for_webhooks::describe;
+use trueup::text::describe;
 
 use self::{
     kept::{KEPT, Loss, Losses},
@@ -205,7 +206,7 @@ fn hop(
         schema::fill_required(&from.schema, &mut object);
     }
     let (mut losses, mut unknown) =
-        (kept::take::<Losses>(&mut object, KEPT).unwrap_or_default(), Unknown::default());
+        (luggage::take::<Losses>(&mut object, KEPT).unwrap_or_default(), Unknown::default());
     let [mut typed, mut converted] = there(&object, &mut unknown)?;
     schema::drop_nulls(&to.schema, &mut converted);
     let go_back = |converted: &Value| {
@@ -247,7 +248,7 @@ fn hop(
     }
     converted["metadata"] = if metadata.is_null() { made } else { metadata };
     if !losses.is_empty() {
-        kept::put(&mut converted, KEPT, &losses)?;
+        luggage::put(&mut converted, KEPT, &losses);
     }
     Ok(converted)
 }

@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use trueup::for_webhooks::UNCONVERTED;
+use trueup::names::UNCONVERTED;
 
-use super::kept::{put, take};
+use super::luggage::{put, take};
 
 /// The annotation's value. It is stored in clusters.
 #[derive(Deserialize, Serialize)]
@@ -24,7 +24,7 @@ pub fn stand_in(object: Value, api_version: &str, why: String) -> Result<Value, 
     let Value::Object(mut object) = object else { return Err(why) };
     object.remove("metadata");
     let why = why[..why.floor_char_boundary(1024)].to_owned();
-    put(&mut stand_in, UNCONVERTED, &Original { object, why: why.clone() }).map_err(|_| why)?;
+    put(&mut stand_in, UNCONVERTED, &Original { object, why });
     Ok(stand_in)
 }
 

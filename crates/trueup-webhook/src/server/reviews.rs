@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use trueup::for_webhooks::tamed;
-use trueup_text::printable;
+use trueup::text::printable;
+use trueup::trim_managed_fields;
 
 use super::body::{MIB, Refusal};
 use crate::{
@@ -93,8 +93,9 @@ impl Call {
                 json!(uid)
             );
         for (position, object) in objects.into_iter().enumerate() {
-            let object = serde_json::from_slice::<Value>(&tamed(object.get().as_bytes()))
-                .map_err(|error| format!("cannot read an object: {error}"));
+            let object =
+                serde_json::from_slice::<Value>(&trim_managed_fields(object.get().as_bytes()))
+                    .map_err(|error| format!("cannot read an object: {error}"));
             match object.and_then(|object| {
                 self.webhooks.conversion(&object)?.convert_somehow(object, &api_version)
             }) {

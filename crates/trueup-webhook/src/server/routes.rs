@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use trueup::prometheus_client::registry::Registry;
-use trueup_text::printable;
+use trueup::text::printable;
 
 use super::{
     body::{BUDGET, Body, MIB, Refusal, too_many_large},

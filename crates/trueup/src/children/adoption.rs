@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Replicas;
 use crate::{
-    Context, Error, Object, Selector, View, names,
+    AnyContext, Error, Object, Selector, View, names,
     object::marks::{self, ROOT, SEAL},
     pass::{Kind, unless_gone},
 };
@@ -22,10 +22,7 @@ where
     V::Of: Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned,
 {
     /// Makes ownership agree with the selector. Returns `false` if the root turns out to be going.
-    pub(super) async fn claim<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-    ) -> Result<bool, Error> {
+    pub(super) async fn claim(&self, cx: &AnyContext) -> Result<bool, Error> {
         let Some(selector) = &self.selector else { return Ok(true) };
         if cx.is_far(self.home(cx)?.as_deref()) {
             let message = "replicas in another cluster or namespace can't be adopted";
@@ -70,9 +67,9 @@ where
 
     /// The store may show another's children that a deletion has just let go. Before any is made in
     /// their place, the server is asked about them, until one of each owner's proves to be kept.
-    async fn catch_up_with_orphans<K: View<Of = K> + Resource>(
+    async fn catch_up_with_orphans(
         &self,
-        cx: &Context<K>,
+        cx: &AnyContext,
         selector: &Selector,
     ) -> Result<(), Error> {
         if self.members(cx)?.len() >= self.count {
@@ -89,11 +86,7 @@ where
     }
 
     /// If admission spoils every new child's labels, releasing and replacing them would never end.
-    async fn check_replaceable<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-        stray: &Object<V>,
-    ) -> Result<(), Error> {
+    async fn check_replaceable(&self, cx: &AnyContext, stray: &Object<V>) -> Result<(), Error> {
         let mut trial = self.template.clone();
         trial.meta_mut().name = Some(names::with_hash(cx.key().name(), "trial"));
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
@@ -111,22 +104,19 @@ where
 
 /// Asks the server. The orphans may be this very root's, let go by a deletion that the watch has
 /// yet to show, and adopting them would have them collected.
-pub(super) async fn root_is_live<K: View<Of = K> + Resource>(
-    cx: &Context<K>,
-) -> Result<bool, Error> {
+pub(super) async fn root_is_live(cx: &AnyContext) -> Result<bool, Error> {
     let request = cx.pass.roots().get_metadata(cx.key().name(), &GetParams::default());
     match cx.pass.send::<PartialObjectMeta>(request).await {
         Ok(root) => {
-            Ok(root.metadata.uid == cx.root().meta().uid
+            Ok(root.metadata.uid == cx.root.meta().uid
                 && root.metadata.deletion_timestamp.is_none())
         }
         Err(error) => unless_gone(error).map(|()| false),
     }
 }
 
-async fn adopt<K, V>(cx: &Context<K>, orphan: &Object<V>) -> Result<(), Error>
+async fn adopt<V>(cx: &AnyContext, orphan: &Object<V>) -> Result<(), Error>
 where
-    K: View<Of = K> + Resource,
     V: View<Of: Resource<DynamicType = ()>>,
 {
     // An apply adds to the owners of any kind, and the server refuses a second controller. Under a
@@ -148,9 +138,8 @@ where
     cx.send::<IgnoredAny>(request).await.map(drop).or_else(unless_gone)
 }
 
-async fn release<K, V>(cx: &Context<K>, child: &Object<V>) -> Result<(), Error>
+async fn release<V>(cx: &AnyContext, child: &Object<V>) -> Result<(), Error>
 where
-    K: View<Of = K> + Resource,
     V: View<Of: Resource<DynamicType = ()>>,
 {
     let (resource, root) = (&child.collection.resource, cx.owner_reference().uid);

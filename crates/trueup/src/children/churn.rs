@@ -12,7 +12,7 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Context, Object, View, names, object::Uid};
+use crate::{AnyContext, Object, names, object::Uid};
 
 /// A replica that reaches this age shows that the template works.
 const PROVEN: SignedDuration = SignedDuration::from_secs(10);
@@ -42,8 +42,8 @@ struct Verdict {
 
 impl Pardons {
     /// When the live and the dead replicas were made, leaving out the dead of earlier templates.
-    pub fn births<K: View<Of = K> + Resource, V>(
-        cx: &Context<K>,
+    pub fn births<V>(
+        cx: &AnyContext,
         template: &impl Serialize,
         live: &[Object<V>],
         dead: &[Object<V>],
@@ -53,11 +53,12 @@ impl Pardons {
             return [lives, Vec::new()];
         }
         let (template, now) = (names::hash(json!(template).to_string()), cx.now());
-        let generation = cx.root().meta().generation;
+        let generation = cx.root.meta().generation;
         cx.pass.memory.with(|Self(verdicts)| {
             // Of those that an earlier process made, only the root says that it has been edited since.
             let is_edited = verdicts.is_empty() && cx.pass.inherited && {
-                let seen = json!(cx.root())["status"]["observedGeneration"].as_i64();
+                let seen =
+                    cx.root.json().unwrap_or_default()["status"]["observedGeneration"].as_i64();
                 seen.is_some() && seen < generation
             };
             let present: HashSet<_> = dead.iter().map(|replica| &replica.record.uid).collect();

@@ -18,7 +18,7 @@ use super::{
     roll::MOST_NAMED,
 };
 use crate::{
-    Context, Error, Object, View,
+    AnyContext, Error, Object, View,
     object::marks::{HOLD, Life, Marks, annotation},
     pass::{LATEST_LANDING, Seen, Standing, collection, guarded, with_finalizer},
 };
@@ -33,7 +33,7 @@ struct Known {
     gone: HashSet<String>,
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Creates a child exactly once, and never again under that name: a Job stays done after it has
     /// been collected. It is never changed. Declare its kind with
     /// [`Controller::owns`](crate::Controller::owns).
@@ -78,13 +78,9 @@ impl<K: View<Of = K> + Resource> Context<K> {
         Ok(child)
     }
 
-    async fn create_first(
-        &self,
-        keeper: &Keeper<'_, K>,
-        resource: &ApiResource,
-    ) -> Result<(), Error> {
+    async fn create_first(&self, keeper: &Keeper<'_>, resource: &ApiResource) -> Result<(), Error> {
         // The root gets its finalizer before any create is sent.
-        let had_finalizer = self.root().finalizers().contains(&self.children_finalizer());
+        let had_finalizer = self.root.finalizers().contains(&self.children_finalizer());
         let is_alone =
             self.pass.memory.with(|known: &mut Known| known.attempted.insert(keeper.id.clone()))
                 && !(self.pass.inherited && had_finalizer);
@@ -107,7 +103,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     /// Mends the marks of a child that is on record. Someone else may have its name by now.
-    async fn find_again(&self, keeper: &Keeper<'_, K>, may_be_hidden: bool) -> Result<(), Error> {
+    async fn find_again(&self, keeper: &Keeper<'_>, may_be_hidden: bool) -> Result<(), Error> {
         let is_gone = || self.pass.memory.with(|known: &mut Known| known.gone.contains(&keeper.id));
         let found = match keeper.stored()? {
             None if may_be_hidden && !is_gone() => keeper.claim().await,

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::once::record_key;
 use crate::{
-    Action, Context, Error, Object, View,
+    Action, AnyContext, Error, Object,
     engine::{Fate, is_runtimes},
     names::OWNER_LABEL,
     object::{
@@ -23,14 +23,14 @@ use crate::{
 /// How long other controllers are given to take the runtime's finalizers off a root.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Returns the pass's action if there is nothing for the reconciler to do. `is_paused` is what
     /// the controller's own rule says.
     pub(crate) async fn begin(
         &self,
         is_paused: Result<bool, Error>,
     ) -> Result<Option<Action>, Error> {
-        let (root, idle) = (self.root().meta(), Some(Action::await_change()));
+        let (root, idle) = (self.root.meta(), Some(Action::await_change()));
         let fate = match Fate::of(root, false) {
             fate @ (Fate::Moved | Fate::Paused) => Ok(fate),
             _ => is_paused.map(|is_paused| Fate::of(root, is_paused)),

@@ -20,7 +20,7 @@ use super::{
     slots::Slots,
 };
 use crate::{
-    Context, Error, Object, View, names,
+    AnyContext, Error, Object, View, names,
     pass::{Kind, Standing},
 };
 
@@ -36,10 +36,7 @@ impl<V: View> Replicas<V>
 where
     V::Of: Resource<DynamicType = (), Scope: 'static> + Clone + Serialize + DeserializeOwned,
 {
-    pub(super) async fn fill<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-    ) -> Result<Progress, Error> {
+    pub(super) async fn fill(&self, cx: &AnyContext) -> Result<Progress, Error> {
         let template = || names::hash(json!(self.template).to_string());
         let (mut slots, mut batch) =
             match cx.pass.memory.peek(|Momentum(left)| left.take()).flatten() {
@@ -52,9 +49,9 @@ where
         }
         loop {
             // A deletion or an edit of the root wakes the key, and the next pass knows better.
-            let is_as_it_was = |root: Arc<K>| {
+            let is_as_it_was = |root: Arc<dyn crate::pass::AnyRoot>| {
                 root.meta().deletion_timestamp.is_none()
-                    && root.meta().generation == cx.root().meta().generation
+                    && root.meta().generation == cx.root.meta().generation
             };
             if !cx.current_root()?.is_some_and(is_as_it_was) {
                 return Ok(Progress::Unfinished);
@@ -116,11 +113,7 @@ where
     }
 
     /// Returns the name if it is held by an object that the store will never show.
-    async fn create<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-        name: String,
-    ) -> Result<Option<String>, Error> {
+    async fn create(&self, cx: &AnyContext, name: String) -> Result<Option<String>, Error> {
         let mut child = self.template.clone();
         child.meta_mut().name = Some(name.clone());
         let request = cx.creation(&Kind::of::<V::Of>(), child, &PostParams::default())?;
@@ -150,11 +143,7 @@ where
 
     /// Whether a name's holder is one that the source doesn't select. If it isn't, the store has
     /// failed to learn of it, and moving on to the next slot could make a surplus.
-    async fn is_out_of_sight<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-        name: &str,
-    ) -> Result<bool, Error> {
+    async fn is_out_of_sight(&self, cx: &AnyContext, name: &str) -> Result<bool, Error> {
         let request = Request::new(self.collection(cx)?).get(name, &Default::default());
         let holder: V::Of = cx.send(request).await?;
         let is_child = cx.standing(&V::Of::kind(&()), holder.meta()) == Standing::Child;
@@ -165,7 +154,7 @@ where
     }
 
     /// The path at which a child is created.
-    fn collection<K: View<Of = K> + Resource>(&self, cx: &Context<K>) -> Result<String, Error> {
+    fn collection(&self, cx: &AnyContext) -> Result<String, Error> {
         Ok(V::Of::url_path(&(), self.home(cx)?.as_deref()))
     }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::{
-    Context, Error, Key, Reader, View,
+    AnyContext, Error, Key, Reader,
     engine::CacheId,
     names::OWNER_LABEL,
     object::marks::{Marks, ROOT, Role, annotation, label},
@@ -32,7 +32,7 @@ struct Searches(HashMap<CacheId, Arc<OnceCell<Mutex<Found>>>>);
 /// Hidden children, by their root's uid or name.
 type Found = HashMap<String, Vec<Key>>;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Gives the root's hidden children in one source of marks the labels that it selects by.
     pub(super) async fn reveal(&self, source: &AnySource) -> Result<(), Error> {
         let may_be_far = self.may_be_far(source);

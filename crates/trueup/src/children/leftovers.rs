@@ -4,7 +4,7 @@ use kube::Resource;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::{
-    Context, Error, Object, View,
+    AnyContext, Error, Object,
     engine::Memory,
     names::OWNER_LABEL,
     object::marks::{self, HOLD, Life, Marks},
@@ -27,7 +27,7 @@ impl Drop for Leftovers {
     }
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// The root's children in one source of marks that the pass hasn't named. A copy of a child
     /// isn't among them, nor is one that someone has taken from the root.
     pub(super) fn unnamed_children(&self, source: &AnySource) -> Result<Vec<Object<Marks>>, Error> {

@@ -5,13 +5,13 @@ use kube::Resource;
 
 use super::{adoption::root_is_live, fill::CREATES, replicas::BURST};
 use crate::{
-    Context, Error, View,
+    AnyContext, Error,
     names::OWNER_LABEL,
     object::marks::Role,
     pass::{Found, Standing},
 };
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Takes back those that the pass has read, and returns whether it took any. That wakes the key.
     pub(super) async fn take_back(&self) -> Result<bool, Error> {
         let mut lost = Vec::from_iter(std::mem::take(&mut *self.pass.lost.lock()).into_values());

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::keep::{Keeper, Options};
 use crate::{
-    Context, Error, Key, Object, Reader, View,
+    AnyContext, Error, Key, Object, Reader, View,
     cluster::Cluster,
     object::{
         marks::kind_name,
@@ -18,10 +18,10 @@ use crate::{
     pass::Pass,
 };
 
-/// A call of [`Context::child`], which takes effect when it is awaited.
+/// A call of [`cx.child`](crate::AnyContext::child), which takes effect when it is awaited.
 #[must_use = "nothing is applied until this is awaited"]
-pub struct Child<'a, K, V> {
-    cx: &'a Context<K>,
+pub struct Child<'a, V> {
+    cx: &'a AnyContext,
     manifest: serde_json::Result<Value>,
     options: Options,
     view: PhantomData<fn() -> V>,
@@ -73,7 +73,7 @@ macro_rules! options {
 }
 pub(super) use options;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Keeps one child, and returns it as it is stored, through the view `V`. That is a recorded
     /// read, so a change to the child's status wakes the key. `manifest` is a typed object or its
     /// JSON. Declare each kind with [`Controller::owns`](crate::Controller::owns).
@@ -89,7 +89,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     /// For a root that is being deleted, nothing is written, and a child that isn't there is an
     /// [`Error::Terminating`].
     #[track_caller]
-    pub fn child<V: View>(&self, manifest: impl Serialize) -> Child<'_, K, V> {
+    pub fn child<V: View>(&self, manifest: impl Serialize) -> Child<'_, V> {
         let manifest = serde_json::to_value(manifest);
         Child { cx: self, manifest, options: Options::new("child"), view: PhantomData }
     }
@@ -131,11 +131,11 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 }
 
-impl<K, V> Child<'_, K, V> {
+impl<V> Child<'_, V> {
     options!();
 }
 
-impl<'a, K: View<Of = K> + Resource, V: View> IntoFuture for Child<'a, K, V> {
+impl<'a, V: View> IntoFuture for Child<'a, V> {
     type Output = Result<Object<V>, Error>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
 
@@ -161,7 +161,7 @@ impl<'a, K: View<Of = K> + Resource, V: View> IntoFuture for Child<'a, K, V> {
     }
 }
 
-impl<K, V> fmt::Debug for Child<'_, K, V> {
+impl<V> fmt::Debug for Child<'_, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut child = f.debug_struct("Child");
         child.field("view", &short_name::<V>()).field("options", &self.options);

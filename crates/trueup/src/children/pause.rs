@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 use kube::Resource;
 use serde_json::json;
 
-use crate::{Context, Error, View, engine::PAUSED};
+use crate::{AnyContext, Error, engine::PAUSED};
 
 const CONDITION: &str = "Paused";
 /// It tells the runtime's condition from one that a reconciler sets.
 const REASON: &str = "ReconcilingPaused";
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     pub(super) async fn report_pause(&self) -> Result<(), Error> {
         // `Reconciled` stays as the last real pass left it.
         self.pass.has_set_status.store(true, Ordering::Relaxed);
@@ -32,7 +32,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
 
     pub(super) async fn end_pause(&self) -> Result<(), Error> {
         // Most roots have no status to look in.
-        let mut writers = self.root().meta().managed_fields.iter().flatten();
+        let mut writers = self.root.meta().managed_fields.iter().flatten();
         if writers.any(|entry| entry.subresource.as_deref() == Some("status"))
             && self
                 .current_condition(CONDITION)?

@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::churn::KEPT_DEAD;
 use crate::{
-    Action, Context, Error, Object, Objects, Reader, Selector, View,
+    Action, AnyContext, Error, Object, Objects, Reader, Selector, View,
     pass::{Call, Kind},
 };
 
@@ -90,10 +90,7 @@ where
     }
 
     /// The children that count: controlled by the root, and neither terminating nor dead.
-    pub fn members<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-    ) -> Result<Objects<V>, Error> {
+    pub fn members(&self, cx: &AnyContext) -> Result<Objects<V>, Error> {
         Ok(Objects(self.live_and_dead(&cx.owned()?).0))
     }
 
@@ -103,25 +100,24 @@ where
     /// them. Nothing is done for a root that is being deleted. Read [`members`](Self::members)
     /// afterwards, also after an error: it shows these writes, and spares the key a pass to look at them.
     #[track_caller]
-    pub fn keep<K, R>(
+    pub fn keep<R>(
         &self,
-        cx: &Context<K>,
+        cx: &AnyContext,
         rank: impl Fn(&Object<V>) -> R,
     ) -> impl Future<Output = Result<Progress, Error>>
     where
-        K: View<Of = K> + Resource,
         R: Ord,
     {
         self.keep_for(cx, rank, Location::caller())
     }
 
-    async fn keep_for<K: View<Of = K> + Resource, R: Ord>(
+    async fn keep_for<R: Ord>(
         &self,
-        cx: &Context<K>,
+        cx: &AnyContext,
         rank: impl Fn(&Object<V>) -> R,
         at: &'static Location<'static>,
     ) -> Result<Progress, Error> {
-        if cx.root().meta().deletion_timestamp.is_some() {
+        if cx.root.meta().deletion_timestamp.is_some() {
             return Ok(Progress::Settled);
         }
         if cx.is_remote() {
@@ -178,9 +174,9 @@ where
     /// The root's Ready condition, given what [`keep`](Self::keep) returned and how many members
     /// are ready. Its reason is `ReplicasReady`, `ReplicasFailing` or `ReplicasNotReady`; the
     /// wording of its message may change.
-    pub fn readiness<K: View<Of = K> + Resource>(
+    pub fn readiness(
         &self,
-        cx: &Context<K>,
+        cx: &AnyContext,
         progress: &Result<Progress, Error>,
         ready: usize,
     ) -> Condition {
@@ -197,18 +193,12 @@ where
         }
     }
 
-    pub(super) fn home<K: View<Of = K> + Resource>(
-        &self,
-        cx: &Context<K>,
-    ) -> Result<Option<String>, Error> {
+    pub(super) fn home(&self, cx: &AnyContext) -> Result<Option<String>, Error> {
         cx.namespace_of(&Kind::of::<V::Of>(), self.template.meta())
     }
 
     /// Reads where the children live, which under a cluster-scoped root only the template says.
-    pub(super) fn reader<'a, K: View<Of = K> + Resource>(
-        &'a self,
-        cx: &'a Context<K>,
-    ) -> Reader<'a, V> {
+    pub(super) fn reader<'a>(&'a self, cx: &'a AnyContext) -> Reader<'a, V> {
         self.template
             .meta()
             .namespace

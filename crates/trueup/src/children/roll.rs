@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use kube::{Resource, api::ObjectMeta};
 use serde_json::{Value, json};
 
-use crate::{Context, Error, View, names, object::marks::annotation, pass::Note};
+use crate::{AnyContext, Error, names, object::marks::annotation, pass::Note};
 
 /// That annotation and that condition: hashes, the latest last. It is stored in clusters.
 const ROLL: &str = "trueup.dev/created";
@@ -20,7 +20,7 @@ pub const MOST_NAMED: usize = 1000;
 #[derive(Default)]
 struct Remembered(String);
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     pub(super) async fn was_created(&self, id: &str) -> Result<bool, Error> {
         let (root, attested) =
             (self.current_root()?.ok_or(Error::Terminating)?, self.attested(ROLL).await?);

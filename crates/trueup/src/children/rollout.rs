@@ -3,11 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::SignedDuration;
-use kube::Resource;
 
 use super::keep::{Keeper, has_caught_up, runs_its_images};
 use crate::{
-    Context, Error, Key, Object, View,
+    AnyContext, Error, Key, Object, View,
     object::marks::Marks,
     object::{Collection, Raw, Record, source::AnySource},
 };
@@ -24,12 +23,12 @@ pub struct Readiness<'a>(Box<Test<'a>>);
 type Test<'a> =
     dyn Fn(&Arc<Collection>, Arc<Record>, usize) -> Result<bool, Error> + Send + Sync + 'a;
 
-pub struct Rollout<'a, K> {
-    pub cx: &'a Context<K>,
+pub struct Rollout<'a> {
+    pub cx: &'a AnyContext,
     /// The source that has the members in the user's view.
     pub source: &'a AnySource,
     pub readiness: &'a Readiness<'a>,
-    pub members: &'a [Keeper<'a, K>],
+    pub members: &'a [Keeper<'a>],
 }
 
 impl<'a> Readiness<'a> {
@@ -42,7 +41,7 @@ impl<'a> Readiness<'a> {
     }
 }
 
-impl<K: View<Of = K> + Resource> Rollout<'_, K> {
+impl Rollout<'_> {
     /// Changes the next member if its turn has come. Returns the member that is waited for then.
     pub async fn advance(&self, has_surplus: bool) -> Result<Option<Key>, Error> {
         let (mut next, mut unready) = (None, Vec::new());
@@ -67,7 +66,7 @@ impl<K: View<Of = K> + Resource> Rollout<'_, K> {
         Ok(Some(member.key().clone()))
     }
 
-    fn is_ready(&self, member: &Keeper<'_, K>) -> Result<bool, Error> {
+    fn is_ready(&self, member: &Keeper<'_>) -> Result<bool, Error> {
         let (key, cx) = (member.key(), self.cx);
         let reader = crate::Reader::<Marks>::new(&cx.pass, cx.target(), Some(self.source));
         let found = reader.namespace(key.namespace().unwrap_or_default()).record(key.name())?;
@@ -80,7 +79,7 @@ impl<K: View<Of = K> + Resource> Rollout<'_, K> {
     /// server is asked about those that were written last: before each step, and while they are new.
     async fn first_behind(
         &self,
-        members: &[Keeper<'_, K>],
+        members: &[Keeper<'_>],
         has_work: bool,
     ) -> Result<Option<Key>, Error> {
         let mut written = Vec::new();

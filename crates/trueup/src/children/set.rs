@@ -12,7 +12,7 @@ use super::{
     rollout::{Readiness, Rollout},
 };
 use crate::{
-    Context, Error, Key, Object, Source, View,
+    AnyContext, Error, Key, Object, Source, View,
     cluster::Cluster,
     object::marks::{Life, Marks},
     object::{
@@ -22,10 +22,10 @@ use crate::{
     pass::Pass,
 };
 
-/// A call of [`Context::apply`], which takes effect when it is awaited.
+/// A call of [`cx.apply`](crate::AnyContext::apply), which takes effect when it is awaited.
 #[must_use = "nothing is applied until this is awaited"]
-pub struct Apply<'a, K, V> {
-    cx: &'a Context<K>,
+pub struct Apply<'a, V> {
+    cx: &'a AnyContext,
     /// The source of the children, if the call says which.
     source: Option<AnySource>,
     manifests: serde_json::Result<Vec<Value>>,
@@ -34,7 +34,7 @@ pub struct Apply<'a, K, V> {
     view: PhantomData<fn() -> V>,
 }
 
-/// The members of a set, as [`Context::apply`] has left them.
+/// The members of a set, as [`cx.apply`](crate::AnyContext::apply) has left them.
 pub struct Children<V> {
     pass: Arc<Pass>,
     cluster: Arc<Cluster>,
@@ -46,7 +46,7 @@ pub struct Children<V> {
     view: PhantomData<fn() -> V>,
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Makes a set of children exactly `manifests`, each of which is kept as by
     /// [`child`](Self::child). An `Option` is a set of none or one. Declare the kind with
     /// [`Controller::owns`](crate::Controller::owns) or [`applies`](crate::Controller::applies).
@@ -58,7 +58,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     ///
     /// One member's error doesn't stop the others. Nothing is done for a root that is being deleted.
     #[track_caller]
-    pub fn apply<V>(&self, manifests: impl IntoIterator<Item = impl Serialize>) -> Apply<'_, K, V> {
+    pub fn apply<V>(&self, manifests: impl IntoIterator<Item = impl Serialize>) -> Apply<'_, V> {
         let manifests = manifests.into_iter().map(serde_json::to_value).collect();
         let options = Options { set: Some("".into()), ..Options::new("apply") };
         Apply { cx: self, source: None, manifests, options, readiness: None, view: PhantomData }
@@ -71,12 +71,12 @@ impl<K: View<Of = K> + Resource> Context<K> {
         &self,
         source: &Source<V>,
         manifests: impl IntoIterator<Item = impl Serialize>,
-    ) -> Apply<'_, K, V> {
+    ) -> Apply<'_, V> {
         Apply { source: Some(source.any.clone()), ..self.apply(manifests) }
     }
 }
 
-impl<'a, K, V> Apply<'a, K, V> {
+impl<'a, V> Apply<'a, V> {
     options!();
 
     /// Names the set, so that a pass can keep several of one kind. Members carry the name, so keep it.
@@ -100,7 +100,7 @@ impl<'a, K, V> Apply<'a, K, V> {
     }
 }
 
-impl<'a, K: View<Of = K> + Resource, V: 'static> IntoFuture for Apply<'a, K, V> {
+impl<'a, V: 'static> IntoFuture for Apply<'a, V> {
     type Output = Result<Children<V>, Error>;
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
 
@@ -141,7 +141,7 @@ impl<'a, K: View<Of = K> + Resource, V: 'static> IntoFuture for Apply<'a, K, V> 
     }
 }
 
-impl<'a, K: View<Of = K> + Resource, V: 'static> Apply<'a, K, V> {
+impl<'a, V: 'static> Apply<'a, V> {
     /// The source of the members' marks, and the one that has them in the view `V`, if any does.
     fn sources(&self) -> Result<(&'a AnySource, Option<&'a AnySource>), Error> {
         let (cx, view) = (self.cx, TypeId::of::<V>());
@@ -171,17 +171,17 @@ impl<'a, K: View<Of = K> + Resource, V: 'static> Apply<'a, K, V> {
     }
 }
 
-struct Set<'a, K> {
-    cx: &'a Context<K>,
+struct Set<'a> {
+    cx: &'a AnyContext,
     id: String,
     marks: &'a AnySource,
     options: &'a Options,
-    members: Vec<Keeper<'a, K>>,
+    members: Vec<Keeper<'a>>,
 }
 
-impl<K: View<Of = K> + Resource> Set<'_, K> {
+impl Set<'_> {
     /// Returns the child that a rollout is waiting for.
-    async fn keep(&self, rollout: Option<Rollout<'_, K>>) -> Result<Option<Key>, Error> {
+    async fn keep(&self, rollout: Option<Rollout<'_>>) -> Result<Option<Key>, Error> {
         let mut errors = Vec::new();
         for member in &self.members {
             let kept = async {
@@ -225,7 +225,7 @@ impl<K: View<Of = K> + Resource> Set<'_, K> {
     }
 
     /// If the member can't be made beside some that are to go, those go first.
-    async fn provide(&self, member: &Keeper<'_, K>) -> Result<(), Error> {
+    async fn provide(&self, member: &Keeper<'_>) -> Result<(), Error> {
         let refused = match member.provide().await {
             Err(error @ Error::Refused(_)) => error,
             provided => return provided,
@@ -302,7 +302,7 @@ impl<V> fmt::Debug for Children<V> {
     }
 }
 
-impl<K, V> fmt::Debug for Apply<'_, K, V> {
+impl<V> fmt::Debug for Apply<'_, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut apply = f.debug_struct("Apply");
         apply.field("view", &short_name::<V>()).field("options", &self.options);

@@ -30,7 +30,7 @@ pub async fn free_stranded(registry: Arc<Registry>, declaration: Arc<Declaration
     while !sources.is_empty() {
         tokio::time::sleep(PERIOD).await;
         let going = registry.hub.with(|engine| {
-            let sources = sources.iter().filter(|_| engine.share.working() > 0);
+            let sources = sources.iter().filter(|_| engine.held.working() > 0);
             Vec::from_iter(sources.flat_map(|&source| engine.terminating(declaration.id, source)))
         });
         let children =

@@ -1,12 +1,12 @@
 //! Requests on a store's collection.
 
-use std::{fmt, sync::atomic::Ordering, time::Duration};
+use std::{sync::atomic::Ordering, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, StatusCode};
 use kube::{
     Resource,
-    core::{ApiResource, DynamicObject, Status},
+    core::{ApiResource, DynamicObject},
 };
 use serde::Deserialize;
 use tokio::time::sleep;
@@ -14,8 +14,9 @@ use trueup_protobuf::Schema;
 
 use super::{
     Cluster, StoreHandle,
+    failure::{Failure, Trouble},
     page::Page,
-    transport::{self, Failure, READ_TIMEOUT, Reply, Transport},
+    transport::{self, READ_TIMEOUT, Transport},
 };
 use crate::object::Collection;
 
@@ -25,18 +26,6 @@ const SECOND_THOUGHTS: [u64; 4] = [20, 200, 700, 1500];
 /// How many times a page after the first is asked for, before the whole list starts again.
 const PAGE_ATTEMPTS: u32 = 6;
 const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// Why a list or a watch ended badly.
-pub enum Trouble {
-    Answered {
-        status: Box<Status>,
-        retry_after: Option<Duration>,
-    },
-    Failed(Failure),
-    Garbled(String),
-    /// The store ended or started afresh while the request was under way.
-    Outdated,
-}
 
 pub fn collection_path(resource: &ApiResource, namespace: Option<&str>) -> String {
     DynamicObject::url_path(resource, namespace)
@@ -169,48 +158,5 @@ pub fn schema(collection: &Collection) -> Option<Schema> {
     match collection.metadata_only() {
         true => Schema::of("meta.k8s.io/v1", "PartialObjectMetadata"),
         false => Schema::of(&collection.resource.api_version, &collection.resource.kind),
-    }
-}
-
-impl Trouble {
-    pub fn answered(reply: &Reply) -> Self {
-        Self::Answered {
-            status: transport::status_of(reply).boxed(),
-            retry_after: transport::retry_after(reply),
-        }
-    }
-
-    pub fn garbled(error: impl ToString) -> Self {
-        Self::Garbled(error.to_string())
-    }
-
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Answered { status, .. } => Some(status.code),
-            _ => None,
-        }
-    }
-}
-
-impl From<Failure> for Trouble {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
-
-impl fmt::Display for Trouble {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Answered { status, .. }
-                if status.code == 404
-                    && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
-            {
-                f.write_str("the server has no such resource (404): is its CRD installed?")
-            }
-            Self::Answered { status, .. } => write!(f, "{} ({})", status.message, status.code),
-            Self::Failed(failure) => failure.fmt(f),
-            Self::Garbled(reason) => write!(f, "cannot decode the reply: {reason}"),
-            Self::Outdated => f.write_str("the store has started afresh"),
-        }
     }
 }

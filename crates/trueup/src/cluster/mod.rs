@@ -1,6 +1,7 @@
 //! One API server: connecting to it, listing from it, and the write layer.
 
 pub mod connect;
+mod failure;
 mod list;
 mod outage;
 mod page;
@@ -17,13 +18,14 @@ use tokio::time::Instant;
 
 use self::transport::Transport;
 pub use self::{
-    list::{Trouble, collection_path, schema},
+    failure::{Failure, Trouble},
+    list::{collection_path, schema},
     page::Page,
     refresh::Extent,
     write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, request},
 };
 use crate::{
-    engine::{CacheId, Engine, Store},
+    engine::{CacheId, Engine, PassId, Store},
     hub::Hub,
     object::{Collection, Raw},
     types::cluster::ClusterId,
@@ -72,6 +74,17 @@ impl Cluster {
             let epoch = engine.caches.get(store.cache).map(|cache| cache.epoch);
             (epoch == Some(store.epoch)).then(|| step(engine)).ok_or(Trouble::Outdated)
         })
+    }
+
+    /// Awaits a pass's request. If a member is slow with it, the pass gives up its worker.
+    pub async fn wait_for<T>(&self, pass: Option<PassId>, request: impl Future<Output = T>) -> T {
+        let Some(outage) = &self.transport.outage else { return request.await };
+        let stall = || {
+            if let Some(pass) = pass {
+                self.hub.with(|engine| engine.stall(pass));
+            }
+        };
+        outage.wait_for(request, stall).await
     }
 
     /// Gives a store what the server said.

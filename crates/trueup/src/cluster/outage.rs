@@ -11,8 +11,8 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Cluster, transport::Failure};
-use crate::{Error, engine::PassId};
+use super::failure::Failure;
+use crate::Error;
 
 /// How long a pass may wait for a member while it holds a worker.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -73,7 +73,7 @@ impl Outage {
 
     /// Awaits a request, and calls `give_up` if it is slow. A silent member gets no patience, or a
     /// stream of passes that each waited for it would hold every worker between them.
-    async fn wait_for<T>(&self, request: impl Future<Output = T>, give_up: impl FnOnce()) -> T {
+    pub async fn wait_for<T>(&self, request: impl Future<Output = T>, give_up: impl FnOnce()) -> T {
         let mut request = pin!(request);
         if !self.silent.load(Relaxed) {
             let result = timeout(PATIENCE, &mut request).await;
@@ -87,19 +87,6 @@ impl Outage {
         let result = request.await;
         self.silent.store(false, Relaxed);
         result
-    }
-}
-
-impl Cluster {
-    /// Awaits a pass's request. If a member is slow with it, the pass gives up its worker.
-    pub async fn wait_for<T>(&self, pass: Option<PassId>, request: impl Future<Output = T>) -> T {
-        let Some(outage) = &self.transport.outage else { return request.await };
-        let stall = || {
-            if let Some(pass) = pass {
-                self.hub.with(|engine| engine.stall(pass));
-            }
-        };
-        outage.wait_for(request, stall).await
     }
 }
 

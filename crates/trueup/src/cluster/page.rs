@@ -9,12 +9,12 @@ use tokio::time::timeout;
 use trueup_protobuf::{ListReader, Schema};
 
 use super::{
-    list::Trouble,
-    transport::{self, Failure, READ_TIMEOUT},
+    failure::{Failure, Trouble},
+    transport::{self, READ_TIMEOUT},
 };
 use crate::{
     object::{Collection, Raw, Record, Version},
-    types::error::describe,
+    text::describe,
 };
 
 pub struct Page {

@@ -1,6 +1,6 @@
 //! Bringing part of a store level with the server, ahead of its watch.
 
-use super::{Cluster, StoreHandle, list::Trouble};
+use super::{Cluster, StoreHandle, failure::Trouble};
 use crate::{
     Key,
     engine::{CacheId, Input, PassId},

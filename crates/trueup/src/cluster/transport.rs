@@ -1,6 +1,6 @@
 //! Sending one request, and telling a refusal from a loss.
 
-use std::{collections::HashMap, error::Error as _, fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
@@ -8,8 +8,11 @@ use kube::{client::Body, core::Status};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::outage::Outage;
-use crate::{Error, hub::Fence, types::error::describe};
+use super::{
+    failure::{Failure, Trouble},
+    outage::Outage,
+};
+use crate::{Error, hub::Fence, text::describe};
 
 /// How many times a request is sent to a server that asks for patience, as in client-go.
 const PATIENCE: u32 = 10;
@@ -30,14 +33,6 @@ pub struct Transport {
 type Requests = HashMap<(Method, Option<StatusCode>), u64>;
 
 pub type Reply = Response<Bytes>;
-
-/// Why there is no reply.
-pub enum Failure {
-    /// The request never left.
-    Unsent(Error),
-    /// The server may have received it.
-    Lost(String),
-}
 
 impl Transport {
     pub fn new(client: kube::Client, server: &http::Uri, member: Option<&str>) -> Self {
@@ -194,13 +189,9 @@ pub fn reply_of(code: StatusCode, status: Status) -> Reply {
     reply
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unsent(Error::Request(error)) => f.write_str(&describe(error)),
-            Self::Unsent(error) => error.fmt(f),
-            Self::Lost(reason) => f.write_str(reason),
-        }
+impl Trouble {
+    pub fn answered(reply: &Reply) -> Self {
+        Self::Answered { status: status_of(reply).boxed(), retry_after: retry_after(reply) }
     }
 }
 

@@ -14,7 +14,7 @@ use prometheus_client::{
 };
 use tokio::time::Instant;
 
-use super::pass::Fault;
+use super::failure::PassFailure;
 use crate::{
     Action,
     engine::{ControllerId, PassId},
@@ -225,7 +225,7 @@ impl PassMetrics {
         waited: Duration,
         took: Duration,
         action: Option<Action>,
-        fault: Option<&Fault>,
+        fault: Option<&PassFailure>,
     ) {
         self.running.lock().remove(&pass);
         self.queue_time.observe(waited.as_secs_f64());
@@ -243,7 +243,7 @@ impl PassMetrics {
             .inc_by(action.is_none_or(|action| action.after.is_some() && !is_terminal).into());
         self.errors.inc_by((action.is_none() || is_terminal).into());
         self.terminal_errors.inc_by(is_terminal.into());
-        self.panics.inc_by(matches!(fault, Some(Fault::Panic(_))).into());
-        self.timeouts.inc_by(matches!(fault, Some(Fault::Timeout(_))).into());
+        self.panics.inc_by(matches!(fault, Some(PassFailure::Panic(_))).into());
+        self.timeouts.inc_by(matches!(fault, Some(PassFailure::Timeout(_))).into());
     }
 }

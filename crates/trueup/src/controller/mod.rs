@@ -1,6 +1,7 @@
 //! Declaring a controller, and running its passes.
 
 mod dispatch;
+mod failure;
 mod limits;
 mod metrics;
 mod pass;
@@ -52,7 +53,7 @@ impl Controller {
     /// Runs `reconcile` for every object of kind `K` in the manager's namespaces.
     ///
     /// It isn't called for a root that is gone. To clean up outside the cluster, see
-    /// [`Context::finalizer`].
+    /// [`cx.finalizer`](crate::AnyContext::finalizer).
     pub fn new<K, F, Fut, E>(reconcile: F) -> Self
     where
         K: View<Of = K> + Resource<DynamicType = (), Scope: 'static>,
@@ -93,13 +94,13 @@ impl Controller {
         self.with_source(source.any)
     }
 
-    /// Declares a kind of child for [`Context::child`], [`Context::apply`] and
-    /// [`Context::create_once`], with the rights that they need. Passes may read the source too.
+    /// Declares a kind of child for [`cx.child`](crate::AnyContext::child), [`cx.apply`](crate::AnyContext::apply) and
+    /// [`cx.create_once`](crate::AnyContext::create_once), with the rights that they need. Passes may read the source too.
     pub fn owns<V: View>(self, source: Source<V>) -> Self {
         self.with_children(AnySource { purpose: Purpose::Owns, ..source.any })
     }
 
-    /// Declares an effect outside the cluster for [`Context::once`]. It is cleaned up when a root is
+    /// Declares an effect outside the cluster for [`cx.once`](crate::AnyContext::once). It is cleaned up when a root is
     /// deleted, whichever path the reconciler takes by then.
     pub fn effect(mut self, effect: impl Effect) -> Self {
         self.effects.push(Arc::new(effect));

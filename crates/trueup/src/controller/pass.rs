@@ -1,7 +1,6 @@
 //! Seeing one pass to its end.
 
 use std::{
-    fmt,
     panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, field::Empty};
 
 use super::{
+    failure::PassFailure,
     metrics::PassMetrics,
     steps::{Steps, ours},
 };
@@ -22,7 +22,8 @@ use crate::{
     engine::{Cause, Started},
     pass::{Declaration, Failing, Fights, Pass},
     sync::Registry,
-    types::error::{LISTING, describe, describe_panic},
+    text::describe,
+    types::error::describe_panic,
     why,
 };
 
@@ -37,13 +38,6 @@ pub struct Runner {
     pub timeout: Duration,
     /// The controller has stopped, and its passes have had their time to finish.
     pub abandon: CancellationToken,
-}
-
-pub enum Fault {
-    Error { reason: &'static str, message: String, is_permanent: bool },
-    Panic(String),
-    Timeout(Duration),
-    Abandoned,
 }
 
 impl Runner {
@@ -105,11 +99,11 @@ impl Runner {
             engine.close(id);
             outcome.map(|action| engine.with_wake_up(id, action))
         });
-        if outcome.as_ref().is_err_and(|fault| !matches!(fault, Fault::Error { .. })) {
+        if outcome.as_ref().is_err_and(|fault| !matches!(fault, PassFailure::Error { .. })) {
             pass.writer.cancel();
         }
         pass.writer.drain().await;
-        let is_news = outcome.as_ref().err().is_none_or(Fault::is_news);
+        let is_news = outcome.as_ref().err().is_none_or(PassFailure::is_news);
         pass.report_deletions().instrument(span.clone()).await;
         if is_news {
             self.wind_up(&pass, outcome.as_ref().err(), &merged.kept)
@@ -119,13 +113,13 @@ impl Runner {
 
         let result = match &outcome {
             Ok(action) => action.describe(),
-            Err(fault @ Fault::Error { .. }) => format!("error: {fault}"),
+            Err(fault @ PassFailure::Error { .. }) => format!("error: {fault}"),
             Err(fault) => fault.to_string(),
         };
         match outcome {
             Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
             Err(_) if !is_news => tracing::debug!(parent: &span, result, "the pass was cut short"),
-            Err(Fault::Error { is_permanent: true, .. }) => {
+            Err(PassFailure::Error { is_permanent: true, .. }) => {
                 tracing::warn!(parent: &span, result, "the pass failed: waiting for a change")
             }
             Err(_) => {
@@ -135,7 +129,7 @@ impl Runner {
         let has_failed = outcome.as_ref().map_or(is_news, |action| action.firm);
         span.record("outcome", &result).record("otel.status_code", has_failed.then_some("error"));
         let action = match &outcome {
-            Err(Fault::Error { is_permanent: true, .. }) => Some(Action::FAILED),
+            Err(PassFailure::Error { is_permanent: true, .. }) => Some(Action::FAILED),
             outcome => outcome.as_ref().ok().copied(),
         };
         self.metrics.ended(id, waited, began.elapsed(), action, outcome.as_ref().err());
@@ -155,24 +149,27 @@ impl Runner {
         }
     }
 
-    async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, Fault> {
+    async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, PassFailure> {
         let reconcile = async {
             let result = timeout(self.timeout, self.steps.run(pass.clone()));
-            let result = self.abandon.run_until_cancelled(result).await.ok_or(Fault::Abandoned)?;
-            result.map_err(|_| Fault::Timeout(self.timeout))?.map_err(|error| Fault::Error {
-                reason: ours(&*error).map_or("Failed", Error::reason),
-                message: describe(&*error),
-                is_permanent: ours(&*error).is_some_and(|error| !error.is_transient()),
+            let result =
+                self.abandon.run_until_cancelled(result).await.ok_or(PassFailure::Abandoned)?;
+            result.map_err(|_| PassFailure::Timeout(self.timeout))?.map_err(|error| {
+                PassFailure::Error {
+                    reason: ours(&*error).map_or("Failed", Error::reason),
+                    message: describe(&*error),
+                    is_permanent: ours(&*error).is_some_and(|error| !error.is_transient()),
+                }
             })
         };
         match AssertUnwindSafe(reconcile).catch_unwind().await {
             Ok(result) => result,
-            Err(panic) => Err(Fault::Panic(describe_panic(&*panic))),
+            Err(panic) => Err(PassFailure::Panic(describe_panic(&*panic))),
         }
     }
 
     /// Tells the cluster what the reconciler didn't: how the pass ended, and what it does in vain.
-    async fn wind_up(&self, pass: &Pass, fault: Option<&Fault>, causes: &[Cause]) {
+    async fn wind_up(&self, pass: &Pass, fault: Option<&PassFailure>, causes: &[Cause]) {
         let wind_up = async {
             let rewrites = std::mem::take(&mut *pass.rewrites.lock());
             for unsteady in rewrites.after_pass(&pass.memory, causes) {
@@ -208,30 +205,6 @@ impl Runner {
         };
         // Both run a view's `Serialize`.
         _ = AssertUnwindSafe(wind_up).catch_unwind().await;
-    }
-}
-
-impl Fault {
-    fn reason(&self) -> &'static str {
-        match self {
-            Self::Error { reason, .. } => reason,
-            Self::Panic(_) | Self::Timeout(_) | Self::Abandoned => "Failed",
-        }
-    }
-
-    /// Whether it says anything about the root, and not only about the moment.
-    fn is_news(&self) -> bool {
-        !matches!(self, Self::Abandoned | Self::Error { reason: LISTING, .. })
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Error { message, .. } | Self::Panic(message) => f.write_str(message),
-            Self::Timeout(limit) => write!(f, "timed out after {limit:?}"),
-            Self::Abandoned => f.write_str("cancelled, as the controller stopped"),
-        }
     }
 }
 

@@ -56,7 +56,10 @@ impl Steps {
         Self {
             reconcile: Box::new(reconcile),
             pause: None,
-            report: |pass, failure| report::<K>(pass, failure).boxed(),
+            report: |pass, failure| {
+                let cx = Context::<K>::new(pass.clone()).ok();
+                report(pass, cx.as_deref().cloned(), failure).boxed()
+            },
         }
     }
 

@@ -3,34 +3,17 @@
 //! One [`Engine`] holds every store and key under one lock. That is what makes a read and its
 //! recording, or a delta and its wake-ups, a single step.
 
-mod assignment;
-mod backoff;
-mod cache;
-mod cause;
 mod doubt;
-mod election;
 mod fate;
-mod feed;
-mod followers;
 mod ids;
-mod journal;
-mod keys;
-mod members;
-mod memory;
-mod pacing;
-mod passes;
-mod postings;
-mod queue;
+mod leadership;
 mod readers;
 mod reads;
-mod recovery;
-mod share;
+mod schedule;
 mod sources;
-mod start;
 mod store;
 #[cfg(test)]
 mod tests;
-mod topics;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -43,37 +26,48 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 pub use self::{
-    assignment::{Assignment, FORMAT, Orders, Replica, Table},
-    backoff::backoff,
-    cache::{Availability, Cache, StoreView},
-    cause::{Cause, Causes, Change},
     doubt::{Attempt, Doubt, Outcome, Sight, Step, Verdict},
-    election::{Election, Move},
     fate::{CHILDREN_FINALIZER, EFFECT_FINALIZER, Fate, PAUSED, REPLACING, is_runtimes},
-    followers::Following,
-    journal::Receipt,
-    keys::{Departed, DoubtedName},
-    members::Link,
-    memory::Memory,
-    pacing::Pacing,
-    passes::PassId,
+    leadership::{
+        assignment::{Assignment, FORMAT, Orders, Replica, Table},
+        election::{Election, Move},
+    },
     readers::{Answer, Criterion, Function, Question, Stage},
-    reads::Scope,
-    recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
-    start::Started,
+    reads::{
+        cause::{Cause, Causes, Change},
+        journal::Receipt,
+        recording::Scope,
+    },
+    schedule::{
+        backoff::backoff,
+        keys::{Departed, DoubtedName},
+        memory::Memory,
+        pacing::Pacing,
+        passes::PassId,
+        start::Started,
+    },
+    sources::{
+        cache::{Availability, Cache, StoreView},
+        followers::Following,
+        members::Link,
+        recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
+    },
     store::{Input, Mark, Store},
 };
 use self::{
-    followers::Follower,
     ids::Ids,
-    journal::Journal,
-    keys::{ControllerState, Keys},
-    members::Member,
-    queue::{Lane, Queue},
+    leadership::held_buckets::HeldBuckets,
     readers::Readers,
-    share::Share,
+    reads::{
+        cluster_facts::{Fact, Facts},
+        journal::Journal,
+    },
+    schedule::{
+        keys::{ControllerState, Keys},
+        queue::{Lane, Queue},
+    },
+    sources::{followers::Follower, members::Member},
     store::Delta,
-    topics::{Topic, Topics},
 };
 use crate::{
     Key,
@@ -88,7 +82,7 @@ type KeyId = usize;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ReadId {
     Question(CacheId, u32),
-    Topic(u32),
+    Fact(u32),
 }
 
 pub struct Engine {
@@ -98,7 +92,7 @@ pub struct Engine {
     pub random: Rng,
     /// What the tasks that do the IO have yet to catch up with.
     pub changed: Changed,
-    pub share: Share,
+    pub held: HeldBuckets,
     places: HashMap<Place, Vec<CacheId>>,
     members: BTreeMap<SmolStr, Member>,
     removed_members: BTreeSet<SmolStr>,
@@ -111,7 +105,7 @@ pub struct Engine {
     /// How many deltas have borne on a question.
     deltas: u64,
     keys: Keys,
-    topics: Topics,
+    facts: Facts,
     recent: VecDeque<Arc<Raw>>,
 }
 
@@ -130,7 +124,7 @@ impl Engine {
             passes: 0,
             random,
             changed: Changed::default(),
-            share: Share::default(),
+            held: HeldBuckets::default(),
             places: HashMap::new(),
             members: BTreeMap::new(),
             removed_members: BTreeSet::new(),
@@ -139,7 +133,7 @@ impl Engine {
             is_standby: false,
             deltas: 0,
             keys: Keys::default(),
-            topics: Topics::default(),
+            facts: Facts::default(),
             recent: VecDeque::new(),
         }
     }

@@ -1,10 +1,9 @@
-//! Hooks for the simulation and the benchmark. They are not part of the stable API.
+//! Hooks for the simulation. They are not part of the stable API.
 
-mod bench;
 mod probe;
 mod single;
 
-pub use self::{bench::time_per_flip, probe::Probe};
+pub use self::probe::Probe;
 use crate::names;
 
 /// Whether the server takes this as a label's or an annotation's key.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use crate::{
-    Context, Controller, Manager, Object, View, children::Leftovers, controller::Controllers,
+    AnyContext, Controller, Manager, Object, View, children::Leftovers, controller::Controllers,
     hub::Hub, sync::Access,
 };
 
@@ -38,7 +38,7 @@ impl Controller {
     }
 }
 
-impl<K> Context<K> {
+impl AnyContext {
     /// Lets the pass name its children and sets once more.
     #[doc(hidden)]
     pub fn forget_names(&self) {

@@ -6,10 +6,8 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 
 use crate::{
-    Action, Controller, Error, Key,
-    controller::ours,
-    pass::Pass,
-    types::error::{LISTING, describe},
+    Action, Controller, Error, Key, controller::ours, pass::Pass, text::describe,
+    types::error::LISTING,
 };
 
 impl Action {

@@ -1,8 +1,12 @@
 //! An operator's manifests, worked out from its declarations.
 
 use k8s_openapi::{
-    api::rbac::v1::PolicyRule,
+    api::{
+        core::v1::{EnvVar, ResourceRequirements, Volume, VolumeMount},
+        rbac::v1::PolicyRule,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::api::resource::Quantity,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +20,7 @@ const METRICS_PORT: u16 = 8080;
 const HEALTH_PORT: u16 = 8081;
 
 /// All that installs an operator: its CRDs, a namespace, a ServiceAccount, the least RBAC that its
-/// controllers need, and a Deployment of two replicas that elect a leader.
+/// controllers need, and a Deployment whose replicas elect a leader.
 ///
 /// The Deployment passes the flags of `args::ManagerArgs` and `args::LogArgs`.
 #[derive(Clone, Debug)]
@@ -31,6 +35,16 @@ pub struct Installation {
     pub namespace: String,
     /// The operator's CRDs. Their integers get the bounds of their types.
     pub crds: Vec<CustomResourceDefinition>,
+    /// How many pods run. Two by default.
+    pub replicas: u16,
+    /// The container's resources. By default it asks for 50m of CPU and 64 MiB, and is limited to 512 MiB.
+    pub resources: ResourceRequirements,
+    /// The container's environment.
+    pub env: Vec<EnvVar>,
+    /// The pod's volumes. The container's own file system is read-only.
+    pub volumes: Vec<Volume>,
+    /// Where the container mounts them.
+    pub volume_mounts: Vec<VolumeMount>,
     /// The program's own arguments, which come first.
     pub args: Vec<String>,
     /// See [`Settings::namespaces`]. With these, Roles take the place of the ClusterRole.
@@ -49,7 +63,17 @@ pub struct Installation {
 impl Installation {
     /// An installation with no CRDs, which watches all namespaces.
     pub fn new(name: &str) -> Self {
+        let amount = |resource: &str, amount: &str| (resource.into(), Quantity(amount.into()));
         Self {
+            replicas: 2,
+            resources: ResourceRequirements {
+                requests: Some([amount("cpu", "50m"), amount("memory", "64Mi")].into()),
+                limits: Some([amount("memory", "512Mi")].into()),
+                ..ResourceRequirements::default()
+            },
+            env: Vec::new(),
+            volumes: Vec::new(),
+            volume_mounts: Vec::new(),
             name: name.into(),
             image: format!("{name}:latest"),
             namespace: format!("{name}-system"),
@@ -106,9 +130,9 @@ impl Installation {
 
     /// The [`objects`](Self::objects) as YAML, for `kubectl apply`.
     pub fn yaml(&self, controllers: &[Controller]) -> Result<String, ManagerError> {
-        let document = |object| serde_saphyr::to_string(&object).map(|yaml| format!("---\n{yaml}"));
-        let yaml: Result<_, _> = self.objects(controllers)?.into_iter().map(document).collect();
-        yaml.map_err(|error| ManagerError::Settings(error.to_string()))
+        let document = |object| to_yaml(object).map(|yaml| format!("---\n{yaml}"));
+        let yaml: Result<_, _> = self.objects(controllers)?.iter().map(document).collect();
+        yaml.map_err(ManagerError::Settings)
     }
 
     fn settings(&self) -> Settings {
@@ -170,30 +194,39 @@ impl Installation {
 
     fn deployment(&self) -> Value {
         let probe = |path: &str| json!({"httpGet": {"path": path, "port": "health"}});
-        let container = json!({
+        let mut container = json!({
             "name": self.name,
             "image": self.image,
             "args": self.flags(),
             "ports": [{"name": "metrics", "containerPort": METRICS_PORT}, {"name": "health", "containerPort": HEALTH_PORT}],
             "livenessProbe": probe("/healthz"),
             "readinessProbe": probe("/readyz"),
-            "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
+            "resources": self.resources,
             "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
         });
+        if !self.env.is_empty() {
+            container["env"] = json!(self.env);
+        }
+        if !self.volume_mounts.is_empty() {
+            container["volumeMounts"] = json!(self.volume_mounts);
+        }
         let selector = json!({"matchLabels": self.labels()});
         let spread = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": selector});
-        let pod = json!({
+        let mut pod = json!({
             "serviceAccountName": self.name,
             // The user is the image's, so that OpenShift can put in one from the namespace's range.
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "topologySpreadConstraints": [spread],
             "containers": [container],
         });
+        if !self.volumes.is_empty() {
+            pod["volumes"] = json!(self.volumes);
+        }
         json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",
             "metadata": self.metadata(Some(&self.namespace)),
-            "spec": {"replicas": 2, "selector": selector, "template": {"metadata": {"labels": self.labels()}, "spec": pod}},
+            "spec": {"replicas": self.replicas, "selector": selector, "template": {"metadata": {"labels": self.labels()}, "spec": pod}},
         })
     }
 
@@ -208,6 +241,10 @@ impl Installation {
     fn labels(&self) -> Value {
         json!({"app.kubernetes.io/name": self.name})
     }
+}
+
+pub(super) fn to_yaml(object: &Value) -> Result<String, String> {
+    serde_saphyr::to_string(object).map_err(|error| error.to_string())
 }
 
 /// schemars names an integer's width in a format that the server ignores, so the server would store

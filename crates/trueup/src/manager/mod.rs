@@ -2,6 +2,7 @@
 
 #[cfg(feature = "args")]
 pub mod args;
+mod chart;
 mod handle;
 mod install;
 mod lease;
@@ -108,6 +109,12 @@ impl Manager {
     pub fn client(&self) -> Client {
         let registry = &self.controllers.registry;
         registry.client(&registry.home, Author::Leader)
+    }
+
+    /// A client that writes whether or not this process leads, as a webhook's handler may have to. Its
+    /// writes show in reads only when the watch brings them.
+    pub fn unfenced_client(&self) -> Client {
+        self.controllers.registry.home.transport.client.clone()
     }
 
     /// Starts and stops controllers, and adds and removes member clusters, now or while this runs.

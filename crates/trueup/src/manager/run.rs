@@ -56,7 +56,7 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
         if let Some(address) = address {
             tasks.ports.spawn(observe::serve(
                 endpoints.clone(),
-                observe::bind(address).await?,
+                observe::listen(address).await?,
                 port,
             ));
         }

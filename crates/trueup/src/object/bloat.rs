@@ -15,6 +15,8 @@ const BUDGET: (usize, usize) = (5 << 19, 4);
 const NODE: [usize; 2] = [130, 640];
 /// serde_json refuses an object that has over 128 levels.
 const DEEPEST: usize = 120;
+/// No object of this size can be too deep: a level takes five bytes or more.
+const SHALLOW: usize = 5 * DEEPEST;
 /// A tree that owns nothing.
 const STUMP: &[u8] = br#"{".":{}}"#;
 
@@ -59,9 +61,11 @@ impl Raw {
     }
 }
 
-/// The same for an object in JSON, which is to be decoded whole.
-pub fn tamed(json: &[u8]) -> Cow<'_, [u8]> {
-    match (Raw { bytes: json, schema: None }).tamed_over(DEEPEST) {
+/// An object's JSON, with any `managedFields` tree emptied that would take many times the object's size
+/// to decode. Whoever may write an object can plant such a tree, so call this before decoding a whole one.
+/// Stores and webhooks do.
+pub fn trim_managed_fields(json: &[u8]) -> Cow<'_, [u8]> {
+    match (Raw { bytes: json, schema: None }).tamed_over(SHALLOW) {
         Cow::Owned(bytes) => bytes.into(),
         Cow::Borrowed(_) => json.into(),
     }
@@ -102,7 +106,8 @@ mod tests {
             let object = format!(
                 r#"{{"metadata":{{"managedFields":[{{"manager":"m","fieldsV1":{tree}}}]}},"spec":1}}"#
             );
-            let object: Value = serde_json::from_slice(&tamed(object.as_bytes())).unwrap();
+            let object: Value =
+                serde_json::from_slice(&trim_managed_fields(object.as_bytes())).unwrap();
             let tree = &object["metadata"]["managedFields"][0]["fieldsV1"];
             assert_eq!((*tree != json!({".": {}}), &object["spec"]), (is_kept, &json!(1)));
         }

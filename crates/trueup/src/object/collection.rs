@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use kube::core::ApiResource;
 use smol_str::SmolStr;
 
-use super::{Cell, Column, Cut, Raw, Record, Version, envelope::Envelope};
+use super::{Cell, Column, Raw, Record, ShardKey, Version, envelope::Envelope};
 use crate::{
     Error, Key, Selector,
     types::{cluster::ClusterId, fields::Fields},
@@ -19,7 +19,7 @@ pub struct Collection {
     pub namespace: Option<String>,
     pub selector: Selector,
     pub fields: Fields,
-    pub cut: Option<Cut>,
+    pub shard_key: Option<ShardKey>,
     pub columns: Vec<Arc<dyn Column>>,
 }
 
@@ -62,8 +62,9 @@ impl Collection {
     pub fn identify(&self, raw: &Raw<impl AsRef<[u8]>>) -> Result<(Version, Record), String> {
         let raw = raw.borrowed();
         let Envelope { version, mut record, controller } = Envelope::of(&self.resource.kind, &raw)?;
-        record.bucket = (self.cut)
-            .and_then(|cut| cut.bucket(record.namespace(), record.name(), controller.as_deref()));
+        record.bucket = (self.shard_key).and_then(|shard_key| {
+            shard_key.bucket(record.namespace(), record.name(), controller.as_deref())
+        });
         Ok((version, record))
     }
 

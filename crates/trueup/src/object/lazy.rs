@@ -117,12 +117,11 @@ impl<V: View, W: Wrapping> Lazy<V, W> {
 
     fn decode(&self, raw: &Raw<Cow<[u8]>>) -> Cell {
         let raw = &raw.borrowed();
-        if TypeId::of::<V>() == TypeId::of::<Pod>()
-            && let Some(pod) = trees::decode_pod(raw)
-        {
-            return pod;
-        }
-        self.plain.fill(raw)
+        let is_pod = TypeId::of::<V>() == TypeId::of::<Pod>();
+        is_pod
+            .then(|| trees::decode_pod::<V>(raw))
+            .flatten()
+            .unwrap_or_else(|| self.plain.fill(raw))
     }
 
     fn open_for(

@@ -31,9 +31,6 @@ pub const ROLE: &str = "trueup.dev/role";
 /// The finalizer of a child that is made once.
 pub const HOLD: &str = "trueup.dev/created-once";
 
-/// The annotation of a stand-in for an object that couldn't be converted. It has that object, and why.
-pub const UNCONVERTED: &str = "trueup.dev/unconverted";
-
 /// Which controller keeps a child, and how.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Role {

@@ -3,7 +3,6 @@
 pub mod bloat;
 mod collection;
 mod column;
-mod cut;
 mod envelope;
 mod labels;
 mod lazy;
@@ -17,6 +16,7 @@ mod packing;
 mod read;
 mod record;
 pub mod root;
+mod shard_key;
 pub mod source;
 mod trees;
 mod version;
@@ -25,10 +25,10 @@ pub mod view;
 pub use self::{
     collection::{Collection, Place},
     column::{Column, Plain, Raw},
-    cut::Cut,
     labels::{Labels, Text},
     notes::{Notable, Notes},
     read::Object,
     record::{Cell, Owner, Profile, Record, Uid},
+    shard_key::ShardKey,
     version::Version,
 };

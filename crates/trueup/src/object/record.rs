@@ -26,7 +26,7 @@ pub struct Record {
     /// Seconds since the Unix epoch.
     pub created: i64,
     pub terminating: bool,
-    /// By the store's cut, if it has one.
+    /// By the store's shard key, if it has one.
     pub bucket: Option<Bucket>,
     pub profile: Arc<Profile>,
     /// One for each column of the store.

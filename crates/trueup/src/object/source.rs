@@ -117,7 +117,7 @@ impl<V: View> Source<V> {
     }
 
     /// Watches every member cluster rather than the roots' cluster. Passes read it through
-    /// [`Context::cluster`](crate::Context::cluster).
+    /// [`Context::cluster`](crate::AnyContext::cluster).
     ///
     /// Given as a controller's roots, it makes the controller run in each member.
     #[must_use]
@@ -127,7 +127,7 @@ impl<V: View> Source<V> {
     }
 
     /// Watches the manager's own cluster, for a controller whose roots are in members. Passes read
-    /// it through [`Context::home`](crate::Context::home).
+    /// it through [`Context::home`](crate::AnyContext::home).
     #[must_use]
     pub fn in_home(mut self) -> Self {
         self.any.clusters = Clusters::Home;
@@ -321,7 +321,7 @@ impl PartialEq for AnySource {
 /// Whole pods are both numerous and large, so they are kept as the server sent them.
 pub(crate) fn usual_column<V: View>() -> Arc<dyn Column> {
     match TypeId::of::<V>() == TypeId::of::<Pod>() {
-        true => Arc::new(Lazy::<Pod, Verbatim>::default()),
+        true => Arc::new(Lazy::<V, Verbatim>::default()),
         false => Arc::new(Plain::<V>::default()),
     }
 }

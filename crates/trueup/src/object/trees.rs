@@ -18,6 +18,7 @@ use serde_json::{Map, Value};
 use trueup_protobuf::Metadata;
 
 use super::{Cell, Raw, Text};
+use crate::View;
 
 thread_local! {
     static LAST: RefCell<Last> = RefCell::default();
@@ -33,8 +34,9 @@ struct Last {
     trees: Vec<Value>,
 }
 
-/// `None` for JSON, and for anything unusual.
-pub fn decode_pod(raw: &Raw<&[u8]>) -> Option<Arc<Pod>> {
+/// `None` for JSON, and for anything unusual. It is generic so that no pod's decoder is compiled
+/// into a program that reads none.
+pub fn decode_pod<V: View>(raw: &Raw<&[u8]>) -> Option<Cell> {
     let (schema, mut hollow) = (raw.schema?, raw.bytes.to_vec());
     let metadata = Metadata::of(raw.bytes)?;
     let trees: Vec<&[u8]> =
@@ -45,10 +47,11 @@ pub fn decode_pod(raw: &Raw<&[u8]>) -> Option<Arc<Pod>> {
         *braces = *b"{}";
         rest.fill(b' ');
     }
+    let pod: Cell = Arc::new(schema.decode::<V>(&hollow).ok()?);
     let (mut pod, Last { mut texts, trees: spare, .. }) =
-        (schema.decode::<Pod>(&hollow).ok()?, LAST.take());
+        (pod.downcast::<Pod>().ok()?, LAST.take());
     let (entries, mut spare) =
-        (pod.metadata.managed_fields.iter_mut().flatten(), spare.into_iter());
+        (Arc::get_mut(&mut pod)?.metadata.managed_fields.iter_mut().flatten(), spare.into_iter());
     texts.resize_with(trees.len(), Vec::new);
     for ((entry, json), text) in entries.zip(trees).zip(&mut texts) {
         let tree = &mut entry.fields_v1.as_mut()?.0;
@@ -58,7 +61,6 @@ pub fn decode_pod(raw: &Raw<&[u8]>) -> Option<Arc<Pod>> {
             json.clone_into(text);
         }
     }
-    let pod = Arc::new(pod);
     LAST.set(Last { pod: Arc::downgrade(&pod), texts, trees: Vec::new() });
     Some(pod)
 }

@@ -11,7 +11,10 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use prometheus_client::registry::Registry;
 
-use crate::types::error::{BoxError, describe, describe_panic};
+use crate::{
+    text::describe,
+    types::error::{BoxError, describe_panic},
+};
 
 const LONGEST_BODY: usize = 1 << 20;
 

@@ -38,7 +38,7 @@ pub fn scrape(controllers: &Controllers, added: &[Registry]) -> String {
         registry.register("leader_election_master_status", "Whether this process leads", leading);
     }
     if hub.settings().shard_by.is_some() {
-        let working = hub.with(|engine| engine.share.working());
+        let working = hub.with(|engine| engine.held.working());
         of_shards(&mut registry, working, &controllers.registry.term.table.lock());
     }
     #[cfg(target_os = "linux")]

@@ -10,5 +10,5 @@ mod why;
 
 pub use self::{
     additions::Additions,
-    serve::{Endpoints, Port, bind, serve},
+    serve::{Endpoints, Port, listen, serve},
 };

@@ -36,10 +36,9 @@ pub struct Endpoints {
     pub additions: Additions,
 }
 
-/// Listens at an address as the flags give it.
-pub async fn bind(address: SocketAddr) -> Result<TcpListener, ManagerError> {
+/// Listens as the manager's own ports do: `[::]` is all addresses, also on a host that has no IPv6.
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, ManagerError> {
     let listener = match TcpListener::bind(address).await {
-        // All addresses, on a host that has no IPv6.
         Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
             TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
         }

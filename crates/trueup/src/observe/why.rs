@@ -68,7 +68,7 @@ pub async fn reports(
         drop(history);
         hub.with(|engine| {
             // A shard's history outlasts its hold of a root.
-            roots.retain(|(_, key)| engine.share.admits(key).is_some());
+            roots.retain(|(_, key)| engine.held.admits(key).is_some());
             roots.extend(engine.keys_of(declaration.id).filter_map(wanted));
         });
         roots.into_iter().map(|root| report(hub, declaration, &root))
@@ -83,7 +83,7 @@ pub async fn reports(
 
 /// Says which replica to ask, if the root is another shard's.
 fn check_holder(registry: &Registry, root: &Key) -> Result<(), (StatusCode, String)> {
-    let is_elsewhere = registry.hub.with(|engine| engine.share.admits(root).is_none());
+    let is_elsewhere = registry.hub.with(|engine| engine.held.admits(root).is_none());
     let Some(by) = registry.hub.settings().shard_by.filter(|_| is_elsewhere) else { return Ok(()) };
     Err(match registry.term.table.lock().holder(by.bucket_of(root)) {
         Some(Replica { host, .. }) => (

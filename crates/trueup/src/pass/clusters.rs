@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::future::join_all;
 use kube::Resource;
 
-use super::Context;
+use super::AnyContext;
 use crate::{Error, View, cluster::Cluster, object::source::AnySource, types::cluster::ClusterId};
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// This pass, with its reads, its client and its children in a member cluster. The root's
     /// status, finalizers and Events stay where the root is.
     ///

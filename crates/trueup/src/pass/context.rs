@@ -9,25 +9,45 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::{Api, Client, Resource, api::PostParams, core::NamespaceResourceScope};
+use kube::{
+    Api, Client, Resource,
+    api::{ObjectMeta, PostParams},
+    core::NamespaceResourceScope,
+};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
-use super::{Built, Kind, Pass, Reader, open, send, snapshot::Snapshot};
+use super::{Built, Kind, Pass, Reader, send, status::snapshot::Snapshot};
 use crate::{
     Error, Key, Object, Objects, Source, View,
     cluster::{Author, Cluster},
+    object::Cell,
 };
 
-/// What one pass reads and writes through. `K` is the kind of its root.
+/// What one pass reads and writes through, whatever the type of its root. A [`Context`](crate::Context)
+/// derefs to it.
 ///
 /// Clones share the pass. Once the pass has ended, they all refuse reads and writes.
-pub struct Context<K> {
+#[derive(Clone)]
+pub struct AnyContext {
     pub(crate) pass: Arc<Pass>,
-    pub(super) root: Arc<K>,
+    pub(crate) root: Arc<dyn AnyRoot>,
     pub(crate) scratch: Arc<Scratch>,
     /// Set if reads and children are in another cluster than the root.
     pub(super) remote: Option<Arc<(Arc<Cluster>, OnceLock<Client>)>>,
+}
+
+/// A root without its type, so that all which works on roots is compiled once.
+pub(crate) trait AnyRoot: Send + Sync {
+    fn meta(&self) -> &ObjectMeta;
+    fn json(&self) -> serde_json::Result<Value>;
+    /// Another view of the same type.
+    fn cast(&self, view: Cell) -> Option<Arc<dyn AnyRoot>>;
+
+    fn finalizers(&self) -> &[String] {
+        self.meta().finalizers.as_deref().unwrap_or_default()
+    }
 }
 
 /// What a pass makes only if it needs it.
@@ -64,12 +84,7 @@ pub(crate) enum Seen {
     Ended,
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
-    /// The root as it was when the pass began.
-    pub fn root(&self) -> &Arc<K> {
-        &self.root
-    }
-
+impl AnyContext {
     /// The root's namespace and name.
     pub fn key(&self) -> &Key {
         &self.pass.key
@@ -147,11 +162,6 @@ impl<K: View<Of = K> + Resource> Context<K> {
         self.create(&Kind::of_source(&source.any), child).await
     }
 
-    pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
-        let root = open::<K>(&pass.root_store, pass.root.clone())?.view().clone();
-        Ok(Self { pass, root, scratch: Arc::default(), remote: None })
-    }
-
     /// Whether this context's reads and children are in another cluster than the root.
     pub(crate) fn is_remote(&self) -> bool {
         self.remote.is_some()
@@ -184,13 +194,13 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     /// The root as the store has it now, the pass's own writes included. `None` if it is gone.
-    pub(crate) fn current_root(&self) -> Result<Option<Arc<K>>, Error> {
+    pub(crate) fn current_root(&self) -> Result<Option<Arc<dyn AnyRoot>>, Error> {
         let Pass { root_store, key, root, .. } = &*self.pass;
         let record = self.pass.hub().with(|engine| {
             engine.caches.get(root_store.cache)?.store.get(&key.namespace, &key.name).cloned()
         });
-        let record = record.filter(|record| record.uid == root.uid);
-        record.map(|record| Ok(open::<K>(root_store, record)?.view().clone())).transpose()
+        let Some(record) = record.filter(|record| record.uid == root.uid) else { return Ok(None) };
+        Ok(self.root.cast(root_store.collection.view(root_store.column, &record)?))
     }
 
     async fn create<T>(&self, kind: &Kind, child: T) -> Result<T, Error>
@@ -206,22 +216,10 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 }
 
-impl<K> fmt::Debug for Context<K> {
+impl fmt::Debug for AnyContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Pass { declaration, key, .. } = &*self.pass;
         let mut context = f.debug_struct("Context");
         context.field("controller", &declaration.name).field("key", key).finish_non_exhaustive()
-    }
-}
-
-impl<K> Clone for Context<K> {
-    fn clone(&self) -> Self {
-        let Self { pass, root, scratch, remote } = self;
-        Self {
-            pass: pass.clone(),
-            root: root.clone(),
-            scratch: scratch.clone(),
-            remote: remote.clone(),
-        }
     }
 }

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::{
     effect::AnyEffect,
-    share::{StatusWords, identity},
+    status::own::{StatusWords, identity},
 };
 use crate::{
     cluster::{CONNECTIONS, WriteLimit},

@@ -8,7 +8,7 @@ use kube::{
 };
 use serde::de::IgnoredAny;
 
-use super::{Context, Pass, collection, unless_gone};
+use super::{AnyContext, Pass, collection, unless_gone};
 use crate::{
     Error, Object, View,
     hub::DELETED,
@@ -47,7 +47,7 @@ impl fmt::Display for Call {
     }
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Deletes this very object, in the cluster that it was read from, and never a successor under its name.
     /// One that is already gone counts as deleted. An Event and a log line name the call.
     #[track_caller]

@@ -11,7 +11,7 @@ use crate::Error;
 
 /// Something that is made outside the cluster at most once for each root, and is cleaned up when
 /// the root is deleted. Declare it with [`Controller::effect`](crate::Controller::effect), and ask
-/// for it with [`Context::once`](crate::Context::once).
+/// for it with [`Context::once`](crate::AnyContext::once).
 ///
 /// The input and the output are kept on the root, so put no secret in them.
 pub trait Effect: Send + Sync + 'static {

@@ -7,13 +7,13 @@ use k8s_openapi::{
 use kube::{Client, Resource, api::ObjectMeta, core::Request};
 use serde::de::IgnoredAny;
 
-use super::{Context, Declaration, Pass, send};
+use super::{AnyContext, Declaration, Pass, send};
 use crate::{Key, View, cluster::Advisory, hub::Hub, names, object::Uid};
 
 /// The API server's limit on an Event's note.
 const LONGEST_NOTE: usize = 1024;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Records a Normal Event on the root. `reason` is one word in upper camel case. A
     /// cluster-scoped root's Events go to the namespace `default`.
     ///

@@ -16,11 +16,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    ADOPTION_MANAGER, Call, Context, Found, Kind, Pass, Standing, ownership::name_of,
+    ADOPTION_MANAGER, AnyContext, Call, Found, Kind, Pass, Standing, ownership::name_of,
     with_finalizer,
 };
 use crate::{
-    Error, Index, Object, Reader, Selector, View,
+    Error, Index, Object, Reader, Selector,
     engine::{CHILDREN_FINALIZER, Criterion, Question, Scope},
     names::{self, OWNER_LABEL},
     object::marks::{Marks, ROOT, Role, annotation, is_sealed},
@@ -59,7 +59,7 @@ impl Pass {
 #[derive(Default)]
 struct Holding;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Whether a source in this context's cluster may hold such children.
     pub(crate) fn may_be_far(&self, source: &AnySource) -> bool {
         self.remote.is_some() || self.pass.may_be_far(source)
@@ -181,7 +181,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
                 declared.is_of(&kind.resource)
                     && declared.selector.matches(child.labels.as_ref().unwrap_or(&none))
                     && self.pass.hub().with(|engine| {
-                        engine.cut(self.pass.id, &scope).is_none()
+                        engine.shard_key(self.pass.id, &scope).is_none()
                             && engine.stores(self.pass.id, &scope).is_ok()
                     })
             });

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    Context, Declaration, collection, events::Regarding, fetch_root, metadata::guarded, send,
+    AnyContext, Declaration, collection, events::Regarding, fetch_root, metadata::guarded, send,
     with_finalizer,
 };
 use crate::{
@@ -32,7 +32,7 @@ struct Held {
     names: BTreeSet<String>,
 }
 
-/// What [`Context::finalizer`] found.
+/// What [`cx.finalizer`](crate::AnyContext::finalizer) found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a terminating root must not be reconciled further"]
 pub enum Lifecycle {
@@ -42,7 +42,7 @@ pub enum Lifecycle {
     Terminating,
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Keeps the finalizer `name` on a live root. On a terminating root that has it, awaits
     /// `cleanup`, and removes the finalizer if that succeeds.
     ///

@@ -8,13 +8,13 @@ use kube::{
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Built, Context, collection};
-use crate::{Error, Key, View};
+use super::{AnyContext, Built, collection};
+use crate::{Error, Key};
 
 /// How many conflicts in a row one call rides out. After each, the store has the newer root.
 const CONFLICTS: u32 = 5;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Asks the server for any object's metadata. `None` if there is no such object.
     pub(crate) async fn live_metadata(
         &self,

@@ -1,6 +1,5 @@
 //! What a pass reads and writes through, and what it tells its root.
 
-mod attested;
 mod clusters;
 mod context;
 mod declaration;
@@ -13,13 +12,10 @@ pub mod filter;
 mod finalizer;
 mod metadata;
 mod ownership;
-mod part;
 mod reader;
-mod report;
 mod rewrites;
-mod share;
-mod snapshot;
 mod status;
+mod typed;
 mod witness;
 
 use std::{
@@ -35,9 +31,15 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::{
+    context::AnyContext,
+    effect::{Effect, Presence, Remote},
+    finalizer::Lifecycle,
+    reader::Reader,
+    typed::Context,
+};
 pub(crate) use self::{
-    attested::Note,
-    context::Seen,
+    context::{AnyRoot, Seen},
     declaration::Declaration,
     deletion::Call,
     effect::AnyEffect,
@@ -46,15 +48,12 @@ pub(crate) use self::{
     finalizer::release,
     metadata::{guarded, with_finalizer},
     ownership::{ADOPTION_MANAGER, Kind, Standing},
-    report::{Failing, report},
-    share::Failure,
-    snapshot::remove_nulls,
-};
-pub use self::{
-    context::Context,
-    effect::{Effect, Presence, Remote},
-    finalizer::Lifecycle,
-    reader::Reader,
+    status::{
+        attested::Note,
+        own::Failure,
+        report::{Failing, report},
+        snapshot::remove_nulls,
+    },
 };
 use self::{deletion::Deletions, rewrites::Rewrites};
 use crate::{
@@ -169,7 +168,8 @@ pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Ob
 
 pub(crate) async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
     let reply = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-    Ok(serde_json::from_slice(&bloat::tamed(reply.as_bytes())).map_err(kube::Error::SerdeError)?)
+    Ok(serde_json::from_slice(&bloat::trim_managed_fields(reply.as_bytes()))
+        .map_err(kube::Error::SerdeError)?)
 }
 
 /// The root as the server has it, with the fields that its type drops. `None` if that uid is gone.

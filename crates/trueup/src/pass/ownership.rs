@@ -9,9 +9,9 @@ use kube::{
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Built, Context, Pass, collection};
+use super::{AnyContext, Built, Pass, collection};
 use crate::{
-    Error, Object, View,
+    Error, Object,
     names::OWNER_LABEL,
     object::marks::{self, ROLE, ROOT, SEAL, annotation, is_sealed, label},
     object::{
@@ -99,7 +99,7 @@ impl Pass {
     }
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// A reference that makes the root an object's controller. It is of no use in another cluster or
     /// namespace, where the garbage collector would take the root for gone.
     pub fn owner_reference(&self) -> OwnerReference {

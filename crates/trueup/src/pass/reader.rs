@@ -13,7 +13,7 @@ use crate::{
     Error, Key, Object, Objects, Selector, View,
     cluster::{Cluster, Extent},
     engine::{Answer, Criterion, Engine, Function, Question, Scope, StoreView},
-    object::{Cut, Record, source::AnySource, view::short_name},
+    object::{Record, ShardKey, source::AnySource, view::short_name},
 };
 
 /// Reads one source, and records each question so that a change in its answer wakes the key.
@@ -151,8 +151,8 @@ impl<'a, V: View> Reader<'a, V> {
     /// Whether the source is sure to hold only the root's own children.
     pub(crate) fn lacks_strangers(&self) -> Result<bool, Error> {
         let scope = self.scope()?;
-        let cut = self.pass.hub().with(|engine| engine.cut(self.pass.id, &scope));
-        Ok(matches!(cut, Some(Cut::Controller { .. })))
+        let shard_key = self.pass.hub().with(|engine| engine.shard_key(self.pass.id, &scope));
+        Ok(matches!(shard_key, Some(ShardKey::Controller { .. })))
     }
 
     /// As [`get`](Self::get), whatever the source's view is.

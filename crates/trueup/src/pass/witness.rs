@@ -14,8 +14,8 @@ use kube::{
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Context, guarded};
-use crate::{Error, Key, View, names, object::marks::annotation};
+use super::{AnyContext, guarded};
+use crate::{Error, Key, names, object::marks::annotation};
 
 /// With the controller's name, the annotation with the uid of a root that has its witness. It is
 /// stored in clusters.
@@ -27,7 +27,7 @@ const HELP: &str = "trueup.dev/help";
 #[derive(Default)]
 struct Refused;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// To be called before the runtime puts a finalizer on the root. Returns the merge patch of the
     /// root's metadata that must go with it.
     pub(crate) async fn prepare_to_hold(&self) -> Result<Value, Error> {

@@ -9,11 +9,11 @@ use tokio::time::{Instant, timeout_at};
 use super::frames::{Event, Frames};
 use crate::{
     cluster::{
-        Cluster, StoreHandle, Trouble,
-        transport::{self, Failure, READ_TIMEOUT},
+        Cluster, Failure, StoreHandle, Trouble,
+        transport::{self, READ_TIMEOUT},
     },
     engine::{Input, WATCH_MARGIN},
-    types::error::describe,
+    text::describe,
 };
 
 #[derive(Clone)]

@@ -17,7 +17,7 @@ use crate::{
         Record,
         source::{AnySource, Clusters, Namespaces},
     },
-    types::error::describe,
+    text::describe,
 };
 
 const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";

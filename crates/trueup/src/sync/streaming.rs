@@ -11,9 +11,9 @@ use super::{
     frames::{Event, Frames},
 };
 use crate::{
-    cluster::{Trouble, transport::Failure},
+    cluster::{Failure, Trouble},
     object::{Record, Version},
-    types::error::describe,
+    text::describe,
 };
 
 /// A server or a proxy that ignores the request for a list never ends it, and sends an ordinary watch.

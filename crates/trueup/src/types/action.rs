@@ -29,7 +29,7 @@ impl Action {
 
     /// Run again at once.
     ///
-    /// A key's own [`set_status`](crate::Context::set_status) doesn't wake it, so this is how a
+    /// A key's own [`set_status`](crate::AnyContext::set_status) doesn't wake it, so this is how a
     /// reconciler that keeps its phase in the status moves on to the next one.
     pub fn again() -> Self {
         Self::requeue(Duration::ZERO)

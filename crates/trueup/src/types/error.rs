@@ -2,6 +2,7 @@ use std::{any::Any, error::Error as StdError};
 
 use kube::core::Status;
 
+use super::text::describe;
 use crate::{Key, SelectorError};
 
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
@@ -17,7 +18,7 @@ pub(crate) const UNSETTLED: &str = "EffectUnsettled";
 ///
 /// A reconciler can return any of these as it is. The key is retried when something that it read
 /// changes, and otherwise with backoff, or after a minute if the error isn't [transient](Self::is_transient).
-/// A `kube::Error` from [`Context::client`](crate::Context::client)
+/// A `kube::Error` from [`Context::client`](crate::AnyContext::client)
 /// converts into the matching variant.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -157,7 +158,7 @@ pub enum Error {
 
 impl Error {
     /// A failure of the reconciler's own that a retry may mend, such as an outside API's, for
-    /// [`Context::conclude`](crate::Context::conclude). `reason` is one word in upper camel case,
+    /// [`Context::conclude`](crate::AnyContext::conclude). `reason` is one word in upper camel case,
     /// and `error` is any error or a message.
     pub fn transient(reason: &'static str, error: impl Into<BoxError>) -> Self {
         Self::Custom { reason, transient: true, source: error.into() }
@@ -251,18 +252,6 @@ fn declaration(view: &str, cluster: Option<&str>) -> String {
     let (call, view) = view.strip_prefix("owned ").map_or(("reads", view), |view| ("owns", view));
     let call = format!(".{call}(Source::<{view}>::all(){method})");
     format!("{place}: add `{call}` to the controller")
-}
-
-/// An error and its causes on one line, leaving out those that it already quotes.
-pub fn describe(error: &dyn StdError) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }
 
 pub(crate) fn describe_panic(payload: &(dyn Any + Send)) -> String {

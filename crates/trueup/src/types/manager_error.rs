@@ -1,6 +1,7 @@
 use std::{fmt, net::SocketAddr};
 
-use super::error::{BoxError, describe};
+use super::error::BoxError;
+use crate::text::describe;
 
 /// Why a manager could not start, or had to stop.
 ///

@@ -10,3 +10,4 @@ pub mod manager_error;
 pub mod names;
 pub mod selector;
 pub mod settings;
+pub mod text;

@@ -10,6 +10,9 @@ use super::fields::Fields;
 /// Holds the root's uid on a child that an owner reference can't reach.
 pub(crate) const OWNER_LABEL: &str = "trueup.dev/owner";
 
+/// The annotation on the stand-in for an object that a conversion webhook couldn't convert.
+pub const UNCONVERTED: &str = "trueup.dev/unconverted";
+
 /// How many characters follow the prefix in a generated name.
 pub(crate) const GENERATED: usize = 5;
 

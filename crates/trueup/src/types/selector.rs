@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use smol_str::SmolStr;
 
 use crate::names::{is_label_key, is_label_value};
@@ -35,6 +35,22 @@ impl Selector {
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.matches_with(|key| labels.get(key).map(String::as_str))
+    }
+
+    /// The selector as the `matchExpressions` of a manifest.
+    pub fn expressions(&self) -> Vec<LabelSelectorRequirement> {
+        let expressions = self.requirements().iter().map(|Requirement { key, values, negated }| {
+            let operator = match (values.is_empty(), negated) {
+                (false, false) => "In",
+                (false, true) => "NotIn",
+                (true, false) => "Exists",
+                (true, true) => "DoesNotExist",
+            };
+            let values =
+                (!values.is_empty()).then(|| values.iter().map(ToString::to_string).collect());
+            LabelSelectorRequirement { key: key.to_string(), operator: operator.into(), values }
+        });
+        expressions.collect()
     }
 
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use kube_cel::ErrorKind;
 use serde_json::Value;
 
 use crate::{
     json::{entries, items, text},
     model::{
+        cel::Cel,
         decode::fits,
         ownership::step_to,
         refusal::{Cause, Refusal, Result},
@@ -28,18 +28,8 @@ pub fn check(
         return Ok(());
     }
     for Due { rules, old, new, path } in cel {
-        for error in kube_cel::validate_compiled(rules, new, old)
-            .err()
-            .into_iter()
-            .flat_map(|errors| errors.into_vec())
-        {
-            match error.kind {
-                ErrorKind::ValidationFailure => {
-                    let field = join(&path, &error.field_path);
-                    causes.push(Cause::new(field, format!("Invalid value: {}", error.message)));
-                }
-                _ => return Err(Refusal::unmodelled(format!("the CEL rule `{}`", error.rule))),
-            }
+        for (field, message) in rules.broken(old, new)? {
+            causes.push(Cause::new(join(&path, &field), format!("Invalid value: {message}")));
         }
     }
     Ok(())
@@ -47,7 +37,7 @@ pub fn check(
 
 /// CEL rules that are to run, once the value is known to have the right shape.
 struct Due<'a> {
-    rules: &'a kube_cel::CompiledSchema,
+    rules: &'a Cel,
     old: Option<&'a Value>,
     new: &'a Value,
     path: String,

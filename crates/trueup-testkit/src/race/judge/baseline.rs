@@ -7,6 +7,8 @@ use std::{
 
 use trueup_judge::{Census, Difference, Group, Measure, State, end_state, surplus};
 
+use trueup_judge::Fault as FaultKind;
+
 use super::{
     census::{census, duplicates, own_work, state},
     gap,
@@ -14,7 +16,6 @@ use super::{
 };
 use crate::race::{
     effects::longest_pause,
-    fault::FaultKind,
     recording::{Ending, Recording},
 };
 

@@ -9,12 +9,13 @@ use kube::ResourceExt;
 use serde_json::json;
 use trueup_judge::{Difference, Group, Measure, qualified, subject_of};
 
+use trueup_judge::Fault as FaultKind;
+
 use crate::{
     Change, Fault, Request,
     feed::uid,
     proxy::Delivery,
     race::{
-        fault::FaultKind,
         recording::{Phase, Recording},
         stored::StoredChange,
     },

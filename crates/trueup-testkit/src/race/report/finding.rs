@@ -9,9 +9,10 @@ use std::{
 use serde::Serialize;
 use trueup_judge::{Difference, Line, Measure, Story, Trouble, advice};
 
+use trueup_judge::Fault as FaultKind;
+
 use crate::race::{
-    fault::FaultKind, injection::Injection, judge::tell, recording::Recording, scenario::Scenario,
-    schedule::Schedule,
+    injection::Injection, judge::tell, recording::Recording, scenario::Scenario, schedule::Schedule,
 };
 
 /// A race. `Display` tells its story in a few lines.

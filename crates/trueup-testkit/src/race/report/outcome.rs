@@ -2,11 +2,13 @@
 
 use serde::Serialize;
 
+use trueup_judge::Fault as FaultKind;
+
 use super::{
     finding::Finding,
     timeline::{Moment, timeline},
 };
-use crate::race::{fault::FaultKind, recording::Recording};
+use crate::race::recording::Recording;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

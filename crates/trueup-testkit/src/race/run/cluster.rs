@@ -14,14 +14,15 @@ use trueup_judge::NUDGE;
 
 use super::inventory::Inventory;
 use crate::{
-    ControlPlane, FakeNodes, PodState, Request, Revision,
+    ControlPlane, Error, FakeNodes, PodState, Request, Result, Revision,
     error::During,
+    manifests::{
+        apply::{Applied, Applier, refused},
+        read::{Batch, Manifest},
+    },
     nodes::volumes,
     race::{
-        apply::{Applied, Applier, refused},
-        error::{Error, Result},
         ignore::{Ignored, is_election, is_name_of},
-        manifest::{Batch, Manifest},
         scenario::Scenario,
     },
 };
@@ -65,10 +66,10 @@ impl Cluster {
             crate::Error::Api { step, cause } => {
                 match crds.get(step.trim_start_matches("install the CRD ")) {
                     Some(manifest) => refused(manifest, cause, &secrets),
-                    None => error.into(),
+                    None => error,
                 }
             }
-            _ => error.into(),
+            _ => error,
         })?;
 
         let client = plane.client();

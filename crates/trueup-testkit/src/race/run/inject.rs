@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use trueup_judge::Fault as FaultKind;
+
 use super::state::{Purpose, Run};
 use crate::{
-    Fault, Match, Request, Rule, Verb,
+    Fault, Match, Request, Result, Rule, Verb,
     race::{
         effects::effects,
-        error::Result,
-        fault::FaultKind,
         injection::{Place, Writes},
     },
 };

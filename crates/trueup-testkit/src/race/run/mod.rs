@@ -15,9 +15,8 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub(super) use self::state::Purpose;
 use self::{cluster::Cluster, play::Played, state::Run};
-use super::{
-    error::Result, operator::Operator, recording::Recording, scenario::Scenario, webhooks::Webhooks,
-};
+use super::{operator::Operator, recording::Recording, scenario::Scenario, webhooks::Webhooks};
+use crate::Result;
 
 /// The least that a run with no fault waits for more work, once the operator seems to have finished.
 const LINGER: Duration = Duration::from_secs(6);

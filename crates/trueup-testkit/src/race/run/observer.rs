@@ -14,9 +14,8 @@ use trueup_judge::Stored;
 
 use super::cluster::Cluster;
 use crate::{
-    Ledger, Proxy, Request, Verb,
+    Ledger, Proxy, Request, Result, Verb,
     race::{
-        error::Result,
         ignore::{Ignored, is_lock},
         scenario::Scenario,
         stored::StoredChange,

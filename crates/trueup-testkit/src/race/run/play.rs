@@ -9,10 +9,12 @@ use super::{
     built_ins,
     state::{Purpose, Run},
 };
-use crate::race::{
-    error::Result,
-    injection::Target,
-    recording::{Ending, Recording},
+use crate::{
+    Result,
+    race::{
+        injection::Target,
+        recording::{Ending, Recording},
+    },
 };
 
 pub(super) enum Played {

@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use super::state::Run;
-use crate::{
-    Fault, Match, Revision, Rule, Verb,
-    race::{error::Result, injection::Rewind},
-};
+use crate::{Fault, Match, Result, Revision, Rule, Verb, race::injection::Rewind};
 
 impl Run<'_> {
     /// Most clients tell a new server what they have seen, but none can after a restart.

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 use trueup_judge::Difference;
 
 use super::state::{Purpose, Run};
-use crate::race::{
-    effects::{distinct, longest_pause},
-    error::Result,
-    scenario::Scenario,
+use crate::{
+    Result,
+    race::{
+        effects::{distinct, longest_pause},
+        scenario::Scenario,
+    },
 };
 
 impl Run<'_> {

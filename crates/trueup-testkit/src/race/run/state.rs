@@ -8,13 +8,13 @@ use std::{
 
 use trueup_judge::{Difference, plain_line};
 
+use trueup_judge::Fault as FaultKind;
+
 use super::{cluster::Cluster, observer::Observer};
 use crate::{
-    Fault, Match, Proxy, Request, Rule, Verb,
+    Error, Fault, Match, Proxy, Request, Result, Rule, Verb,
     proxy::Delivery,
     race::{
-        error::{Error, Result},
-        fault::FaultKind,
         ignore::is_election,
         injection::Injection,
         judge::{Baseline, Known},

@@ -6,7 +6,7 @@ use serde_json::json;
 use trueup_judge::{Difference, Upheaval};
 
 use super::state::Run;
-use crate::{Backup, race::error::Result};
+use crate::{Backup, Result};
 
 impl Run<'_> {
     /// Strikes each custom resource of the steps so far, and returns how they have suffered.

@@ -210,7 +210,10 @@ async fn a_search_that_shows_less_than_was_asked_says_so() {
     let (partial, idle, mistaken) = tokio::join!(
         over_a_herd(fickle, &[FaultKind::Restart]).run(),
         over_a_herd(steady(), &[FaultKind::StaleServer, FaultKind::Lag]).run(),
-        over_a_herd(steady(), FaultKind::ALL).delete(missing.unwrap()).step(cows(1)).run(),
+        over_a_herd(steady(), trueup_testkit::race::Race::FAULTS)
+            .delete(missing.unwrap())
+            .step(cows(1))
+            .run(),
     );
     let partial = partial.unwrap();
     assert!(partial.is_clear() && !partial.is_complete());

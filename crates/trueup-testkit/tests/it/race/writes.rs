@@ -115,7 +115,7 @@ async fn race(habit: Habit, faults: &[FaultKind]) -> Report {
 
 #[tokio::test]
 async fn an_operator_whose_repeats_are_refused_is_cleared_under_every_fault() {
-    let report = race(Habit::NumbersThem, FaultKind::ALL).await;
+    let report = race(Habit::NumbersThem, Race::FAULTS).await;
     assert!(report.to_string().ends_with("No race found in 7 runs.\n"), "{report}");
     assert!(report.to_json().contains("answered 409"));
 }

@@ -9,7 +9,7 @@ use super::{
     manifest::{HASH, PAST},
 };
 use crate::{
-    Error, Object, View,
+    Error, Object,
     children::adoption,
     object::marks::{Life, Marks, SEAL, annotation, label},
     pass::Standing,
@@ -18,7 +18,7 @@ use crate::{
 /// How many times one call starts again with an object that keeps changing under it.
 const ATTEMPTS: u32 = 6;
 
-impl<K: View<Of = K> + Resource> Keeper<'_, K> {
+impl Keeper<'_> {
     pub(super) fn is_marked(&self, child: &Object<Marks>) -> bool {
         let has_marks = || {
             child.role.as_ref() == Some(&self.role)

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
+    applied_fields::{self, AppliedFields},
     kinds::Kind,
-    past::{self, Past},
 };
 use crate::{
-    Context, Error, Key, View,
+    AnyContext, Error, Key,
     names::{self, OWNER_LABEL},
     object::marks::{Marks, ROLE, ROOT, SEAL, annotation},
     object::{managed, source::AnySource},
@@ -37,11 +37,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub fn new<K: View<Of = K> + Resource>(
-        cx: &Context<K>,
-        source: &AnySource,
-        manifest: Value,
-    ) -> Result<Self, Error> {
+    pub fn new(cx: &AnyContext, source: &AnySource, manifest: Value) -> Result<Self, Error> {
         let resource = &source.resource;
         let mut fields: Map<String, Value> = serde_json::from_value(manifest)?;
         fields.retain(|field, _| !matches!(field.as_str(), "apiVersion" | "kind" | "status"));
@@ -98,7 +94,8 @@ impl Manifest {
 
     /// The value of [`PAST`].
     pub fn digest(&self) -> String {
-        Past::of(&self.kind.without_secrets(&self.fields), past::MOST_STORED).encode(&self.hash)
+        AppliedFields::of(&self.kind.without_secrets(&self.fields), applied_fields::MOST_STORED)
+            .encode(&self.hash)
     }
 }
 

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::{
+    applied_fields::{self, AppliedFields, ITEM_KEYS},
     kinds::{self, Kind},
-    past::{self, ITEM_KEYS, Past},
 };
 use crate::object::managed::{self, ListKey};
 
@@ -20,7 +20,7 @@ pub enum Drift<'a> {
 
 pub struct Merge<'a> {
     pub kind: Kind,
-    pub past: &'a Past,
+    pub applied: &'a AppliedFields,
     pub drift: Drift<'a>,
     /// Our fields have owners that a server-side apply would take for someone else.
     pub is_tangled: bool,
@@ -49,12 +49,12 @@ pub struct Place<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(kind: Kind, past: &'a Past, drift: Drift<'a>, is_tangled: bool) -> Self {
-        Self { kind, past, drift, is_tangled, needs_patch: false, suspects: Vec::new() }
+    pub fn new(kind: Kind, applied: &'a AppliedFields, drift: Drift<'a>, is_tangled: bool) -> Self {
+        Self { kind, applied, drift, is_tangled, needs_patch: false, suspects: Vec::new() }
     }
 
     pub fn value(&mut self, mut at: Place, wanted: &Value, live: Option<&Value>) -> Merged {
-        at.is_unedited = at.is_unedited || self.past.has_same(&at.path, wanted);
+        at.is_unedited = at.is_unedited || self.applied.has_same(&at.path, wanted);
         // Someone else has gone further than the edit, which is no reason for a replacement.
         at.is_unedited |= !at.others.is_empty() && self.kind.is_outgrown(&at.path, wanted, live);
         let is_one_way = self.kind.is_one_way(&at.path);
@@ -109,7 +109,8 @@ impl<'a> Merge<'a> {
             applied.extend(merged.applied.map(|value| (name.clone(), value)));
         }
         // A plain create owns the server's defaults too, so the last manifest is the better witness.
-        let is_on_record = live.keys().any(|name| self.past.has(&past::field_path(&at.path, name)));
+        let is_on_record =
+            live.keys().any(|name| self.applied.has(&applied_fields::field_path(&at.path, name)));
         let lacks_ours =
             target.keys().any(|name| !live.contains_key(name)) && !at.path.starts_with("/metadata");
         let switches_type = self.clears()
@@ -119,7 +120,7 @@ impl<'a> Merge<'a> {
         {
             let field = at.field(name);
             let was_ours =
-                if is_on_record { self.past.has(&field.path) } else { field.ours.is_some() };
+                if is_on_record { self.applied.has(&field.path) } else { field.ours.is_some() };
             let is_of_old_type = || {
                 let owns = |tree: &Value, name| managed::field(tree, name).is_some();
                 at.others.iter().all(|tree| !owns(tree, name) || owns(tree, "type"))
@@ -156,7 +157,7 @@ impl<'a> Merge<'a> {
                 None => unpaired,
             };
             // The digest may have paired this item with another, unless the two are the same.
-            if !key.is_within(&ITEM_KEYS) && !self.past.has_same(&place.path, item) {
+            if !key.is_within(&ITEM_KEYS) && !self.applied.has_same(&place.path, item) {
                 place.path.push('?');
             }
             missing.extend(pair.is_none().then_some(&item["name"]));
@@ -182,7 +183,7 @@ impl<'a> Merge<'a> {
                 continue;
             };
             let is_in_the_way = missing.contains(&item["name"]) || missing.contains(&Value::Null);
-            if !at.is_unedited && (place.ours.is_some() || self.past.has(&place.path)) {
+            if !at.is_unedited && (place.ours.is_some() || self.applied.has(&place.path)) {
                 self.needs_patch |= self.is_tangled || place.ours.is_none();
                 // Others may own a field of the item without having asked for the item.
                 let is_theirs = place
@@ -229,7 +230,7 @@ impl<'a> Place<'a> {
 
     fn field(&self, name: &str) -> Self {
         Self {
-            path: past::field_path(&self.path, name),
+            path: applied_fields::field_path(&self.path, name),
             is_item: false,
             is_unedited: self.is_unedited,
             ours: self.ours.and_then(|tree| managed::field(tree, name)),
@@ -240,8 +241,9 @@ impl<'a> Place<'a> {
     fn items(&self, items: &[Value]) -> Vec<Self> {
         let others =
             Vec::from_iter(self.others.iter().map(|tree| managed::items(Some(tree), items)));
-        let places =
-            past::item_paths(&self.path, items).into_iter().zip(managed::items(self.ours, items));
+        let places = applied_fields::item_paths(&self.path, items)
+            .into_iter()
+            .zip(managed::items(self.ours, items));
         let place = |(position, (path, ours))| Self {
             path,
             is_item: true,

@@ -3,11 +3,11 @@
 //! [`Keeper::provide`] makes the child exist, with the right marks. [`Keeper::maintain`] brings it
 //! into line with its manifest. Only a replacement deletes anything.
 
+mod applied_fields;
 mod claim;
 mod kinds;
 mod manifest;
 mod merge;
-mod past;
 mod predecessor;
 mod refusal;
 mod replace;
@@ -33,7 +33,7 @@ pub use self::{
     refusal::is_for_ending_namespace,
 };
 use crate::{
-    Context, Error, Key, Object, Reader, View,
+    AnyContext, Error, Key, Object, Reader,
     names::OWNER_LABEL,
     object::marks::{self, HOLD, Life, Marks, ROLE, ROOT, Role, SEAL},
     object::{
@@ -63,8 +63,8 @@ pub struct Options {
 }
 
 /// One child that a pass has named.
-pub struct Keeper<'a, K> {
-    cx: &'a Context<K>,
+pub struct Keeper<'a> {
+    cx: &'a AnyContext,
     /// The source of its kind's marks.
     source: AnySource,
     manifest: Manifest,
@@ -87,9 +87,9 @@ impl Options {
     }
 }
 
-impl<'a, K: View<Of = K> + Resource> Keeper<'a, K> {
+impl<'a> Keeper<'a> {
     pub fn new(
-        cx: &'a Context<K>,
+        cx: &'a AnyContext,
         source: &AnySource,
         manifest: Value,
         options: &'a Options,

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{kinds, refusal};
 use crate::{
-    Context, Error, View,
+    AnyContext, Error,
     engine::REPLACING,
     names::{self, OWNER_LABEL},
     object::marks::annotation,
@@ -65,7 +65,7 @@ impl Pointer {
     }
 }
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// The root's replacements that this controller has begun and not finished.
     pub(in crate::children) fn replacements(&self) -> Result<Vec<Pointer>, Error> {
         let Some(root) = self.current_root()? else { return Ok(Vec::new()) };

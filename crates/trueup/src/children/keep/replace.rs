@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 
 use super::{
     Keeper,
+    applied_fields::AppliedFields,
     kinds::{self, Kind},
     manifest::{self, REFUSED},
     merge::{Drift, Merge, Place},
-    past::Past,
     predecessor::{Pointer, Predecessor},
     refusal, update,
 };
 use crate::{
-    Error, Key, Object, Selector, View, names,
+    Error, Key, Object, Selector, names,
     object::managed::{self, APPLY_MANAGER},
     object::marks::Marks,
     pass::{self, ADOPTION_MANAGER, Call, Standing, unless_gone},
@@ -30,7 +30,7 @@ const CARRIER: &str = "trueup-carried";
 /// What these set is about the old object alone, such as its node or its volume.
 const KUBERNETES: [&str; 3] = ["kube-controller-manager", "kube-scheduler", "kubelet"];
 
-impl<K: View<Of = K> + Resource> Keeper<'_, K> {
+impl Keeper<'_> {
     /// Deletes `child`, unless its successor would be refused.
     pub(super) async fn replace(
         &self,
@@ -216,10 +216,10 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
 
     /// The manifest, with what others had set on the predecessor.
     fn successor(&self, predecessor @ Predecessor { ours, theirs, .. }: &Predecessor) -> Value {
-        let (wanted, past) = (&self.manifest.fields, Past::default());
+        let (wanted, applied) = (&self.manifest.fields, AppliedFields::default());
         let merged = theirs.as_ref().and_then(|theirs| {
             let carried = self.carried(&predecessor.object, theirs);
-            let mut merge = Merge::new(self.manifest.kind, &past, Drift::SetBack, false);
+            let mut merge = Merge::new(self.manifest.kind, &applied, Drift::SetBack, false);
             merge
                 .value(Place::root(false, ours.as_ref(), vec![theirs]), wanted, Some(&carried))
                 .target

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use super::{
     Keeper,
+    applied_fields::AppliedFields,
     manifest::{self, HASH, Manifest, PAST},
     merge::{self, Drift, Merge, Place},
-    past::Past,
     refusal,
 };
 use crate::{
-    Error, Object, View,
+    Error, Object,
     object::managed::{self, APPLY_MANAGER},
     object::marks::Marks,
     pass::Standing,
@@ -47,7 +47,7 @@ struct Live {
     fields: Value,
     ours: Option<Value>,
     is_edited: bool,
-    past: Past,
+    applied: AppliedFields,
 }
 
 /// One way to change a child, as two requests of which either would do.
@@ -60,7 +60,7 @@ struct Change {
     suspects: Vec<String>,
 }
 
-impl<K: View<Of = K> + Resource> Keeper<'_, K> {
+impl Keeper<'_> {
     pub(super) async fn update(&self, child: &Object<Marks>) -> Result<Updated, Error> {
         for _ in 0..ATTEMPTS {
             let Some(object) = self.live().await? else { return Ok(Updated::Gone) };
@@ -188,7 +188,7 @@ impl<K: View<Of = K> + Resource> Keeper<'_, K> {
             others.map(|entry| &entry["fieldsV1"]).collect(),
         );
         let is_tangled = entries(&live.object).any(is_stand_in);
-        let mut merge = Merge::new(*kind, &live.past, drift, is_tangled);
+        let mut merge = Merge::new(*kind, &live.applied, drift, is_tangled);
         let merged = merge.value(root, wanted, Some(&live.fields));
 
         let mut target = merged.target.unwrap_or_default();
@@ -217,8 +217,9 @@ impl Live {
         let stored = mark(PAST).and_then(|text| Some((text, text.split(':').nth(1)?)));
         let hash = stored.map(|(_, hash)| hash).or(mark(HASH)).unwrap_or_default();
         let is_edited = hash != manifest.hash;
-        let past = stored.filter(|_| is_edited).and_then(|(text, hash)| Past::decode(text, hash));
-        Self { past: past.unwrap_or_default(), is_edited, fields, ours, object }
+        let applied =
+            stored.filter(|_| is_edited).and_then(|(text, hash)| AppliedFields::decode(text, hash));
+        Self { applied: applied.unwrap_or_default(), is_edited, fields, ours, object }
     }
 
     fn version(&self) -> &Value {

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::record::{self, Marks, Record, State, Trust};
-use crate::{Context, Error, Remote, View, pass::Note};
+use crate::{AnyContext, Error, Remote, pass::Note};
 
-pub struct Book<'a, K> {
-    cx: &'a Context<K>,
+pub struct Book<'a> {
+    cx: &'a AnyContext,
     name: &'static str,
     /// The root's marks and its condition as last read or written. A write requires them to be so still.
     pub marks: Marks,
@@ -43,9 +43,9 @@ pub struct Known {
     pub refused: Option<(Value, String)>,
 }
 
-impl<'a, K: View<Of = K> + Resource> Book<'a, K> {
+impl<'a> Book<'a> {
     pub async fn open(
-        cx: &'a Context<K>,
+        cx: &'a AnyContext,
         name: &'static str,
         remote: Remote,
     ) -> Result<Self, Error> {

@@ -10,12 +10,12 @@ use kube::Resource;
 
 pub(super) use self::record::key as record_key;
 use self::{book::Book, record::State, settle::Settlement};
-use crate::{Context, Effect, Error, View, object::view::short_name};
+use crate::{AnyContext, Effect, Error, View, object::view::short_name};
 
 /// A root's annotations may have 256 KiB in all.
 const LONGEST_INPUT: usize = 16 << 10;
 
-impl<K: View<Of = K> + Resource> Context<K> {
+impl AnyContext {
     /// Makes the [`Effect`] `E` for this root unless that has been done, and returns its output.
     ///
     /// The intent and the result are recorded on the root, and from then on the output comes from the

@@ -1,14 +1,14 @@
 //! Bringing one effect to a known state, from whatever a crash, a lost reply or a restore has left.
 
 use kube::Resource;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
     book::{Book, Known},
     record::{Record, State, Trust},
 };
-use crate::{Context, Error, Presence, Remote, View, pass::AnyEffect, types::error::UNSETTLED};
+use crate::{AnyContext, Error, Presence, Remote, pass::AnyEffect, types::error::UNSETTLED};
 
 const LONGEST_REFUSAL: usize = 1024;
 /// After this many failed calls in a row, the input is taken to be at fault.
@@ -18,15 +18,15 @@ const NOTHING: &str = "none";
 /// In place of a refusal, for a call that is known to have made nothing.
 const NOT_MADE: &str = "it was not made";
 
-pub struct Settlement<'a, K> {
-    cx: &'a Context<K>,
+pub struct Settlement<'a> {
+    cx: &'a AnyContext,
     effect: &'a dyn AnyEffect,
-    book: Book<'a, K>,
+    book: Book<'a>,
     is_live: bool,
 }
 
-impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
-    pub async fn new(cx: &'a Context<K>, effect: &'a dyn AnyEffect) -> Result<Self, Error> {
+impl<'a> Settlement<'a> {
+    pub async fn new(cx: &'a AnyContext, effect: &'a dyn AnyEffect) -> Result<Self, Error> {
         let book = Book::open(cx, effect.name(), effect.remote()).await?;
         let is_live =
             cx.current_root()?.is_some_and(|root| root.meta().deletion_timestamp.is_none());
@@ -72,7 +72,7 @@ impl<'a, K: View<Of = K> + Resource> Settlement<'a, K> {
                 token, input, state: State::Made(output), trust: Trust::Own, ..
             }) => {
                 self.check_leading()?;
-                self.effect.on_delete(json!(**self.cx.root()), &token, &input, &output).await?;
+                self.effect.on_delete(self.cx.root.json()?, &token, &input, &output).await?;
             }
             Some(Record { token, state, .. }) => {
                 let what = if let State::Made(output) = state {

@@ -12,7 +12,7 @@ use http::header::USER_AGENT;
 use kube::{Client, Config, client::AuthError};
 use secrecy::ExposeSecret;
 
-use crate::types::error::{BoxError, describe};
+use crate::{text::describe, types::error::BoxError};
 
 /// The cluster of the ambient kubeconfig, or failing that, the one that this pod runs in.
 pub fn infer() -> Result<Config, BoxError> {

@@ -20,7 +20,7 @@ use secrecy::ExposeSecret;
 use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 
 use super::{build, plugin, without_credentials};
-use crate::types::error::{BoxError, describe};
+use crate::{text::describe, types::error::BoxError};
 
 /// How long a token file's content is trusted, as in client-go.
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(1);

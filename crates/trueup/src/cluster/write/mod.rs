@@ -25,8 +25,8 @@ pub use self::{
     writer::{CONNECTIONS, Writer},
 };
 use super::{
-    Cluster,
-    transport::{self, Failure, READ_TIMEOUT, Reply},
+    Cluster, Failure,
+    transport::{self, READ_TIMEOUT, Reply},
 };
 use crate::{Error, engine::PassId, hub::Term, types::error::BoxError};
 

@@ -11,12 +11,9 @@ use super::{
 };
 use crate::{
     Error, Key,
-    cluster::{
-        Cluster, Extent, StoreHandle, Trouble,
-        transport::{Failure, Reply},
-    },
+    cluster::{Cluster, Extent, Failure, StoreHandle, Trouble, transport::Reply},
     engine::{CacheId, Input, PassId, Receipt},
-    object::{Cut, Place, Raw, Uid, Version},
+    object::{Place, Raw, ShardKey, Uid, Version},
 };
 
 /// The stores that a write concerns, and what they held when it was first sent.
@@ -63,11 +60,13 @@ impl<'a> Recorder<'a> {
         let mut owners = meta.owner_references.iter().flatten();
         let controller =
             owners.find(|owner| owner.controller == Some(true)).map(|owner| &*owner.name);
-        let keeps = |cut: Cut| root.is_some_and(|root| cut.keeps_with(root, namespace, controller));
+        let keeps = |shard_key: ShardKey| {
+            root.is_some_and(|root| shard_key.keeps_with(root, namespace, controller))
+        };
         let selects = |Before { handle: StoreHandle { collection, .. }, .. }: &Before| {
             collection.selector.matches(&labels)
                 && collection.selects_fields(object) == Some(true)
-                && collection.cut.is_none_or(keeps)
+                && collection.shard_key.is_none_or(keeps)
         };
         self.stores.iter().any(selects).then_some(self.place)
     }

@@ -9,7 +9,10 @@ use tokio::time::{Instant, sleep};
 use super::{Naming, Write, intent::Verb, refusal};
 use crate::{
     Error,
-    cluster::transport::{self, Failure, Reply},
+    cluster::{
+        Failure,
+        transport::{self, Reply},
+    },
     engine::{Attempt, Doubt, DoubtedName, Outcome, PassId, Sight, Step, Verdict},
     names,
     object::Place,

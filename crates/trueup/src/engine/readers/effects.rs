@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::{Readers, Tally};
-use crate::engine::cause::KEPT;
+use crate::engine::reads::cause::KEPT;
 
 /// It grows with the questions alone: a relist can bring every object to bear on every question.
 #[derive(Default)]

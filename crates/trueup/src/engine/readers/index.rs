@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::Function;
 use crate::{
-    engine::{Delta, Store, postings::Postings},
+    engine::{Delta, Store, store::postings::Postings},
     object::{Collection, Record},
 };
 

@@ -1,9 +1,9 @@
 //! The questions that keys have asked of one store, and which of them a delta touches.
 
 mod effects;
-mod groundwork;
 mod index;
 mod lookup;
+mod predecode;
 mod question;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -14,13 +14,13 @@ use smallvec::SmallVec;
 
 pub use self::{
     effects::Effects,
-    groundwork::Stage,
+    predecode::Stage,
     question::{Criterion, Function, Question},
 };
-use self::{groundwork::Habits, index::Index};
+use self::{index::Index, predecode::Habits};
 use super::{
     Delta, KeyId, Store,
-    postings::{Postings, Scoped, Term},
+    store::postings::{Postings, Scoped, Term},
 };
 use crate::{
     Error,

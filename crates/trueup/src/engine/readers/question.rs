@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 
 use crate::{
     Error, Selector,
-    engine::postings::{Scoped, Term},
+    engine::store::postings::{Scoped, Term},
     object::{Cell, Collection, Notable, Profile, Record, Uid},
     types::{error::describe_panic, selector::Requirement},
 };

@@ -3,8 +3,9 @@
 //! Every input is a statement that a name was in some state as of a version. It is accepted only
 //! if that version is above both the watch's and the name's own, so inputs may come in any order.
 
+mod buckets;
+pub mod postings;
 mod profiles;
-mod share;
 mod table;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -12,10 +13,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use hashbrown::HashSet;
 
 use self::table::Table;
-pub use self::{profiles::Profiles, share::Mark};
+pub use self::{buckets::Mark, profiles::Profiles};
 use crate::{
     Key,
-    object::{Collection, Column, Cut, Record, Uid, Version},
+    object::{Collection, Column, Record, ShardKey, Uid, Version},
     types::buckets::Buckets,
 };
 
@@ -35,7 +36,7 @@ pub struct Store {
     synced: bool,
     /// Some records lack a column that was added after they were decoded.
     has_narrow: bool,
-    /// With a cut, the buckets that it keeps.
+    /// With a shard key, the buckets that it keeps.
     kept: Buckets,
     /// The highest version when it last gained buckets, until a list has brought their objects.
     gained_at: Option<Version>,
@@ -103,7 +104,7 @@ impl Store {
         held: Option<&Uid>,
     ) -> bool {
         // Hiding comes first, since a reply that lost a race to another deleter has an early version.
-        let can_leave = matches!(self.collection.cut, Some(Cut::Controller { .. }));
+        let can_leave = matches!(self.collection.shard_key, Some(ShardKey::Controller { .. }));
         if held == Some(uid) && self.collection.selects_all() && !can_leave {
             self.hide(&key, uid);
             return true;

@@ -10,10 +10,8 @@ use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 use smol_str::SmolStr;
 
-use crate::{
-    engine::postings::{Postings, Scoped, Term},
-    object::{Profile, Record},
-};
+use super::postings::{Postings, Scoped, Term};
+use crate::object::{Profile, Record};
 
 /// How many families are looked at, to estimate the cost of a term.
 const SAMPLED: usize = 16;

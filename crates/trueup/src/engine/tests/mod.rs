@@ -4,10 +4,10 @@
 //! a state that the name has had, and none older than before or than an answered write. Every
 //! answer must equal a recount, and a key must be queued exactly if one of its answers changed.
 
+mod buckets;
 mod labels;
 mod questions;
 mod server;
-mod shares;
 
 use std::collections::VecDeque;
 

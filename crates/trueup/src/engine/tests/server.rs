@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Key, Source, View,
     engine::Store,
-    object::{Collection, Cut, Labels, Owner, Profile, Record, Uid},
+    object::{Collection, Labels, Owner, Profile, Record, ShardKey, Uid},
 };
 
 pub const COLOURS: [&str; 2] = ["red", "blue"];
@@ -123,7 +123,7 @@ pub fn uid(number: usize) -> Uid {
 }
 
 /// An empty store of things.
-pub fn store(cut: Option<Cut>) -> Store {
+pub fn store(shard_key: Option<ShardKey>) -> Store {
     let source = Source::<Size>::all().any;
     Store::new(Arc::new(Collection {
         cluster: Default::default(),
@@ -131,7 +131,7 @@ pub fn store(cut: Option<Cut>) -> Store {
         namespace: None,
         selector: source.selector,
         fields: source.fields,
-        cut,
+        shard_key,
         columns: vec![source.column],
     }))
 }

@@ -104,7 +104,7 @@ impl Campaign {
     /// Has the engine take and give buckets as the Lease says, and completes when that is lost.
     pub async fn serve(&mut self, Registry { hub, term, .. }: &Registry) -> ManagerError {
         loop {
-            let is_giving = hub.with(|engine| engine.share.is_giving());
+            let is_giving = hub.with(|engine| engine.held.is_giving());
             tokio::select! {
                 biased;
                 ended = &mut self.ended => return ended.unwrap_or_else(crashed),

@@ -1,0 +1,73 @@
+//! Why a request has no reply, and why a list or a watch ended badly.
+
+use std::{fmt, time::Duration};
+
+use kube::core::Status;
+
+use crate::{Error, text::describe};
+
+/// Why there is no reply.
+pub enum Failure {
+    /// The request never left.
+    Unsent(Error),
+    /// The server may have received it.
+    Lost(String),
+}
+
+/// Why a list or a watch ended badly.
+pub enum Trouble {
+    Answered {
+        status: Box<Status>,
+        retry_after: Option<Duration>,
+    },
+    Failed(Failure),
+    Garbled(String),
+    /// The store ended or started afresh while the request was under way.
+    Outdated,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unsent(Error::Request(error)) => f.write_str(&describe(error)),
+            Self::Unsent(error) => error.fmt(f),
+            Self::Lost(reason) => f.write_str(reason),
+        }
+    }
+}
+
+impl Trouble {
+    pub fn garbled(error: impl ToString) -> Self {
+        Self::Garbled(error.to_string())
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Answered { status, .. } => Some(status.code),
+            _ => None,
+        }
+    }
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answered { status, .. }
+                if status.code == 404
+                    && status.details.as_ref().is_none_or(|details| details.name.is_empty()) =>
+            {
+                f.write_str("the server has no such resource (404): is its CRD installed?")
+            }
+            Self::Answered { status, .. } => write!(f, "{} ({})", status.message, status.code),
+            Self::Failed(failure) => failure.fmt(f),
+            Self::Garbled(reason) => write!(f, "cannot decode the reply: {reason}"),
+            Self::Outdated => f.write_str("the store has started afresh"),
+        }
+    }
+}

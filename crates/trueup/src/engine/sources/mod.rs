@@ -1,0 +1,7 @@
+//! Which stores exist, who uses each, and whether it can be read.
+
+pub mod cache;
+pub mod followers;
+pub mod members;
+pub mod recovery;
+pub mod wanted;
