@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use encoded::{Blank, EncodedTemplate};
+use encoded::EncodedTemplate;
 pub use encoded::{Encoding, FIRST_VERSION, PodState};
 use template::APPS_PER_GROUP;
 pub use template::App;

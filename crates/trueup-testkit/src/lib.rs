@@ -33,6 +33,11 @@
 //! # }
 //! ```
 
+#![cfg_attr(
+    not(feature = "race"),
+    expect(dead_code, unused_imports, reason = "a race needs more of the kit")
+)]
+
 mod access;
 mod assets;
 mod backup;

@@ -15,7 +15,6 @@ pub trait Handlers: Send + Sync {
     fn admit(&self, write: Admission<'_>) -> Result<bool>;
 }
 
-#[cfg_attr(not(feature = "webhooks"), expect(dead_code, reason = "there are no handlers"))]
 pub struct Admission<'a> {
     pub is_mutating: bool,
     pub call: &'a Call,

@@ -8,7 +8,6 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use kube::Resource;
 use serde::Serialize;
 use serde_json::json;
 

@@ -5,10 +5,7 @@
 
 use std::{collections::HashSet, sync::atomic::Ordering};
 
-use kube::{
-    Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ObjectMeta, PostParams},
-};
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, PostParams};
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 

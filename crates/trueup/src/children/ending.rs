@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{Resource, ResourceExt, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::json;
 
 use super::once::record_key;

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use kube::{
-    Resource,
     api::{ListParams, ObjectList, ObjectMeta},
     core::PartialObjectMeta,
 };

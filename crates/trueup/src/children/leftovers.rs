@@ -1,6 +1,5 @@
 //! Children that passes no longer name. They stay, and are reported.
 
-use kube::Resource;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::{

@@ -1,7 +1,6 @@
 //! Taking back children that bear the root's name and have lost their owner, as in a restore.
 
 use futures::{StreamExt, stream};
-use kube::Resource;
 
 use super::{adoption::root_is_live, fill::CREATES, replicas::BURST};
 use crate::{

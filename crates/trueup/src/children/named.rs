@@ -2,7 +2,7 @@
 
 use std::{any::TypeId, fmt, marker::PhantomData, pin::Pin};
 
-use kube::{Resource, core::ApiResource};
+use kube::core::ApiResource;
 use serde::Serialize;
 use serde_json::Value;
 

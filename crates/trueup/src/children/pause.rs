@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use kube::Resource;
 use serde_json::json;
 
 use crate::{AnyContext, Error, engine::PAUSED};

@@ -90,7 +90,8 @@ where
     }
 
     /// The children that count: controlled by the root, and neither terminating nor dead.
-    pub fn members(&self, cx: &AnyContext) -> Result<Objects<V>, Error> {
+    pub fn members(&self, cx: &impl AsRef<AnyContext>) -> Result<Objects<V>, Error> {
+        let cx = cx.as_ref();
         Ok(Objects(self.live_and_dead(&cx.owned()?).0))
     }
 
@@ -102,13 +103,13 @@ where
     #[track_caller]
     pub fn keep<R>(
         &self,
-        cx: &AnyContext,
+        cx: &impl AsRef<AnyContext>,
         rank: impl Fn(&Object<V>) -> R,
     ) -> impl Future<Output = Result<Progress, Error>>
     where
         R: Ord,
     {
-        self.keep_for(cx, rank, Location::caller())
+        self.keep_for(cx.as_ref(), rank, Location::caller())
     }
 
     async fn keep_for<R: Ord>(
@@ -176,10 +177,11 @@ where
     /// wording of its message may change.
     pub fn readiness(
         &self,
-        cx: &AnyContext,
+        cx: &impl AsRef<AnyContext>,
         progress: &Result<Progress, Error>,
         ready: usize,
     ) -> Condition {
+        let cx = cx.as_ref();
         let message = format!("{ready} of {} are ready", self.count);
         match progress {
             _ if ready >= self.count => cx.condition("Ready", true, "ReplicasReady", &message),

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{AnyContext, Error, names, object::marks::annotation, pass::Note};

@@ -2,7 +2,7 @@
 
 use std::{any::TypeId, fmt, marker::PhantomData, pin::Pin, sync::Arc, time::Duration};
 
-use kube::{Resource, api::PropagationPolicy};
+use kube::api::PropagationPolicy;
 use serde::Serialize;
 use serde_json::Value;
 

@@ -3,10 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
-use kube::Resource;
 
 use super::AnyContext;
-use crate::{Error, View, cluster::Cluster, object::source::AnySource, types::cluster::ClusterId};
+use crate::{Error, cluster::Cluster, object::source::AnySource, types::cluster::ClusterId};
 
 impl AnyContext {
     /// This pass, with its reads, its client and its children in a member cluster. The root's

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, panic::Location};
 
-use kube::{
-    Resource,
-    api::{DeleteParams, Preconditions, PropagationPolicy},
-};
+use kube::api::{DeleteParams, Preconditions, PropagationPolicy};
 use serde::de::IgnoredAny;
 
 use super::{AnyContext, Pass, collection, unless_gone};

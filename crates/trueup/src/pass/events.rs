@@ -8,7 +8,7 @@ use kube::{Client, Resource, api::ObjectMeta, core::Request};
 use serde::de::IgnoredAny;
 
 use super::{AnyContext, Declaration, Pass, send};
-use crate::{Key, View, cluster::Advisory, hub::Hub, names, object::Uid};
+use crate::{Key, cluster::Advisory, hub::Hub, names, object::Uid};
 
 /// The API server's limit on an Event's note.
 const LONGEST_NOTE: usize = 1024;

@@ -8,10 +8,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use kube::{
-    Resource,
-    api::{ApiResource, ObjectMeta, PropagationPolicy},
-};
+use kube::api::{ApiResource, ObjectMeta, PropagationPolicy};
 use serde_json::json;
 use tokio::time::Instant;
 

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube::{
-    Resource, ResourceExt,
-    api::{ListParams, ObjectMeta},
-};
+use kube::api::{ListParams, ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -14,7 +11,7 @@ use super::{
     with_finalizer,
 };
 use crate::{
-    Error, View,
+    Error,
     cluster::Author,
     engine::Departed,
     names,

@@ -1,7 +1,6 @@
 //! Reading and changing metadata beside other writers.
 
 use kube::{
-    Resource,
     api::{ObjectMeta, Patch, PatchParams},
     core::{ApiResource, PartialObjectMeta, Request},
 };

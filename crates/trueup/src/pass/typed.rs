@@ -77,6 +77,18 @@ impl<K> Deref for Context<K> {
     }
 }
 
+impl<K> AsRef<AnyContext> for Context<K> {
+    fn as_ref(&self) -> &AnyContext {
+        self
+    }
+}
+
+impl AsRef<Self> for AnyContext {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
         Self { root: self.root.clone(), any: self.any.clone() }

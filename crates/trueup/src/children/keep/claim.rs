@@ -1,6 +1,6 @@
 //! Giving an object that has a child's name the marks that the call asks for.
 
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{

@@ -1,7 +1,6 @@
 //! One child, as the reconciler wants it.
 
 use kube::{
-    Resource,
     api::ObjectMeta,
     core::{ApiResource, Request},
 };

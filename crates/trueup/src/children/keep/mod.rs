@@ -15,10 +15,7 @@ mod update;
 
 use std::panic::Location;
 
-use kube::{
-    Resource,
-    api::{Patch, PatchParams, PostParams, PropagationPolicy},
-};
+use kube::api::{Patch, PatchParams, PostParams, PropagationPolicy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;

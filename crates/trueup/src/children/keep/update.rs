@@ -1,9 +1,6 @@
 //! Changing a child in place, by the gentlest write that the server accepts.
 
-use kube::{
-    Resource,
-    api::{ObjectMeta, Patch, PatchParams},
-};
+use kube::api::{ObjectMeta, Patch, PatchParams};
 use serde::Deserialize;
 use serde_json::Value;
 

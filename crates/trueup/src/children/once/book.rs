@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;

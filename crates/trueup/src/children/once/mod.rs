@@ -6,11 +6,9 @@ mod settle;
 
 use std::any::TypeId;
 
-use kube::Resource;
-
 pub(super) use self::record::key as record_key;
 use self::{book::Book, record::State, settle::Settlement};
-use crate::{AnyContext, Effect, Error, View, object::view::short_name};
+use crate::{AnyContext, Effect, Error, object::view::short_name};
 
 /// A root's annotations may have 256 KiB in all.
 const LONGEST_INPUT: usize = 16 << 10;

@@ -1,6 +1,5 @@
 //! Bringing one effect to a known state, from whatever a crash, a lost reply or a restore has left.
 
-use kube::Resource;
 use serde_json::Value;
 use tokio::time::Instant;
 

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::Resource;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 

@@ -4,7 +4,6 @@ use std::sync::{Arc, atomic::Ordering};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
-    Resource,
     api::{Patch, PatchParams},
     core::request,
 };
@@ -18,7 +17,7 @@ use super::{
 };
 use crate::pass::AnyRoot;
 use crate::{
-    Action, Error, View,
+    Action, Error,
     cluster::{self, Author, Repeatable},
     engine::Receipt,
     object::{Raw, Version},
