@@ -10,7 +10,7 @@ use std::{cmp::Reverse, sync::Arc};
 use clap::Parser;
 use k8s_openapi::{
     api::{
-        apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus},
+        apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetSpec, ReplicaSetStatus},
         core::v1::Pod,
     },
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
@@ -28,7 +28,11 @@ pub fn controller() -> Controller {
 }
 
 async fn reconcile(set: Arc<ReplicaSet>, cx: Context<ReplicaSet>) -> Result<Action, Error> {
-    let spec = set.spec.clone().unwrap_or_default();
+    #[allow(
+        clippy::useless_conversion,
+        reason = "it is an Option only in older versions of the API"
+    )]
+    let spec = Option::<ReplicaSetSpec>::from(set.spec.clone()).unwrap_or_default();
     let template = spec.template.unwrap_or_default();
     let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.unwrap_or_default();
     let all_labels = labels.clone().unwrap_or_default();

@@ -67,7 +67,7 @@ fn bench() {
     check("bench/src/report", "table plot");
     check(
         "bench/src/workloads",
-        "rounds sets percentile counting cold_start replicas faults roots scaling admission shards standby",
+        "rounds sets percentile ordinary counting walking cold_start replicas faults roots scaling admission shards standby",
     );
 }
 

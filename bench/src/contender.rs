@@ -22,8 +22,12 @@ pub enum Contender {
     TrueupWhole,
     /// trueup keeping whole pods, compressed.
     TrueupPacked,
+    /// trueup listing whole pods, and looking inside each.
+    TrueupWalking,
     /// controller-runtime.
     Go,
+    /// controller-runtime with server-side apply, in place of CreateOrUpdate.
+    GoApplying,
     /// controller-runtime with field indexes.
     GoIndexed,
     /// controller-runtime with field indexes and its read-your-writes client.
@@ -31,6 +35,8 @@ pub enum Contender {
     /// controller-runtime with field indexes, caching pods without spec, annotations and most of status.
     GoTrimmed,
     KubeRs,
+    /// kube-rs applying every child in every reconcile.
+    KubeRsApplying,
     /// kube-rs with a hand-written type for pods.
     KubeRsSlim,
     /// kube-controller-manager.
@@ -49,7 +55,10 @@ impl Contender {
             TrueupStreaming => "trueup, streaming lists",
             TrueupWhole => "trueup, whole pods",
             TrueupPacked => "trueup, whole pods packed",
+            TrueupWalking => "trueup, walking whole pods",
             Go => "controller-runtime",
+            GoApplying => "controller-runtime, always applying",
+            KubeRsApplying => "kube-rs, always applying",
             GoIndexed => "controller-runtime, index",
             GoConsistent => "controller-runtime, index, read-your-writes",
             GoTrimmed => "controller-runtime, index, trimmed pods",
@@ -65,12 +74,19 @@ impl Contender {
     }
 
     pub fn is_ours(self) -> bool {
-        matches!(self, Trueup | TrueupDefaults | TrueupStreaming | TrueupWhole | TrueupPacked)
+        matches!(
+            self,
+            Trueup | TrueupDefaults | TrueupStreaming | TrueupWhole | TrueupPacked | TrueupWalking
+        )
     }
 
-    /// Runs `controller`, which is `podset` or `podhealthyset`, or for controller-runtime `admission`.
+    /// Runs `controller`, which is `podset`, `podhealthyset` or `website`, or for controller-runtime `admission`.
     pub fn command(self, controller: &str, kubeconfig: &Path) -> Result<Command> {
         let (program, flags): (_, &[_]) = match self {
+            Trueup if controller == "website" => (
+                "ordinary-operator",
+                &["--metrics-bind-address=0", "--health-probe-bind-address=0"],
+            ),
             Trueup => return trueup(controller, kubeconfig, "0", "0"),
             TrueupStreaming => {
                 let mut command = trueup(controller, kubeconfig, "0", "0")?;
@@ -80,6 +96,9 @@ impl Contender {
             TrueupWhole => ("quickstart", &["whole"]),
             TrueupPacked => ("quickstart", &["packed"]),
             TrueupDefaults => ("quickstart", &["view"]),
+            TrueupWalking => ("quickstart", &["walk"]),
+            GoApplying => ("controller-runtime-peer", &["--apply"]),
+            KubeRsApplying => ("kube-rs-peer", &["--apply"]),
             Floor => ("floor", &[]),
             Go => ("controller-runtime-peer", &[]),
             GoIndexed => ("controller-runtime-peer", &["--index"]),

@@ -19,6 +19,18 @@ pub struct Options {
     /// How often each contender does the work. The table shows the median.
     #[arg(long, default_value_t = 3)]
     pub rounds: usize,
+    /// Custom resources, for `ordinary`.
+    #[arg(long, default_value_t = 3_000, value_parser = within(100, 7_000))]
+    pub websites: usize,
+    /// How often the status of each one's Deployment changes.
+    #[arg(long, default_value_t = 10, value_parser = within(1, 100))]
+    pub changes: usize,
+    /// Have the replay server send only JSON, as for a custom resource.
+    #[arg(long)]
+    pub json: bool,
+    /// More containers in each pod, for `counting`. With eleven, a pod has about 30 KB.
+    #[arg(long, default_value_t = 0, value_parser = within(0, 100))]
+    pub sidecars: usize,
     /// Pods on the replay server.
     #[arg(long, default_value_t = 200_000, value_parser = within(1000, 2_000_000))]
     pub pods: usize,
@@ -28,7 +40,7 @@ pub struct Options {
     /// Pod events, sent at 2,000 a second.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 10_000_000))]
     pub events: usize,
-    /// Pods on the real server, for `cold-start` and `standby`. Each costs the server about 200 KB.
+    /// Pods on the real server, for `cold-start` and `standby`, and for `walking`. Each costs the server about 200 KB.
     #[arg(long, default_value_t = 20_000, value_parser = within(100, 200_000))]
     pub real_pods: usize,
     /// PodSets of ten pods, for `replicas`.
@@ -54,6 +66,10 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
+    /// Keep four children for each of many custom resources: create, edit, status changes, restart (real server).
+    Ordinary,
+    /// Look inside thousands of whole pods in every pass (replay server).
+    Walking,
     /// Count ready pods under selectors: start, a stream of events, a relist (replay server).
     Counting,
     /// Start over existing pods and count them (real server).

@@ -168,6 +168,17 @@ fn a_rollout_takes_down_one_member_at_a_time_and_a_resize_none() {
 }
 
 #[test]
+fn a_dropped_member_that_waits_for_a_rollout_is_not_blamed_on_the_call() {
+    let reconcile = |root: Arc<Database>, cx: Cx, _| async move {
+        let pods = (0..root.spec.size).map(|n| pod(&format!("p{n}"), json!({"image": "a"})));
+        cx.apply::<Pod>(pods).one_at_a_time(|_| false).await?;
+        done()
+    };
+    let test = sim(owning, reconcile).step(apply(orders(2))).step(apply(orders(1)));
+    fails(test, Check::Leftovers, &["Pod default/p1 is no longer named: its set will delete it"]);
+}
+
+#[test]
 fn a_set_that_is_replaced_around_its_pods_keeps_them_and_leaks_none() {
     let reconcile = |root: Arc<Database>, cx: Cx, _| async move {
         let mut set = workload(json!({}));

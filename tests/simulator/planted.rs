@@ -265,7 +265,8 @@ fn a_status_that_says_done_before_the_work() {
             cx.set_status(status).await?;
             done()
         };
-        sim(owning, reconcile).step(apply(orders(1))).step(apply(orders(2)))
+        // Its early return makes a leftover too.
+        sim(owning, reconcile).step(apply(orders(1))).step(apply(orders(2))).skip(Check::Leftovers)
     });
 }
 

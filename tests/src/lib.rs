@@ -25,6 +25,7 @@ pub use self::{
 #[doc = include_str!("../../docs/survival.md")]
 #[doc = include_str!("../../docs/process.md")]
 #[doc = include_str!("../../docs/webhooks.md")]
+#[doc = include_str!("../../docs/installing.md")]
 #[doc = include_str!("../../docs/dynamic.md")]
 #[doc = include_str!("../../docs/clusters.md")]
 #[doc = include_str!("../../docs/migrating.md")]

@@ -5,7 +5,7 @@ pub use std::{sync::Arc, time::Duration};
 pub use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     batch::v1::Job,
-    core::v1::{ConfigMap, Node, Pod, Secret},
+    core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret},
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
 pub use kube::ResourceExt;

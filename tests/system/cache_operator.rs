@@ -183,7 +183,9 @@ async fn a_cache_whose_annotations_are_full_fails_no_list_and_loses_nothing() {
     rig.delete("Cache", "huge").await;
     assert_eq!(rig.get("Cache", "huge").await["spec"], spec);
     let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
-    caches.patch_metadata("huge", &Default::default(), &release).await.unwrap();
+    // In the version in which it has no spec, nothing can be written over it.
+    assert!(caches.patch_metadata("huge", &Default::default(), &release).await.is_err());
+    rig.patch("Cache", "huge", json!({"metadata": {"finalizers": null}})).await;
     assert_eq!(rig.names("Cache").await, ["kept"]);
 }
 

@@ -4,10 +4,12 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -20,10 +22,11 @@ import (
 )
 
 var (
-	controller     = flag.String("controller", "podset", "podset, podhealthyset or admission")
+	controller     = flag.String("controller", "podset", "podset, podhealthyset, website or admission")
 	index          = flag.Bool("index", false, "find pods and roots through field indexes")
 	readYourWrites = flag.Bool("read-your-writes", false, "make reads wait until the cache shows earlier writes")
 	trim           = flag.Bool("trim", false, "cache only the fields of a pod that the controllers read")
+	apply          = flag.Bool("apply", false, "apply each of a Website's children in every reconcile")
 	workers        = flag.Int("workers", 16, "concurrent reconciles")
 	leaderElect    = flag.Bool("leader-elect", false, "hold a Lease in the default namespace")
 	port           = flag.Int("port", 9443, "the webhook's port on loopback")
@@ -42,7 +45,7 @@ func main() {
 func run() error {
 	scheme := runtime.NewScheme()
 	addTypes(scheme)
-	if err := corev1.AddToScheme(scheme); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	cluster, err := ctrl.GetConfig()
@@ -76,6 +79,8 @@ func run() error {
 		err = setUpPodSet(ctx, manager, *index)
 	case "podhealthyset":
 		err = setUpPodHealthySet(ctx, manager, *index)
+	case "website":
+		err = setUpWebsite(manager, *apply)
 	case "admission":
 		err = setUpAdmission(manager)
 	default:

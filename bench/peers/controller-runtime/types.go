@@ -13,6 +13,9 @@ func addTypes(scheme *runtime.Scheme) {
 	version := schema.GroupVersion{Group: "trueup.dev", Version: "v1alpha1"}
 	scheme.AddKnownTypes(version, &PodSet{}, &PodSetList{}, &PodHealthySet{}, &PodHealthySetList{})
 	metav1.AddToGroupVersion(scheme, version)
+	version = schema.GroupVersion{Group: "bench.trueup.dev", Version: "v1"}
+	scheme.AddKnownTypes(version, &Website{}, &WebsiteList{})
+	metav1.AddToGroupVersion(scheme, version)
 }
 
 // PodSet asks for a number of pods.

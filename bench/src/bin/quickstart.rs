@@ -1,5 +1,5 @@
 //! PodHealthySet in a program like the quickstart's, with Tokio's default runtime and the system's
-//! allocator. The argument says how it keeps pods: `whole`, `packed`, or through the usual `view`.
+//! allocator. The argument says how it keeps pods: `whole`, `packed`, whole for a `walk`, or through the usual `view`.
 
 use std::sync::Arc;
 
@@ -14,8 +14,9 @@ async fn main() -> anyhow::Result<()> {
     let controller = match std::env::args().nth(1).as_deref() {
         Some("whole") => over(Source::<Pod>::all()),
         Some("packed") => over(Source::<Pod>::all().packed()),
+        Some("walk") => Controller::new(walk).reads(Source::<Pod>::all()),
         Some("view") => pod_healthy_set::controller(),
-        other => anyhow::bail!("expected whole, packed or view, not {other:?}"),
+        other => anyhow::bail!("expected whole, packed, walk or view, not {other:?}"),
     };
     Ok(Manager::infer().await?.controller(controller).run().await?)
 }
@@ -24,7 +25,17 @@ async fn reconcile(set: Arc<PodHealthySet>, cx: Context<PodHealthySet>) -> Resul
     let (pods, selector) = (cx.read::<Pod>(), Selector::try_from(&set.spec.selector)?);
     let total = pods.count(&selector, |pod| !pod.is_terminating())?;
     let ready = pods.count(&selector, |pod| !pod.is_terminating() && is_ready(pod))?;
-    let generation = set.metadata.generation;
+    report(&cx, total, ready).await
+}
+
+async fn walk(set: Arc<PodHealthySet>, cx: Context<PodHealthySet>) -> Result<Action, Error> {
+    let pods = cx.read::<Pod>().list(Selector::try_from(&set.spec.selector)?)?;
+    let live = || pods.iter().filter(|pod| !pod.is_terminating());
+    report(&cx, live().count(), live().filter(|pod| is_ready(pod)).count()).await
+}
+
+async fn report(cx: &Context<PodHealthySet>, total: usize, ready: usize) -> Result<Action, Error> {
+    let generation = cx.root().metadata.generation;
     cx.set_status(
         json!({"totalPods": total, "readyPods": ready, "observedGeneration": generation}),
     )

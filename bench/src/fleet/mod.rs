@@ -39,8 +39,11 @@ impl Count {
 impl Fleet {
     /// An app has 100 pods, or fewer if that is needed to give each selector an app of its own.
     pub fn new(pods: usize, selectors: usize) -> Self {
-        let template = |app, ready| EncodedTemplate::new(&App(app).pod(ready));
-        let apps = selectors.max(pods / 100).max(1);
+        Self::of_apps(pods, selectors, selectors.max(pods / 100).max(1), 0)
+    }
+
+    pub fn of_apps(pods: usize, selectors: usize, apps: usize, sidecars: usize) -> Self {
+        let template = |app, ready| EncodedTemplate::new(&App(app).pod(ready, sidecars));
         let templates = |app| [false, true].map(|ready| template(app, ready));
         Self { pods, selectors, templates: (0..apps).map(templates).collect(), is_owned: false }
     }
@@ -48,7 +51,7 @@ impl Fleet {
     /// One set for each app of 100 pods, in place of its ReplicaSet.
     pub fn owned_by_sets(pods: usize) -> Self {
         let template = |app: usize, ready| {
-            let mut pod = App(app).pod(ready);
+            let mut pod = App(app).pod(ready, 0);
             let owner = &mut pod["metadata"]["ownerReferences"][0];
             (owner["name"], owner["uid"]) =
                 (json!(format!("set-{app}")), json!(Self::uid_of_set(app)));

@@ -45,7 +45,7 @@ impl App {
         ["web", "batch", "web", "mesh", "data", "web", "batch"][self.0 % 7]
     }
 
-    pub fn pod(self, ready: bool) -> Value {
+    pub fn pod(self, ready: bool, sidecars: usize) -> Value {
         let rng = &mut Rng::with_seed(self.0 as u64);
         let (name, hash, version) = (self.name(), hex(rng, 10), version(rng));
         let owner_uid = [8, 4, 4, 4, 12].map(|digits| hex(rng, digits)).join("-");
@@ -67,7 +67,7 @@ impl App {
                 "uid": owner_uid, "controller": true, "blockOwnerDeletion": true,
             }],
         });
-        let mut spec = self.spec(rng, &version);
+        let mut spec = self.spec(rng, &version, sidecars);
         let submitted = json!({"metadata": metadata, "spec": spec});
         admit(&mut spec);
         let status = status(rng, &spec, ready);
@@ -117,7 +117,7 @@ impl App {
         }
     }
 
-    fn spec(self, rng: &mut Rng, version: &str) -> Value {
+    fn spec(self, rng: &mut Rng, version: &str, sidecars: usize) -> Value {
         let name = self.name();
         let mut main = container(rng, "main", &format!("{}/{name}:{version}", self.namespace()));
         main["volumeMounts"] = json!([{"name": "files", "mountPath": format!("/var/lib/{name}")}]);
@@ -136,6 +136,9 @@ impl App {
         if self.tier() == "mesh" {
             containers.push(container(rng, "proxy", "mesh/proxy:1.27.3"));
         }
+        containers.extend(
+            (0..sidecars).map(|n| container(rng, &format!("sidecar-{n}"), "mesh/agent:2.1.0")),
+        );
         let files = match self.tier() {
             "data" => json!({"name": "files", "persistentVolumeClaim": {"claimName": name}}),
             "batch" => json!({"name": "files", "emptyDir": {"sizeLimit": "2Gi"}}),

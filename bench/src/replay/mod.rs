@@ -12,7 +12,7 @@ mod wire;
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use anyhow::Result;
 use http::{Method, Request, StatusCode};
@@ -96,7 +96,8 @@ async fn route(
 ) -> Reply {
     let (head, body) = request.into_parts();
     let accept = head.headers.get("accept").and_then(|accept| accept.to_str().ok()).unwrap_or("");
-    let protobuf = accept.starts_with(trueup_protobuf::CONTENT_TYPE);
+    let protobuf = accept.starts_with(trueup_protobuf::CONTENT_TYPE)
+        && !pods.only_json.load(Ordering::Relaxed);
     let query = Query {
         parameters: form_urlencoded::parse(head.uri.query().unwrap_or("").as_bytes())
             .into_owned()

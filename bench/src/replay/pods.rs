@@ -1,7 +1,7 @@
 //! Lists and watches of pods.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use futures::stream;
 use serde_json::json;
@@ -16,6 +16,8 @@ const BATCH: usize = 16;
 
 /// The pods. A list is not a snapshot, so change them only while none is under way.
 pub struct Pods {
+    /// It sends no protobuf, whatever a client accepts.
+    pub only_json: AtomicBool,
     fleet: Arc<Fleet>,
     state: watch::Sender<State>,
     lists: AtomicUsize,
@@ -46,7 +48,12 @@ impl Pods {
     pub fn new(fleet: Arc<Fleet>) -> Self {
         let oldest = FIRST_VERSION as usize + fleet.pods;
         let state = State { pods: fleet.initial_states(), oldest, history: Vec::new() };
-        Self { fleet, state: watch::Sender::new(state), lists: AtomicUsize::new(0) }
+        Self {
+            only_json: false.into(),
+            fleet,
+            state: watch::Sender::new(state),
+            lists: AtomicUsize::new(0),
+        }
     }
 
     /// Changes a time in a pod's status, and with `flip` its readiness too.

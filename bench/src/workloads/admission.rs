@@ -111,7 +111,7 @@ async fn call(client: &Client, bodies: &[String], count: usize) -> Result<Vec<Ca
 
 /// The review of a pod's create.
 fn review(app: usize) -> Value {
-    let mut pod = App(app).pod(false);
+    let mut pod = App(app).pod(false, 0);
     pod["status"] = json!({});
     pod["metadata"]["managedFields"]
         .as_array_mut()

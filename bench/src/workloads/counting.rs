@@ -1,7 +1,7 @@
 //! PodHealthySet over the replay server: the start, a stream of events, and a relist.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -36,7 +36,8 @@ const CONTENDERS: &[Contender] = &[
 ];
 
 pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
-    let fleet = Arc::new(Fleet::new(options.pods, options.selectors));
+    let Options { pods, selectors, sidecars, .. } = *options;
+    let fleet = Arc::new(Fleet::of_apps(pods, selectors, selectors.max(pods / 100), sidecars));
     let mean_size = |encoding: Encoding| {
         let sizes = fleet.initial_states().into_iter().enumerate();
         sizes.map(|(pod, state)| fleet.pod_len(pod, state, encoding)).sum::<usize>() / fleet.pods
@@ -62,6 +63,8 @@ async fn turn(
     measured: &mut Measured,
 ) -> Result<()> {
     let server = Replay::start(fleet.clone()).await?;
+    // The floor reads only protobuf.
+    server.pods.only_json.store(options.json && contender != Floor, Ordering::Relaxed);
     let mut running =
         Running::start(&contender.command("podhealthyset", server.kubeconfig())?, options)?;
     let until_done = async |lists: usize, running: &mut Running| match contender {

@@ -4,6 +4,7 @@ pub mod admission;
 pub mod cold_start;
 pub mod counting;
 pub mod faults;
+mod ordinary;
 mod percentile;
 pub mod replicas;
 pub mod roots;
@@ -12,6 +13,7 @@ pub mod scaling;
 mod sets;
 pub mod shards;
 pub mod standby;
+mod walking;
 
 use anyhow::Result;
 
@@ -21,6 +23,8 @@ use crate::results::Run;
 pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
     let mut run = Run::new(workload);
     match workload {
+        Workload::Ordinary => ordinary::run(options, &mut run).await,
+        Workload::Walking => walking::run(options, &mut run).await,
         Workload::Counting => counting::run(options, &mut run).await,
         Workload::ColdStart => cold_start::run(options, &mut run).await,
         Workload::Replicas => replicas::run(options, &mut run).await,

@@ -15,6 +15,8 @@ pub enum Object<'de> {
     Message(Fields<'de>),
     /// The entries that are left, and the value of the last key.
     Map(Records<'de>, Node<'de>),
+    /// The one key of a probe, until it is taken, and its value.
+    Probe(Option<&'static str>, Node<'de>),
 }
 
 /// A message's fields.
@@ -82,6 +84,7 @@ impl<'de> Object<'de> {
     fn key(&mut self) -> Result<Option<Name<'de>>, Error> {
         match self {
             Self::Message(fields) => Ok(fields.advance()?.map(|field| Name(field.name.into()))),
+            Self::Probe(key, _) => Ok(key.take().map(|key| Name(key.into()))),
             Self::Map(entries, value) => {
                 let Some((_, entry)) = entries.next()? else { return Ok(None) };
                 let [key, payload] = entry.fields()?;
@@ -99,7 +102,7 @@ impl<'de> Object<'de> {
                 Ok((Node { ty: &field.ty, payload: *payload }, Some(field.name)))
             }
             Self::Message(_) => Err(Error::new("a value has no key")),
-            Self::Map(_, value) => Ok((*value, None)),
+            Self::Map(_, value) | Self::Probe(_, value) => Ok((*value, None)),
         }
     }
 }
@@ -179,6 +182,8 @@ impl<'de> Cursor<'de> {
 pub struct Items<'de> {
     pub ty: &'static Type,
     pub records: Records<'de>,
+    /// The one item of a probe.
+    pub probe: Option<Payload<'de>>,
 }
 
 impl<'de> SeqAccess<'de> for Items<'de> {
@@ -189,8 +194,8 @@ impl<'de> SeqAccess<'de> for Items<'de> {
         &mut self,
         seed: T,
     ) -> Result<Option<T::Value>, Error> {
-        let Some((_, payload)) = self.records.next()? else { return Ok(None) };
-        seed.deserialize(Node { ty: self.ty, payload }).map(Some)
+        let item = self.records.next()?.map(|(_, payload)| payload).or_else(|| self.probe.take());
+        item.map(|payload| seed.deserialize(Node { ty: self.ty, payload })).transpose()
     }
 }
 

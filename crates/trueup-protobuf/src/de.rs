@@ -26,10 +26,23 @@ enum Read<'de> {
 }
 
 impl<'de> Node<'de> {
-    fn read(self, wanted: &'static [&'static str]) -> Result<Read<'de>, Error> {
+    fn read(self, wanted: Option<&'static [&'static str]>) -> Result<Read<'de>, Error> {
         let Self { ty, payload } = self;
         let text = |bytes| Read::Text(scalar::string(bytes));
         Ok(match ty {
+            Type::Message(fields) if let Payload::Probe(probe) = payload => {
+                let field = probe.enter(fields, wanted);
+                Read::Object(Object::Probe(
+                    field.map(|field| field.name),
+                    Node { ty: field.map_or(ty, |field| &field.ty), payload },
+                ))
+            }
+            Type::Map(ty) if let Payload::Probe(_) = payload => {
+                Read::Object(Object::Probe(Some(""), Node { ty, payload }))
+            }
+            Type::List(ty) if let Payload::Probe(_) = payload => {
+                Read::List(Items { ty, records: Records(&[]), probe: Some(payload) })
+            }
             _ if self.is_null()? => Read::Null,
             Type::Json => Read::Null,
             Type::Bool => Read::Bool(payload.int()? != 0),
@@ -44,10 +57,12 @@ impl<'de> Node<'de> {
                 [_, _, string] => text(string.bytes()?),
             },
             Type::Constant(text) => Read::Text(Cow::Borrowed(text)),
-            Type::Message(fields) | Type::Inline(fields) => {
-                Read::Object(Object::Message(Fields::new(fields, payload.bytes()?, wanted)))
+            Type::Message(fields) | Type::Inline(fields) => Read::Object(Object::Message(
+                Fields::new(fields, payload.bytes()?, wanted.unwrap_or_default()),
+            )),
+            Type::List(ty) => {
+                Read::List(Items { ty, records: Records(payload.bytes()?), probe: None })
             }
-            Type::List(ty) => Read::List(Items { ty, records: Records(payload.bytes()?) }),
             Type::Map(ty) => Read::Object(Object::Map(
                 Records(payload.bytes()?),
                 Node { ty, payload: Payload::Absent },
@@ -92,7 +107,7 @@ impl<'de> Deserializer<'de> for Node<'de> {
         }
         match self.json()? {
             Some(mut json) => json.deserialize_any(visitor).map_err(embedded),
-            None => self.read(&[])?.visit(visitor),
+            None => self.read(None)?.visit(visitor),
         }
     }
 
@@ -108,14 +123,14 @@ impl<'de> Deserializer<'de> for Node<'de> {
         }
         match self.json()? {
             Some(mut json) => json.deserialize_struct(name, wanted, visitor).map_err(embedded),
-            None => self.read(wanted)?.visit(visitor),
+            None => self.read(Some(wanted))?.visit(visitor),
         }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.json()? {
             Some(mut json) => json.deserialize_seq(visitor).map_err(embedded),
-            None => self.read(&[])?.visit(visitor),
+            None => self.read(None)?.visit(visitor),
         }
     }
 
@@ -153,7 +168,7 @@ impl<'de> Deserializer<'de> for Node<'de> {
     ) -> Result<V::Value, Error> {
         match self.json()? {
             Some(mut json) => json.deserialize_enum(name, variants, visitor).map_err(embedded),
-            None => match self.read(&[])? {
+            None => match self.read(None)? {
                 Read::Text(text) => visitor.visit_enum(StrDeserializer::new(&text)),
                 Read::Object(object) => visitor.visit_enum(MapAccessDeserializer::new(object)),
                 other => other.visit(visitor),

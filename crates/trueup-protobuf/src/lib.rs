@@ -27,7 +27,7 @@
 //! # Where it differs from JSON
 //!
 //! - Protobuf carries field numbers, not names, so fields added after [`KUBERNETES_MINOR`] are
-//!   skipped. Ask a newer server for JSON.
+//!   skipped. Ask a newer server for JSON if the type [could see them](Schema::sight_of).
 //! - Times and base64 are made while decoding, so they fit a `String` or a `Cow<str>`, not a `&str`.
 //! - A derived struct is shown only the fields that it names, so `deny_unknown_fields` denies nothing.
 //! - Protobuf can't tell an empty list from none. Where JSON always has the field, it is `null`.
@@ -42,6 +42,7 @@ mod field;
 mod list_reader;
 mod metadata;
 mod node;
+mod probe;
 mod scalar;
 #[rustfmt::skip]
 mod table;
@@ -49,7 +50,9 @@ mod wire;
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{field::Field, node::Node, probe::Probe, wire::Payload};
 
 pub use envelope::{Event, event, unwrap};
 pub use error::Error;
@@ -67,6 +70,17 @@ pub const KUBERNETES_MINOR: u32 = table::MINOR;
 #[derive(Clone, Copy)]
 pub struct Schema(&'static (&'static str, &'static str, field::Type));
 
+/// What a type reads of an object.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Sight {
+    /// It could see a field that was added after [`KUBERNETES_MINOR`]: it names one that this crate
+    /// doesn't know, or takes any, as a `serde_json::Value` does.
+    pub unknown_fields: bool,
+    /// It reads `metadata.managedFields`.
+    pub managed_fields: bool,
+}
+
 impl Schema {
     /// Finds a kind's schema. Without one, ask the server for JSON.
     pub fn of(api_version: &str, kind: &str) -> Option<Schema> {
@@ -77,7 +91,26 @@ impl Schema {
     ///
     /// `apiVersion` and `kind` are not in the message, and come from the schema.
     pub fn decode<'de, T: Deserialize<'de>>(self, message: &'de [u8]) -> Result<T, Error> {
-        T::deserialize(node::Node { ty: &self.0.2, payload: wire::Payload::Bytes(message) })
+        T::deserialize(Node { ty: &self.0.2, payload: Payload::Bytes(message) })
+    }
+
+    /// What `T` would read of this kind, whatever the object.
+    pub fn sight_of<T: DeserializeOwned>(self) -> Sight {
+        let (mut sight, mut paths) = (Sight::default(), vec![Vec::<&Field>::new()]);
+        while let Some(path) = paths.pop() {
+            let probe = Probe::new(&path);
+            _ = T::deserialize(Node { ty: &self.0.2, payload: Payload::Probe(&probe) });
+            if probe.is_reached.get() {
+                sight.unknown_fields |= probe.is_open.get();
+                sight.managed_fields |=
+                    path.iter().map(|field| field.name).eq(["metadata", "managedFields"]);
+                let message = probe::message(path.last().map_or(&self.0.2, |field| &field.ty));
+                let inner = message.into_iter().flat_map(probe::fields);
+                let inner = inner.filter(|field| probe::message(&field.ty).is_some());
+                paths.extend(inner.map(|field| [&path[..], &[field]].concat()));
+            }
+        }
+        sight
     }
 }
 

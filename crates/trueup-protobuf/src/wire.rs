@@ -1,6 +1,6 @@
 //! Protobuf's wire format: a message is a run of records, each a field number and a payload.
 
-use crate::Error;
+use crate::{Error, probe::Probe};
 
 #[derive(Clone, Copy)]
 pub enum Payload<'a> {
@@ -10,6 +10,8 @@ pub enum Payload<'a> {
     Bytes(&'a [u8]),
     /// A fixed-width number. No known field is one, but a later one may be.
     Fixed,
+    /// It stands for any value.
+    Probe(&'a Probe<'a>),
 }
 
 impl<'a> Payload<'a> {

@@ -34,7 +34,7 @@ pub struct Pass {
 }
 
 /// One write. It equals a string that is its [`request`](Self::request).
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Write {
     /// Such as `create pods/web-0`, `apply services/web` or `delete pods/shop/web-1`.
@@ -43,6 +43,13 @@ pub struct Write {
     pub code: u16,
     /// The object, the patch or the options that were sent.
     pub body: Value,
+}
+
+/// The request alone, so that a failed comparison shows what was compared.
+impl std::fmt::Debug for Write {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}", self.request)
+    }
 }
 
 /// `root` is among the test's given objects. The error says why there was no pass.

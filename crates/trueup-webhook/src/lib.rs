@@ -2,18 +2,16 @@
 //! themselves.
 //!
 //! ```no_run
-//! use k8s_openapi::api::apps::v1::Deployment;
+//! use k8s_openapi::api::core::v1::ConfigMap;
 //! use trueup::Manager;
 //! use trueup_webhook::{Review, Serving, Webhooks, allow, deny};
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let webhooks = Webhooks::new()
-//!     .mutate(|deployment: &mut Deployment| {
-//!         deployment.spec.get_or_insert_default().min_ready_seconds.get_or_insert(5);
-//!     })
-//!     .validate(|review: Review<Deployment>| {
-//!         let replicas = review.new.spec.and_then(|spec| spec.replicas);
-//!         if replicas > Some(50) { deny("spec.replicas", "at most 50") } else { allow() }
+//!     .mutate(|map: &mut ConfigMap| _ = map.immutable.get_or_insert(true))
+//!     .validate(|review: Review<ConfigMap>| match review.new.data.unwrap_or_default().len() {
+//!         51.. => deny("data", "at most 50 keys"),
+//!         _ => allow(),
 //!     });
 //! let manager = webhooks.serve(Manager::infer().await?, Serving::new("my-operator"))?;
 //! manager.run().await?;

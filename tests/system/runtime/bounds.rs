@@ -164,20 +164,19 @@ async fn a_long_pass_does_not_hold_every_version_of_what_it_read() {
 #[tokio::test]
 async fn a_predicate_that_changes_its_mind_gives_no_impossible_count() {
     static HOLDS: AtomicBool = AtomicBool::new(false);
+    type Map = trueup::Metadata<ConfigMap>;
 
     let rig = Rig::new().await;
     for name in ["a", "b", "c"] {
         rig.create(config_map(name)).await;
     }
-    let mut puppet =
-        Puppet::start(&rig, |controller| controller.reads(Source::<ConfigMap>::all())).await;
+    let mut puppet = Puppet::start(&rig, |controller| controller.reads(Source::<Map>::all())).await;
     let (pass, all) = (puppet.pass().await, "".parse::<Selector>().unwrap());
-    let count =
-        || pass.cx.read::<ConfigMap>().count(&all, |_| HOLDS.load(Ordering::SeqCst)).unwrap();
+    let count = || pass.cx.read::<Map>().count(&all, |_| HOLDS.load(Ordering::SeqCst)).unwrap();
     assert_eq!(count(), 0);
     for (holds, name, expected) in [(true, "a", 2), (false, "b", 0)] {
         HOLDS.store(holds, Ordering::SeqCst);
-        pass.cx.delete(&pass.cx.get::<ConfigMap>(name).unwrap().unwrap()).await.unwrap();
+        pass.cx.delete(&pass.cx.get::<Map>(name).unwrap().unwrap()).await.unwrap();
         assert_eq!(count(), expected);
     }
 }

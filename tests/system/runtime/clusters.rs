@@ -219,3 +219,26 @@ async fn what_is_not_declared_for_members_is_neither_read_nor_made_there() {
     assert!(matches!(pass.cx.cluster("other").map(drop), Err(Error::Unavailable { .. })));
     assert_eq!(member.proxy.count(Match::writes()) + home.proxy.count(Match::writes()), 0);
 }
+
+#[tokio::test]
+async fn only_a_members_lists_are_asked_for_compressed() {
+    let (home, member) = pair().await;
+    // The server compresses nothing under 128 KiB.
+    let large = "x".repeat(200 << 10);
+    member.create(synced("large", &large)).await;
+    home.create(root("root")).await;
+    let findings = super::Findings::default();
+    let look = |cx: &Cx| {
+        Ok(json!(cx.cluster("edge")?.get::<ConfigMap>("large")?)["data"]["k"]
+            .to_string()
+            .len()
+            .to_string())
+    };
+    let operator =
+        home.run(findings.controller(look).reads(Source::<ConfigMap>::all().in_members())).await;
+    operator.handle.add_cluster("edge", member.proxy.config()).unwrap();
+    findings.until(&(large.len() + 2).to_string()).await;
+    let compressed =
+        || Match::any().when(|request| request.headers.contains_key("accept-encoding"));
+    assert_eq!([&home, &member].map(|rig| rig.proxy.count(compressed())), [0, 1]);
+}

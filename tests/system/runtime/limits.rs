@@ -66,3 +66,22 @@ async fn a_limit_that_would_stop_all_work_is_refused_at_start() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_quiet_namespace_is_served_while_anothers_passes_hold_every_worker() {
+    let (busy, quiet) = (Rig::new().await, Rig::new().await);
+    for n in 0..40 {
+        busy.create(root(&format!("busy-{n}"))).await;
+    }
+    let reconcile = async |_: Arc<ServiceAccount>, cx: Cx| match cx.key().name() {
+        "quiet" => Ok::<_, Error>(Action::await_change()),
+        _ => std::future::pending().await,
+    };
+    let namespaces = vec![busy.namespace.clone(), quiet.namespace.clone()];
+    let controller = Controller::with_roots(roots(), reconcile);
+    let operator = busy.run_with([controller], |settings| settings.namespaces = namespaces).await;
+    operator.until_metric("controller_runtime_active_workers", |workers| workers == 16.0).await;
+    quiet.create(root("quiet")).await;
+    operator.until_metric("controller_runtime_reconcile_total", |passes| passes == 1.0).await;
+    assert_eq!(operator.metric("controller_runtime_active_workers").await, 16.0);
+}

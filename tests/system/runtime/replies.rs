@@ -122,27 +122,57 @@ async fn quiet_watches_that_end_on_time_cost_no_list_and_do_not_keep_in_step() {
 }
 
 #[tokio::test]
-async fn a_server_that_outgrows_the_protobuf_tables_is_listed_again_in_json() {
+async fn a_server_that_outgrows_the_protobuf_table_sends_json_only_to_a_view_that_could_see_more() {
+    #[derive(serde::Deserialize, serde::Serialize, PartialEq)]
+    struct AnySpec {
+        spec: serde_json::Value,
+    }
+
+    impl trueup::View for AnySpec {
+        type Of = k8s_openapi::api::core::v1::Service;
+    }
+
     let (rig, minor) = (Rig::new().await, Arc::new(Mutex::new("31")));
     let version = minor.clone();
     let config = relay(rig.proxy.client(), move |request| {
         (request.uri == "/version").then(|| json!({"minor": *version.lock().unwrap()}))
     });
-    let _operator = Operator::start(config.await, rig.settings(), [controller()]);
-    rig.until_watching("pods", 1).await;
+    let controller = controller().reads(trueup::Source::<AnySpec>::all());
+    let operator = Operator::start(config.await, rig.settings(), [controller]);
+    let resources = ["pods", "services"];
+    for resource in resources {
+        rig.until_watching(resource, 1).await;
+    }
     *minor.lock().unwrap() = "99";
-    rig.proxy.cut_watches("pods");
-    rig.until_watching("pods", 2).await;
+    resources.iter().for_each(|resource| rig.proxy.cut_watches(resource));
+    let is_metered = |metrics: &String| {
+        let mut stores = metrics.lines().filter(|line| line.starts_with("trueup_store_protobuf"));
+        stores.any(|line| line.contains(r#""services""#) && line.ends_with(" 0"))
+    };
+    trueup_testkit::eventually(|| operator.scrape(), is_metered).await.unwrap();
 
     let describe = |request: &Request| {
         let accept = request.headers["accept"].to_str().unwrap();
         let format = if accept.contains("protobuf") { "protobuf" } else { "JSON" };
-        format!("{} {} in {format}", request.verb, request.query("limit").unwrap_or("all".into()))
+        let verb = request
+            .query("sendInitialEvents")
+            .map_or(request.verb.to_string(), |_| "stream".into());
+        format!(
+            "{verb} in {format}{}",
+            if accept.contains("drop=metadata.managedFields") { ", trimmed" } else { "" }
+        )
     };
+    let asked = |resource| {
+        Vec::from_iter(rig.proxy.requests(Match::any().resource(resource)).iter().map(describe))
+    };
+    let services =
+        trueup_testkit::eventually(|| async { asked("services") }, |asked| asked.len() > 2);
     assert_eq!(
-        Vec::from_iter(rig.proxy.requests(Match::any().resource("pods")).iter().map(describe)),
-        ["list 500 in protobuf", "watch all in protobuf", "list 500 in JSON", "watch all in JSON"]
+        services.await.unwrap()[..3],
+        ["list in protobuf, trimmed", "watch in protobuf", "stream in JSON"]
     );
+    rig.until_watching("pods", 2).await;
+    assert_eq!(asked("pods"), ["list in protobuf, trimmed", "watch in protobuf"].repeat(2));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Sources that keep objects as bytes: whole pods, and whatever is packed.
+//! Sources that keep objects as bytes: whole objects, and whatever is packed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -22,9 +22,10 @@ impl<const TEST: usize> View for Numbered<TEST> {
 
 impl<'de, const TEST: usize> Deserialize<'de> for Numbered<TEST> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        DECODED[TEST].fetch_add(1, Relaxed);
         let map = Value::deserialize(deserializer)?;
         let number = map["data"]["number"].as_str().unwrap_or_default();
+        // The runtime also asks a view what it reads, with no object.
+        DECODED[TEST].fetch_add(usize::from(!number.is_empty()), Relaxed);
         number.parse().map(Self).map_err(serde::de::Error::custom)
     }
 }
@@ -127,4 +128,54 @@ async fn a_whole_pod_is_the_servers_and_a_relist_wakes_only_for_a_change() {
     rig.create(pod("b", json!({}))).await;
     rig.proxy.expire_watches("pods");
     findings.until(&format!("2 {}", json!(stored))).await;
+}
+
+#[tokio::test]
+async fn a_pass_that_keeps_walking_more_than_is_kept_decoded_stops_decoding() {
+    static DECODED: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(PartialEq, Serialize)]
+    struct Counted(u8);
+
+    impl<'de> Deserialize<'de> for Counted {
+        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            DECODED.fetch_add(1, Relaxed);
+            serde::de::IgnoredAny::deserialize(deserializer).map(|_| Self(1))
+        }
+    }
+
+    #[derive(kube::Resource, Deserialize, Serialize, PartialEq)]
+    #[resource(inherit = trueup_controllers::pod_set::PodSet)]
+    struct Large {
+        metadata: kube::api::ObjectMeta,
+        spec: Counted,
+    }
+
+    let rig = Rig::new().await;
+    let template = json!({"metadata": {"annotations": {"a": "x".repeat(1 << 20)}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    for n in 0..20 {
+        rig.create(trueup_tests::root(
+            "PodSet",
+            &format!("set-{n}"),
+            json!({"replicas": 0, "template": template}),
+        ))
+        .await;
+    }
+    let mut puppet =
+        Puppet::start(&rig, |controller| controller.reads(Source::<Large>::all())).await;
+    let pass = puppet.pass().await;
+    DECODED.store(0, Relaxed);
+    let walk = |()| {
+        let sum: u8 = pass
+            .cx
+            .read::<Large>()
+            .list(Selector::default())
+            .unwrap()
+            .iter()
+            .map(|set| set.spec.0)
+            .sum();
+        (sum, DECODED.swap(0, Relaxed))
+    };
+    let [first, _, third] = [(); 3].map(walk);
+    assert_eq!((first, third), ((20, 40), (20, 0)));
 }

@@ -1,9 +1,10 @@
-//! trueup's PodSet and PodHealthySet, written with kube-runtime. It finds its cluster through
+//! The benchmark's controllers, written with kube-runtime. It finds its cluster through
 //! `KUBECONFIG`, and listens on no port.
 
 mod pod_healthy_set;
 mod pod_set;
 mod pods;
+mod website;
 
 use clap::{Parser, ValueEnum};
 use k8s_openapi::api::core::v1::Pod;
@@ -21,6 +22,9 @@ struct Options {
     /// Decode and cache only the fields of a pod that PodHealthySet reads.
     #[arg(long)]
     slim: bool,
+    /// Apply each of a Website's children in every reconcile.
+    #[arg(long)]
+    apply: bool,
     /// Concurrent reconciles.
     #[arg(long, default_value_t = 16)]
     workers: u16,
@@ -31,6 +35,7 @@ struct Options {
 enum Kind {
     PodSet,
     PodHealthySet,
+    Website,
 }
 
 #[tokio::main]
@@ -39,6 +44,7 @@ async fn main() -> anyhow::Result<()> {
     let client = Client::try_default().await?;
     let config = controller::Config::default().concurrency(options.workers);
     match options.controller {
+        Kind::Website => website::run(client, config, options.apply).await,
         Kind::PodSet => pod_set::run(client, config).await,
         Kind::PodHealthySet if options.slim => {
             pod_healthy_set::run::<pods::Slim>(client, config).await

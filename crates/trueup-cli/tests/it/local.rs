@@ -36,8 +36,11 @@ async fn the_local_cluster_works_as_it_says_and_cleans_up() {
     let claim = format!(
         r#"{{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {{"name": "a"}}, "spec": {spec}}}"#
     );
+    let mount =
+        r#"{"spec": {"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}]}}"#;
     let script = format!(
         "{export}; echo '{claim}' | {kubectl} create -f - && {kubectl} create job a --image=busybox && \
+         {kubectl} run b --image=busybox --overrides='{mount}' && {kubectl} wait pod/b --for=condition=Ready && \
          {kubectl} wait pvc/a --for=jsonpath=.status.phase=Bound && {kubectl} wait job/a --for=condition=Complete"
     );
     let (code, output) = finish(Command::new("sh").arg("-c").arg(script)).await;

@@ -206,3 +206,61 @@ fn an_error_names_the_field_and_hides_the_value() {
         assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+#[expect(dead_code, reason = "the types are only looked at")]
+fn a_type_could_see_a_newer_field_only_if_it_names_one_or_takes_any() {
+    use std::collections::BTreeMap;
+
+    use k8s_openapi::api::{
+        apps::v1::Deployment,
+        core::v1::{Node, Pod, Secret, Service},
+    };
+
+    #[derive(serde::Deserialize)]
+    struct View<T> {
+        spec: Spec<T>,
+    }
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Spec<T> {
+        restart_policy: Policy,
+        node_selector: BTreeMap<String, String>,
+        volumes: Option<Vec<T>>,
+    }
+    #[derive(serde::Deserialize)]
+    enum Policy {
+        Always,
+    }
+    #[derive(serde::Deserialize)]
+    struct Inlined {
+        name: String,
+        secret: Option<Nothing>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Nothing {}
+    #[derive(serde::Deserialize)]
+    struct Newer {
+        teleport: Option<bool>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Flat {
+        #[serde(flatten)]
+        known: Inlined,
+    }
+
+    fn sight<T: serde::de::DeserializeOwned>(api_version: &str, kind: &str) -> [bool; 2] {
+        let sight = trueup_protobuf::Schema::of(api_version, kind).unwrap().sight_of::<T>();
+        [sight.unknown_fields, sight.managed_fields]
+    }
+    assert_eq!(sight::<View<Inlined>>("v1", "Pod"), [false, false]);
+    assert_eq!(sight::<View<Newer>>("v1", "Pod"), [true, false]);
+    assert_eq!(sight::<View<Flat>>("v1", "Pod"), [true, false]);
+    assert_eq!(sight::<View<serde_json::Value>>("v1", "Pod"), [true, false]);
+    assert_eq!(sight::<serde_json::Value>("v1", "Pod"), [true, true]);
+    assert_eq!(sight::<Pod>("v1", "Pod"), [false, true]);
+    assert_eq!(sight::<Node>("v1", "Node"), [false, true]);
+    assert_eq!(sight::<Secret>("v1", "Secret"), [false, true]);
+    assert_eq!(sight::<Service>("v1", "Service"), [false, true]);
+    assert_eq!(sight::<Deployment>("apps/v1", "Deployment"), [false, true]);
+}

@@ -25,12 +25,12 @@ pub const FAULTS: &[Fault] = {
     &[
         Lag,
         CutWatch,
-        Relist,
         ShortPage,
         LostRequest,
         LostReply,
         SlowReply,
         LateCommit,
+        Relist,
         Restart,
         LostLease,
         Nudge,

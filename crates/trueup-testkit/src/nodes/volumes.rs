@@ -1,8 +1,11 @@
-//! Volume claims that bind and grow, with no volume behind them.
+//! Volume claims that bind and grow, with no disk behind them.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams},
@@ -71,8 +74,16 @@ async fn advance(client: &Client, claim: &PersistentVolumeClaim) -> kube::Result
         return Ok(());
     }
     if spec["volumeName"].is_null() {
-        let bound =
-            json!({"metadata": metadata, "spec": {"volumeName": format!("pvc-{}", uid(claim))}});
+        // The scheduler places a pod only if its claims are marked as bound, to volumes that exist.
+        let volume_name = format!("pvc-{}", uid(claim));
+        let holder = json!({"namespace": claim.namespace(), "name": name, "uid": uid(claim)});
+        let volume = Patch::Apply(json!({
+            "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume_name},
+            "spec": {"accessModes": spec["accessModes"], "capacity": capacity, "claimRef": holder, "hostPath": {"path": "/fake"}},
+        }));
+        Api::<PersistentVolume>::all(client.clone()).patch(&volume_name, &params, &volume).await?;
+        let mut bound = json!({"metadata": metadata, "spec": {"volumeName": volume_name}});
+        bound["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
         api.patch(&name, &params, &Patch::Merge(bound)).await?;
     } else if status["phase"] != "Bound" || status["capacity"] != capacity {
         let status =

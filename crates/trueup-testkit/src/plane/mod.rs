@@ -159,7 +159,7 @@ impl ControlPlane {
     }
 
     /// Adds a default StorageClass that lets claims grow, and starts a fake provisioner on the calling
-    /// runtime. A deleted claim goes only if the controller `pvc-protection` runs.
+    /// runtime. A deleted claim goes only if the controller `pvc-protection` runs, and its volume stays.
     pub async fn volumes(&self) -> Result<FakeVolumes> {
         volumes::add_default_class(self.client()).await?;
         volumes::provide(self.client()).await

@@ -51,7 +51,7 @@ impl AnyContext {
         self.end_pause().await?;
         let is_selective = |source: &AnySource| is_marks(source) && !source.selector.selects_all();
         if self.pass.declaration.sources.iter().any(is_selective) {
-            let reveal = |cx: Self, source| async move { cx.reveal(&source).await };
+            let reveal = |cx: Self, source| async move { cx.reveal(source).await };
             unless_away(Box::pin(self.in_each_source(is_selective, reveal)).await)?;
         }
         if fate == Fate::Live {
@@ -76,14 +76,14 @@ impl AnyContext {
     }
 
     /// Lets go of the once-only children that the pass is done with, and notes its leftovers.
-    async fn survey(&self, action: Option<Action>) -> Result<(), Error> {
+    async fn survey<'a>(&'a self, action: Option<Action>) -> Result<(), Error> {
         let has_succeeded = action.is_some_and(|action| !action.firm);
         if !self.pass.declaration.sources.iter().any(is_marks) {
             return Ok(());
         }
         let leftovers = &parking_lot::Mutex::new(Vec::new());
-        let survey = |cx: Self, source: AnySource| async move {
-            let children = cx.marked_children(&source)?;
+        let survey = |cx: Self, source: &'a AnySource| async move {
+            let mut children = cx.marked_children(source)?;
             let needs_root = |child: &Object<Marks>| {
                 child.role.as_ref().is_some_and(|role| role.by == cx.pass.declaration.identity)
                     && (child.is_held || cx.is_far(child.namespace()))
@@ -95,7 +95,10 @@ impl AnyContext {
             for child in children.iter().filter(|child| child.is_held) {
                 cx.release(child, has_succeeded).await?;
             }
-            let unnamed = cx.unnamed_children(&source)?;
+            if children.iter().any(|child| child.is_held) {
+                children = cx.marked_children(source)?;
+            }
+            let unnamed = cx.unnamed(children, &source.resource);
             leftovers.lock().extend(unnamed.iter().filter_map(|child| cx.as_leftover(child)));
             Ok(())
         };
@@ -170,7 +173,7 @@ impl AnyContext {
 
     async fn let_all_go(&self) -> Result<(), Error> {
         let let_go = |cx: Self, source| async move {
-            for child in cx.marked_children(&source)?.iter().filter(|child| child.is_held) {
+            for child in cx.marked_children(source)?.iter().filter(|child| child.is_held) {
                 cx.let_go(child, false).await?;
             }
             Ok(())
@@ -194,7 +197,7 @@ impl AnyContext {
                         it.child != cx.child_id(&child.collection.resource, &child.record.key())
                     })
             };
-            found.fetch_or(cx.marked_children(&source)?.iter().any(is_orphan), Ordering::Relaxed);
+            found.fetch_or(cx.marked_children(source)?.iter().any(is_orphan), Ordering::Relaxed);
             Ok(())
         };
         unless_away(self.in_each_source(is_marks, look).await)?;
@@ -243,15 +246,15 @@ impl AnyContext {
     }
 
     /// Runs `work` for each source that `matters`, in each cluster that serves its kind.
-    async fn in_each_source<Fut: Future<Output = Result<(), Error>>>(
-        &self,
+    async fn in_each_source<'a, Fut: Future<Output = Result<(), Error>>>(
+        &'a self,
         matters: impl Fn(&AnySource) -> bool + Copy,
-        work: impl Fn(Self, AnySource) -> Fut,
+        work: impl Fn(Self, &'a AnySource) -> Fut,
     ) -> Result<(), Error> {
         let work = &work;
         let here = |cx: Self| async move {
             let mut errors = Vec::new();
-            let sources = cx.pass.declaration.sources_in(&cx.target().id);
+            let sources = self.pass.declaration.sources_in(&cx.target().id);
             for (position, source) in Vec::from_iter(sources.filter(|(_, source)| matters(source)))
             {
                 match if source.optional {
@@ -259,7 +262,7 @@ impl AnyContext {
                 } else {
                     Ok(true)
                 } {
-                    Ok(true) => errors.extend(work(cx.clone(), source.clone()).await.err()),
+                    Ok(true) => errors.extend(work(cx.clone(), source).await.err()),
                     served => errors.extend(served.err()),
                 }
             }

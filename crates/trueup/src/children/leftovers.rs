@@ -1,13 +1,13 @@
 //! Children that passes no longer name. They stay, and are reported.
 
+use kube::core::ApiResource;
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::{
-    AnyContext, Error, Object,
+    AnyContext, Object,
     engine::Memory,
     names::OWNER_LABEL,
     object::marks::{self, HOLD, Life, Marks},
-    object::source::AnySource,
 };
 
 /// A key's leftovers in words, which its controller's gauge counts for as long as the key lasts.
@@ -27,10 +27,13 @@ impl Drop for Leftovers {
 }
 
 impl AnyContext {
-    /// The root's children in one source of marks that the pass hasn't named. A copy of a child
+    /// Those of the root's children that the pass hasn't named. A copy of a child
     /// isn't among them, nor is one that someone has taken from the root.
-    pub(super) fn unnamed_children(&self, source: &AnySource) -> Result<Vec<Object<Marks>>, Error> {
-        let (mut children, resource) = (self.marked_children(source)?, &source.resource);
+    pub(super) fn unnamed(
+        &self,
+        mut children: Vec<Object<Marks>>,
+        resource: &ApiResource,
+    ) -> Vec<Object<Marks>> {
         let named = self.scratch.named.lock();
         children.retain(|child| {
             let is_sealed =
@@ -41,7 +44,7 @@ impl AnyContext {
                 && (self.pass.controls(child) || has_lost_label)
                 && child.role.as_ref().is_none_or(|role| is_sealed(&role.child))
         });
-        Ok(children)
+        children
     }
 
     /// An unnamed child with what would remove it, unless it is another's or is meant to stay.
@@ -66,6 +69,16 @@ impl AnyContext {
             }
             _ if child.is_terminating() || child.is_held => return None,
             (Life::Once, _) => return None,
+            (Life::Applied, Some(set))
+                if self
+                    .scratch
+                    .named
+                    .lock()
+                    .sets
+                    .contains(&self.set_id(&child.collection.resource, set)) =>
+            {
+                "its set will delete it once the other members are in place and ready".into()
+            }
             (Life::Applied, Some("")) => {
                 format!("`cx.apply::<{kind}>(..)` without it would delete it")
             }

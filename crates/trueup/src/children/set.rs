@@ -243,7 +243,8 @@ impl Set<'_> {
 
     /// The members that the pass hasn't named, and that the set may delete.
     fn surplus(&self) -> Result<Vec<Object<Marks>>, Error> {
-        let mut children = self.cx.unnamed_children(self.marks)?;
+        let mut children =
+            self.cx.unnamed(self.cx.marked_children(self.marks)?, &self.marks.resource);
         children.retain(|child| {
             child.role.as_ref().is_some_and(|role| {
                 role.by == self.cx.pass.declaration.identity

@@ -34,7 +34,7 @@ pub async fn free_stranded(registry: Arc<Registry>, declaration: Arc<Declaration
             Vec::from_iter(sources.flat_map(|&source| engine.terminating(declaration.id, source)))
         });
         let children =
-            going.into_iter().filter_map(|(store, record)| open::<Marks>(&store, record).ok());
+            going.into_iter().filter_map(|(store, record)| open::<Marks>(&store, record, 1).ok());
         for child in Vec::from_iter(children.filter(|child| child.is_held)) {
             let Some(cluster) = registry.cluster(&child.collection.cluster) else { continue };
             if let Err(error) =

@@ -3,14 +3,13 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, StatusCode};
+use http::{HeaderValue, Request, StatusCode, header};
 use kube::{
     Resource,
     core::{ApiResource, DynamicObject},
 };
 use serde::Deserialize;
 use tokio::time::sleep;
-use trueup_protobuf::Schema;
 
 use super::{
     Cluster, StoreHandle,
@@ -87,9 +86,10 @@ impl Cluster {
     ) -> Result<Page, Trouble> {
         let request = self.collection_request(collection, namespace, query, "List")?;
         let response = self.transport.open(&request, READ_TIMEOUT, None).await?;
+        let response = transport::inflated(response).await?;
         let succeeded = response.status().is_success();
         if let Some(schema) =
-            schema(collection).filter(|_| succeeded && transport::is_protobuf(&response))
+            collection.schema().filter(|_| succeeded && transport::is_protobuf(&response))
         {
             return Page::of_protobuf(collection, schema, response.into_body()).await;
         }
@@ -116,26 +116,44 @@ impl Cluster {
         let query =
             query.chain([("fieldSelector", &*fields)]).filter(|(_, value)| !value.is_empty());
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let view = if collection.metadata_only() {
-            format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1")
-        } else {
-            String::new()
-        };
+        let is_list = !shape.is_empty();
+        let mut view = String::new();
+        if collection.metadata_only() {
+            view = format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1");
+        }
+        // An event keeps them, so that `why` can say who made a change. A server that can't drop them ignores this.
+        if is_list && !collection.sees_managed_fields() {
+            view += ";drop=metadata.managedFields";
+        }
         let accept = match self.asks_for_protobuf(collection) {
             true => format!("{}{view},application/json{view}", trueup_protobuf::CONTENT_TYPE),
             false => format!("application/json{view}"),
         };
-        transport::get(
-            &format!("{}?{query}", collection_path(&collection.resource, namespace)),
-            &accept,
-        )
+        let path = collection_path(&collection.resource, namespace);
+        let mut request = transport::get(&format!("{path}?{query}"), &accept)?;
+        if is_list && self.id.member().is_some() {
+            // Within a cluster, that costs both sides more than it saves.
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        Ok(request)
     }
 
     pub fn asks_for_protobuf(&self, collection: &Collection) -> bool {
-        self.protobuf.load(Ordering::Relaxed) && schema(collection).is_some()
+        collection.schema().is_some()
+            && (self.is_in_protobuf_table() || !collection.sees_unknown_fields())
     }
 
-    /// Learns whether the server is old enough for the protobuf tables to know all of its fields.
+    /// Whether the server is known to have no field that the protobuf table lacks.
+    pub fn is_in_protobuf_table(&self) -> bool {
+        (1..=trueup_protobuf::KUBERNETES_MINOR).contains(&self.minor.load(Ordering::Relaxed))
+    }
+
+    /// From 1.38 on, a server sends a stream sooner than it does pages.
+    pub fn prefers_streams(&self) -> bool {
+        self.hub.settings().streaming_lists || self.minor.load(Ordering::Relaxed) >= 38
+    }
+
+    /// Learns the server's version.
     pub async fn check_version(&self, transport: &Transport) -> Result<StatusCode, Failure> {
         #[derive(Deserialize)]
         struct ServerVersion {
@@ -146,17 +164,8 @@ impl Cluster {
         let reply = transport.fetch(&request, VERSION_TIMEOUT, None).await?;
         let version = serde_json::from_slice::<ServerVersion>(reply.body()).ok();
         if let Some(minor) = version.map(|version| version.minor.trim_end_matches('+').parse()) {
-            let is_known = minor.is_ok_and(|minor: u32| minor <= trueup_protobuf::KUBERNETES_MINOR);
-            self.protobuf.store(is_known, Ordering::Relaxed);
+            self.minor.store(minor.unwrap_or(0), Ordering::Relaxed);
         }
         Ok(reply.status())
-    }
-}
-
-/// How to read a store's objects, if they come as protobuf.
-pub fn schema(collection: &Collection) -> Option<Schema> {
-    match collection.metadata_only() {
-        true => Schema::of("meta.k8s.io/v1", "PartialObjectMetadata"),
-        false => Schema::of(&collection.resource.api_version, &collection.resource.kind),
     }
 }

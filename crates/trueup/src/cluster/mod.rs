@@ -11,7 +11,7 @@ mod write;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64},
+    atomic::{AtomicU32, AtomicU64},
 };
 
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use self::transport::Transport;
 pub use self::{
     failure::{Failure, Trouble},
-    list::{collection_path, schema},
+    list::collection_path,
     page::Page,
     refresh::Extent,
     write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, request},
@@ -38,8 +38,8 @@ pub struct Cluster {
     pub transport: Transport,
     /// How many writes that lost a reply were settled, and how many were not.
     pub doubts: [AtomicU64; 2],
-    /// Whether the server is old enough for the protobuf tables to know all of its fields.
-    protobuf: AtomicBool,
+    /// The x of the server's version 1.x, or zero if it hasn't said.
+    minor: AtomicU32,
 }
 
 /// A store as it was before a request, whose answer it takes only if it hasn't started afresh since.
@@ -61,7 +61,7 @@ impl StoreHandle {
 impl Cluster {
     pub fn new(hub: Arc<Hub>, id: ClusterId, client: kube::Client, server: &http::Uri) -> Self {
         let transport = Transport::new(client, server, id.member());
-        Self { hub, id, transport, doubts: Default::default(), protobuf: AtomicBool::new(false) }
+        Self { hub, id, transport, doubts: Default::default(), minor: AtomicU32::new(0) }
     }
 
     /// Runs a step of the engine, unless the store has ended or started afresh.

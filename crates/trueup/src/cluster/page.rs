@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{json, value::RawValue};
 use tokio::time::timeout;
 use trueup_protobuf::{ListReader, Schema};
 
@@ -45,10 +45,13 @@ impl Page {
     pub fn of_json(collection: &Collection, body: &Bytes) -> Result<Self, Trouble> {
         let JsonList { metadata, items } =
             serde_json::from_slice(body).map_err(Trouble::garbled)?;
-        let items = items
-            .iter()
-            .flatten()
-            .map(|item| typed(collection, body.slice_ref(item.get().as_bytes())));
+        let items = items.unwrap_or_default();
+        // The items of one list are written alike.
+        let opening = items.first().and_then(|first| missing_type(collection, first.get()));
+        let items = items.iter().map(|item| match (&opening, item.get().strip_prefix('{')) {
+            (Some(opening), Some(rest)) => Raw::json([opening, rest].concat().into()),
+            _ => Raw::json(body.slice_ref(item.get().as_bytes())),
+        });
         Self::new(&metadata.resource_version, metadata.r#continue, Items::Json(items.collect()))
     }
 
@@ -143,24 +146,17 @@ struct ListMeta {
     r#continue: String,
 }
 
-/// Gives an item of a built-in list the `apiVersion` and `kind` that it has in events and replies,
-/// so that a view which includes them is the same wherever it came from.
-fn typed(collection: &Collection, item: Bytes) -> Raw {
+/// An item of a built-in list lacks the `apiVersion` and `kind` that it has in events and replies. With
+/// this for its opening, a view which includes them is the same wherever it came from.
+fn missing_type(collection: &Collection, item: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Typed {
         kind: Option<serde::de::IgnoredAny>,
     }
 
-    let lacks_kind = || serde_json::from_slice(&item).is_ok_and(|item: Typed| item.kind.is_none());
-    if !(item.starts_with(br#"{"metadata":"#) && lacks_kind()) {
-        return Raw::json(item);
-    }
-    let mut bytes =
-        serde_json::json!({"apiVersion": collection.resource.api_version, "kind": collection.resource.kind})
-            .to_string()
-            .into_bytes();
-    bytes.pop();
-    bytes.push(b',');
-    bytes.extend_from_slice(&item[1..]);
-    Raw::json(bytes.into())
+    let lacks_kind = || serde_json::from_str(item).is_ok_and(|item: Typed| item.kind.is_none());
+    (item.starts_with(r#"{"metadata":"#) && lacks_kind()).then(|| {
+        let [version, kind] = [&collection.resource.api_version, &collection.resource.kind];
+        format!(r#"{{"apiVersion":{},"kind":{},"#, json!(version), json!(kind))
+    })
 }

@@ -1,8 +1,9 @@
 //! Sending one request, and telling a refusal from a loss.
 
-use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error as _, io::Read, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
 use http::{Method, Request, Response, StatusCode, header};
 use kube::{client::Body, core::Status};
 use parking_lot::Mutex;
@@ -142,6 +143,20 @@ pub async fn read_whole(response: Response<Body>, limit: Duration) -> Result<Rep
     let (parts, body) = response.into_parts();
     let body = timeout(limit, body.collect_bytes()).await.map_err(|_| timed_out(limit))?;
     Ok(Response::from_parts(parts, body.map_err(|error| Failure::Lost(describe(&error)))?))
+}
+
+/// The reply without its compression, if it has any.
+pub async fn inflated(response: Response<Body>) -> Result<Response<Body>, Failure> {
+    /// More than a page of the largest objects that etcd takes.
+    const LONGEST: u64 = 1 << 30;
+    if response.headers().get(header::CONTENT_ENCODING).is_none_or(|encoding| encoding != "gzip") {
+        return Ok(response);
+    }
+    let ((parts, body), mut plain) =
+        (read_whole(response, READ_TIMEOUT).await?.into_parts(), Vec::new());
+    let read = MultiGzDecoder::new(&*body).take(LONGEST).read_to_end(&mut plain);
+    read.map_err(|error| Failure::Lost(format!("cannot decompress the reply: {error}")))?;
+    Ok(Response::from_parts(parts, plain.into()))
 }
 
 /// A GET that accepts `accept`.

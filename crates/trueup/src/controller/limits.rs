@@ -54,8 +54,12 @@ impl Limits {
         let default = (Pacing::default().first_backoff, settings.max_backoff);
         let (first_backoff, max_backoff) = self.backoff.unwrap_or(default);
         let concurrency = self.concurrency.unwrap_or(settings.concurrency);
+        // A limit that someone has chosen is kept exactly.
+        let is_default =
+            self.concurrency.is_none() && concurrency == Settings::default().concurrency;
         Pacing {
             concurrency,
+            spare: if is_default { concurrency / 4 } else { 0 },
             first_backoff,
             max_backoff,
             min_interval: self.min_interval,

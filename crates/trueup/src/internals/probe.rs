@@ -65,7 +65,7 @@ impl Probe {
 
     /// What the first store with this view holds, once it has synced.
     pub fn objects<V: View>(&self) -> Option<Vec<Object<V>>> {
-        let id = crate::object::source::usual_column::<V>().id();
+        let id = std::any::TypeId::of::<crate::object::Plain<V>>();
         self.0.with(|engine| {
             engine
                 .caches

@@ -108,7 +108,7 @@ pub struct ManagerArgs {
     /// How long one watch request lasts [default: 1m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     watch_timeout: Option<Duration>,
-    /// Ask for each list as a stream of events, where the server can send one
+    /// Ask for each list as a stream of events, also of a server before 1.38
     #[arg(long)]
     streaming_lists: bool,
     /// The pause between a failing key's retries doubles up to this [default: 2m]

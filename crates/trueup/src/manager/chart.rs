@@ -50,6 +50,11 @@ impl Installation {
         version: &str,
         objects: impl Fn(&Self) -> Result<Vec<Value>, E>,
     ) -> Result<(), ManagerError> {
+        if self.namespace != Self::new(&self.name).namespace {
+            return Err(ManagerError::Settings(
+                "a chart is installed in the namespace that Helm is given".into(),
+            ));
+        }
         let objects = |variant: &Self| objects(variant).map_err(|error| error.to_string());
         let files = objects(self).and_then(|_| self.chart(version, &objects));
         let (folder, files) = (folder.as_ref(), files.map_err(ManagerError::Settings)?);

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use kube::core::ApiResource;
 use smol_str::SmolStr;
+use trueup_protobuf::{Schema, Sight};
 
 use super::{Cell, Column, Raw, Record, ShardKey, Version, envelope::Envelope};
 use crate::{
@@ -126,9 +127,36 @@ impl Collection {
         self.resource.group.is_empty() && self.resource.plural == "secrets"
     }
 
+    /// How to read its objects, if they come as protobuf.
+    pub fn schema(&self) -> Option<Schema> {
+        match self.metadata_only() {
+            true => metadata_schema(),
+            false => Schema::of(&self.resource.api_version, &self.resource.kind),
+        }
+    }
+
+    /// Whether a view could see a field that the protobuf table lacks.
+    pub fn sees_unknown_fields(&self) -> bool {
+        self.sees(self.schema(), |sight| sight.unknown_fields)
+    }
+
+    pub fn sees_managed_fields(&self) -> bool {
+        self.sees(metadata_schema(), |sight| sight.managed_fields)
+    }
+
+    fn sees(&self, schema: Option<Schema>, sees: fn(Sight) -> bool) -> bool {
+        self.columns
+            .iter()
+            .any(|column| schema.and_then(|schema| column.sight(schema)).is_none_or(sees))
+    }
+
     pub fn metadata_only(&self) -> bool {
         self.columns.iter().all(|column| column.metadata_only())
     }
+}
+
+fn metadata_schema() -> Option<Schema> {
+    Schema::of("meta.k8s.io/v1", "PartialObjectMetadata")
 }
 
 impl fmt::Display for Collection {

@@ -2,15 +2,21 @@
 
 use std::{
     any::TypeId,
+    borrow::Cow,
+    fmt,
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::Value;
-use trueup_protobuf::Schema;
+use smol_str::SmolStr;
+use trueup_protobuf::{Schema, Sight};
 
 use super::{Cell, Notes, Version};
 use crate::{View, types::error::describe_panic};
@@ -28,6 +34,8 @@ pub trait Column: Send + Sync {
     /// Equal for columns that can stand in for each other.
     fn id(&self) -> TypeId;
     fn metadata_only(&self) -> bool;
+    /// What the view reads of a kind, unless looking for that panics.
+    fn sight(&self, schema: Schema) -> Option<Sight>;
     /// Whether opening a cell may have to decode it.
     fn is_lazy(&self) -> bool {
         false
@@ -37,14 +45,18 @@ pub trait Column: Send + Sync {
     fn same(&self, a: &Cell, b: &Cell) -> bool;
     /// The view in a cell, or why there is none.
     fn open(&self, cell: &Cell) -> Result<Cell, String>;
-    /// The same, for a program that may well read it again.
-    fn read(&self, cell: &Cell) -> Result<Cell, String> {
+    /// The same, for a program whose read has found this many objects, and may well find them again.
+    fn read(&self, cell: &Cell, _found: usize) -> Result<Cell, String> {
         self.open(cell)
     }
     /// Lets go of an opened view now, while that is cheap: its memory is in this core's cache.
     fn close(&self, _: &Cell) {}
     /// Only a lazy column keeps any.
     fn notes<'a>(&self, _: &'a Cell) -> Option<&'a Mutex<Notes>> {
+        None
+    }
+    /// The object as the server sent it, if it is kept so and the view is all of it.
+    fn raw<'a>(&self, _: &'a Cell) -> Option<Raw<Cow<'a, [u8]>>> {
         None
     }
     /// An opened view as JSON.
@@ -79,6 +91,43 @@ impl<B: AsRef<[u8]>> Raw<B> {
         }
     }
 
+    /// Decodes the metadata, and reads no further.
+    pub fn metadata<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
+        #[derive(Deserialize)]
+        struct Object<T> {
+            metadata: T,
+        }
+
+        struct Until<'a, T>(&'a mut Option<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Until<'_, T> {
+            type Value = ();
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+                while let Some(key) = map.next_key::<SmolStr>()? {
+                    if key == "metadata" {
+                        return map.next_value().map(|metadata| *self.0 = Some(metadata));
+                    }
+                    map.next_value::<IgnoredAny>()?;
+                }
+                Err(de::Error::missing_field("metadata"))
+            }
+        }
+
+        if self.schema.is_some() {
+            return self.decode().map(|Object { metadata }| metadata);
+        }
+        // Once it is found, the parser's complaint is only that the rest went unread.
+        let (mut found, mut json) =
+            (None, serde_json::Deserializer::from_slice(self.bytes.as_ref()));
+        let ended = json.deserialize_map(Until(&mut found));
+        found.ok_or_else(|| ended.err().map(|error| error.to_string()).unwrap_or_default())
+    }
+
     /// Why this isn't a `T`, by field. A position would differ after any change to the object.
     fn misfit<T: DeserializeOwned>(&self) -> Option<String> {
         let object = self.decode::<Value>().ok()?;
@@ -103,17 +152,12 @@ impl<B: AsRef<[u8]>> Raw<B> {
 
     pub fn version(&self) -> Result<Version, String> {
         #[derive(Deserialize)]
-        struct Object {
-            metadata: Metadata,
-        }
-
-        #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Metadata {
-            resource_version: smol_str::SmolStr,
+            resource_version: SmolStr,
         }
 
-        Version::parse(&self.decode::<Object>()?.metadata.resource_version)
+        Version::parse(&self.metadata::<Metadata>()?.resource_version)
     }
 }
 
@@ -147,6 +191,10 @@ impl<V: View> Column for Plain<V> {
 
     fn metadata_only(&self) -> bool {
         V::METADATA_ONLY
+    }
+
+    fn sight(&self, schema: Schema) -> Option<Sight> {
+        std::panic::catch_unwind(|| schema.sight_of::<V>()).ok()
     }
 
     fn fill(&self, raw: &Raw<&[u8]>) -> Cell {

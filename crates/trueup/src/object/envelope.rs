@@ -16,12 +16,6 @@ pub struct Envelope<'a> {
     pub controller: Option<Cow<'a, str>>,
 }
 
-#[derive(Deserialize)]
-struct Object<'a> {
-    #[serde(borrow)]
-    metadata: Metadata<'a>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata<'a> {
@@ -75,7 +69,7 @@ impl<'a> Envelope<'a> {
     }
 
     fn of_any(raw: &'a Raw<&[u8]>) -> Result<Self, String> {
-        let Object { metadata } = raw.decode()?;
+        let metadata: Metadata = raw.metadata()?;
         let (mut owners, mut controller) = (Vec::new(), None);
         for owner in metadata.owner_references.into_iter().flatten() {
             let is_controller = owner.controller == Some(true);

@@ -1,6 +1,6 @@
 //! A column that keeps what the server sent, and decodes it when someone looks inside.
 //!
-//! A decoded pod is over ten times the size of its bytes, so only the latest few stay decoded. What
+//! A decoded object is up to twenty times the size of its bytes, so only the latest few stay decoded. What
 //! tallies and indexes make of an object is noted beside it, and none of them decodes it again.
 
 use std::{
@@ -8,24 +8,40 @@ use std::{
     borrow::Cow,
     collections::VecDeque,
     io,
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, OnceLock, Weak},
 };
 
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::Value;
+use trueup_protobuf::{Schema, Sight};
 
 use super::{Cell, Column, Notes, Plain, Raw, trees};
 use crate::View;
 
 /// Objects stay decoded until this many bytes of others have been: long enough for an event to go
 /// through all its tallies, and to be described.
-const KEPT_BRIEFLY: usize = 128 << 10;
+const KEPT_BRIEFLY: usize = 32 << 10;
+
+/// Decoded, so many bytes take about a quarter of the container's memory, or of the machine's.
+static MOST_FOR_WALKS: LazyLock<usize> = LazyLock::new(|| {
+    let number = |path: &str| {
+        std::fs::read_to_string(path)
+            .ok()?
+            .split_whitespace()
+            .find_map(|word| word.parse::<usize>().ok())
+    };
+    let limits =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(number);
+    let machine = number("/proc/meminfo").map(|kib| kib << 10);
+    limits.into_iter().chain([machine]).flatten().min().unwrap_or(0) / 80
+});
 
 /// How an object's bytes are kept.
 pub trait Wrapping: Default + Send + Sync + 'static {
     type Wrapped: Send + Sync;
-    /// The same as [`KEPT_BRIEFLY`], for objects that a program has read and looked inside.
+    /// The same as [`KEPT_BRIEFLY`], for objects that a program has listed and looked inside. It grows for
+    /// a program that keeps walking more.
     const KEPT_FOR_READS: usize;
 
     fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped>;
@@ -41,6 +57,8 @@ pub struct Lazy<V, W: Wrapping> {
     wrapping: W,
     briefly: Mutex<Decoded<W::Wrapped>>,
     for_reads: Mutex<Decoded<W::Wrapped>>,
+    /// Whether views of two versions of an object always differ, as those with all its metadata do.
+    sees_version: OnceLock<bool>,
 }
 
 struct Parcel<T> {
@@ -52,6 +70,7 @@ struct Parcel<T> {
 struct Decoded<T> {
     parcels: VecDeque<(Weak<Parcel<T>>, usize)>,
     bytes: usize,
+    budget: usize,
 }
 
 impl<V: View, W: Wrapping> Column for Lazy<V, W> {
@@ -61,6 +80,10 @@ impl<V: View, W: Wrapping> Column for Lazy<V, W> {
 
     fn metadata_only(&self) -> bool {
         V::METADATA_ONLY
+    }
+
+    fn sight(&self, schema: Schema) -> Option<Sight> {
+        self.plain.sight(schema)
     }
 
     fn is_lazy(&self) -> bool {
@@ -79,19 +102,24 @@ impl<V: View, W: Wrapping> Column for Lazy<V, W> {
         let Some((one, other)) = raw(a).zip(raw(b)) else { return false };
         // One version can come in two encodings, and after a restore, with two contents.
         one.bytes == other.bytes
-            || (one.version() == other.version()
+            || ((!self.sees_version(&one) || one.version() == other.version())
                 && self.plain.same(&self.decode(&one), &self.decode(&other)))
     }
 
     fn open(&self, cell: &Cell) -> Result<Cell, String> {
-        self.open_for(cell, &self.briefly, KEPT_BRIEFLY)
+        self.open_for(cell, &self.briefly, 0)
     }
 
-    fn read(&self, cell: &Cell) -> Result<Cell, String> {
-        match W::KEPT_FOR_READS {
-            0 => self.open(cell),
-            budget => self.open_for(cell, &self.for_reads, budget),
+    fn read(&self, cell: &Cell, found: usize) -> Result<Cell, String> {
+        match found > 1 && W::KEPT_FOR_READS > 0 {
+            true => self.open_for(cell, &self.for_reads, found),
+            false => self.open(cell),
         }
+    }
+
+    fn raw<'a>(&self, cell: &'a Cell) -> Option<Raw<Cow<'a, [u8]>>> {
+        let parcel = Self::parcel(cell).filter(|_| TypeId::of::<V>() == TypeId::of::<V::Of>())?;
+        self.wrapping.unwrap(&parcel.wrapped).ok()
     }
 
     fn close(&self, cell: &Cell) {
@@ -124,11 +152,25 @@ impl<V: View, W: Wrapping> Lazy<V, W> {
             .unwrap_or_else(|| self.plain.fill(raw))
     }
 
+    fn sees_version(&self, sample: &Raw<Cow<[u8]>>) -> bool {
+        *self.sees_version.get_or_init(|| {
+            let mut object = sample.decode::<Value>().unwrap_or_default();
+            let [one, other] = ["1", "2"].map(|version| {
+                object
+                    .pointer_mut("/metadata/resourceVersion")
+                    .into_iter()
+                    .for_each(|own| *own = version.into());
+                self.plain.fill(&Raw { bytes: object.to_string().as_bytes(), schema: None })
+            });
+            !self.plain.same(&one, &other)
+        })
+    }
+
     fn open_for(
         &self,
         cell: &Cell,
         decoded: &Mutex<Decoded<W::Wrapped>>,
-        budget: usize,
+        found: usize,
     ) -> Result<Cell, String> {
         let Ok(parcel) = cell.clone().downcast::<Parcel<W::Wrapped>>() else {
             return self.plain.open(cell);
@@ -138,16 +180,22 @@ impl<V: View, W: Wrapping> Lazy<V, W> {
         }
         let raw = self.wrapping.unwrap(&parcel.wrapped)?;
         let view = self.plain.open(&self.decode(&raw))?;
-        parcel.notes.lock().decoded(view.clone());
-        decoded.lock().add(&parcel, raw.bytes.len(), budget);
+        let is_walked_again = parcel.notes.lock().decoded(view.clone(), found > 1);
+        let (mut decoded, bytes) = (decoded.lock(), raw.bytes.len());
+        // With room to spare, since those that have changed since count too.
+        let walk = bytes.saturating_mul(found + found / 2);
+        if is_walked_again && walk > decoded.budget && walk <= *MOST_FOR_WALKS {
+            decoded.budget = walk;
+        }
+        decoded.add(&parcel, bytes);
         Ok(view)
     }
 }
 
 impl<T> Decoded<T> {
-    fn add(&mut self, parcel: &Arc<Parcel<T>>, bytes: usize, budget: usize) {
+    fn add(&mut self, parcel: &Arc<Parcel<T>>, bytes: usize) {
         self.bytes += bytes;
-        while self.bytes > budget
+        while self.bytes > self.budget
             && let Some((oldest, bytes)) = self.parcels.pop_front()
         {
             self.bytes -= bytes;
@@ -173,8 +221,14 @@ impl Wrapping for Verbatim {
 
 impl<V, W: Wrapping> Default for Lazy<V, W> {
     fn default() -> Self {
-        let decoded = || Mutex::new(Decoded { parcels: VecDeque::new(), bytes: 0 });
-        let (plain, wrapping) = Default::default();
-        Self { plain, wrapping, briefly: decoded(), for_reads: decoded() }
+        let decoded = |budget| Mutex::new(Decoded { parcels: VecDeque::new(), bytes: 0, budget });
+        let (plain, wrapping, sees_version) = Default::default();
+        Self {
+            plain,
+            wrapping,
+            briefly: decoded(KEPT_BRIEFLY),
+            for_reads: decoded(W::KEPT_FOR_READS),
+            sees_version,
+        }
     }
 }

@@ -21,12 +21,6 @@ pub struct Manager<'a> {
 
 pub fn managers(raw: &Raw<impl AsRef<[u8]>>) -> Option<Vec<Manager<'_>>> {
     #[derive(Deserialize)]
-    struct Object<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-    }
-
-    #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Metadata<'a> {
         #[serde(borrow)]
@@ -49,7 +43,7 @@ pub fn managers(raw: &Raw<impl AsRef<[u8]>>) -> Option<Vec<Manager<'_>>> {
             .map(|it| it.map(|(name, json)| Manager { name: name.into(), json }))
             .collect();
     }
-    let entries = raw.decode::<Object>().ok()?.metadata.managed_fields.into_iter();
+    let entries = raw.metadata::<Metadata>().ok()?.managed_fields.into_iter();
     let entries = entries.map(|Entry { manager, fields_v1 }| Manager {
         name: manager,
         json: fields_v1.map_or("", RawValue::get).as_bytes(),

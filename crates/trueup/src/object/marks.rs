@@ -1,6 +1,6 @@
 //! The labels and annotations by which a child says whose it is. All are stored in clusters.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData, sync::OnceLock};
 
 use jiff::Timestamp;
 use kube::{
@@ -9,10 +9,11 @@ use kube::{
     core::{ApiResource, DynamicObject, PartialObjectMeta},
 };
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer, Serialize, Serializer,
     de::{IgnoredAny, MapAccess, Visitor},
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::{
@@ -76,7 +77,10 @@ pub struct Marks {
 pub struct LastApply {
     pub hash: Option<SmolStr>,
     /// The server takes a field out of this set when anyone else changes or removes it.
-    pub fields: Option<Value>,
+    fields: Trees,
+    /// Whether they cover all of the manifest with that hash.
+    #[serde(skip)]
+    is_whole: Memo,
     /// The controller's name, on some children that have no [`Role`].
     #[serde(skip)]
     pub applier: Option<SmolStr>,
@@ -86,6 +90,13 @@ pub struct LastApply {
     #[serde(skip)]
     version: Option<SmolStr>,
 }
+
+/// `fieldsV1` trees, in JSON. Decoded, one is thirty times the size.
+struct Trees(SmallVec<[Box<RawValue>; 1]>);
+
+/// What follows from the other fields, and so makes no two values differ.
+#[derive(Default)]
+struct Memo(OnceLock<bool>);
 
 /// The view that [`Controller::applies`](crate::Controller::applies) declares: nothing of a `K` but
 /// what every [`Object`](crate::Object) has, such as its name and labels.
@@ -122,11 +133,6 @@ pub fn is_sealed(kind: &str, object: &ObjectMeta) -> Option<bool> {
 /// The root that an object's own marks name, if it has any. Most objects cost only a search.
 pub fn root_of(kind: &str, raw: &Raw<&[u8]>) -> Option<SmolStr> {
     #[derive(Deserialize)]
-    struct Object {
-        metadata: Named,
-    }
-
-    #[derive(Deserialize)]
     struct Named {
         name: Option<String>,
         namespace: Option<String>,
@@ -135,7 +141,7 @@ pub fn root_of(kind: &str, raw: &Raw<&[u8]>) -> Option<SmolStr> {
     }
 
     memchr::memmem::find(raw.bytes, ROOT.as_bytes())?;
-    let Named { name, namespace, labels, annotations } = raw.decode::<Object>().ok()?.metadata;
+    let Named { name, namespace, labels, annotations } = raw.metadata().ok()?;
     let object = ObjectMeta { name, namespace, labels, annotations, ..ObjectMeta::default() };
     is_sealed(kind, &object)?.then(|| annotation(&object, ROOT).map(Into::into))?
 }
@@ -162,6 +168,50 @@ pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 impl Role {
     pub fn of(metadata: &ObjectMeta) -> Option<Self> {
         serde_json::from_str(annotation(metadata, ROLE)?).ok()
+    }
+}
+
+impl LastApply {
+    /// Whether it still owns all that a manifest sets, which must be the one with its hash.
+    pub fn covers<'a>(&self, manifest: impl FnOnce() -> Cow<'a, Value>) -> bool {
+        let covers =
+            || self.fields.union().is_some_and(|owned| managed::covers(Some(&owned), &manifest()));
+        *self.is_whole.0.get_or_init(covers)
+    }
+}
+
+impl Trees {
+    fn union(&self) -> Option<Value> {
+        let mut trees =
+            Vec::from_iter(self.texts().filter_map(|tree| serde_json::from_str(tree).ok()));
+        if trees.len() > 1 { managed::union(&trees) } else { trees.pop() }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|tree| tree.get())
+    }
+
+    fn has_string_data(&self) -> bool {
+        self.texts().any(|tree| tree.contains("f:stringData"))
+            && self.union().is_some_and(|fields| managed::field(&fields, "stringData").is_some())
+    }
+}
+
+impl PartialEq for Trees {
+    fn eq(&self, other: &Self) -> bool {
+        self.texts().eq(other.texts()) || self.union() == other.union()
+    }
+}
+
+impl Serialize for Trees {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.union().serialize(serializer)
+    }
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
@@ -192,13 +242,13 @@ impl From<Wire> for Marks {
         let Annotations { hash, applier, root, role } = metadata.annotations.unwrap_or_default();
         let mut entries = metadata.managed_fields.unwrap_or_default();
         entries.retain(|entry| entry.ours.is_some());
-        let fields = managed::union(entries.iter().filter_map(|entry| entry.ours.as_ref()));
         let time = entries.iter().filter_map(|entry| entry.time).max();
-        let is_tracked = entries.iter().any(|entry| entry.is_apply)
-            && fields.as_ref().is_some_and(|fields| managed::field(fields, "stringData").is_none());
-        let version = metadata.resource_version.filter(|_| !is_tracked);
-        let last = (hash.is_some() || fields.is_some())
-            .then(|| Box::new(LastApply { hash, fields, applier, time, version }));
+        let is_applied = entries.iter().any(|entry| entry.is_apply);
+        let fields = Trees(entries.into_iter().filter_map(|entry| entry.ours).collect());
+        let version = metadata.resource_version.filter(|_| !is_applied || fields.has_string_data());
+        let last = (hash.is_some() || !fields.0.is_empty()).then(|| {
+            Box::new(LastApply { hash, fields, is_whole: Memo::default(), applier, time, version })
+        });
         let is_held = metadata.finalizers.iter().flatten().any(|finalizer| finalizer == HOLD);
         Self { last, root, role: role.and_then(|role| serde_json::from_str(&role).ok()), is_held }
     }
@@ -233,14 +283,18 @@ struct Annotations {
 /// An entry of `managedFields`. Most are other managers', and their trees are skipped unparsed.
 #[derive(Default)]
 struct Entry {
-    ours: Option<Value>,
+    ours: Option<Box<RawValue>>,
     is_apply: bool,
     time: Option<Timestamp>,
 }
 
 impl<'de> Deserialize<'de> for Entry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
+        deserializer.deserialize_struct(
+            "Entry",
+            &["manager", "operation", "time", "fieldsV1"],
+            Self::default(),
+        )
     }
 }
 

@@ -11,6 +11,7 @@ use super::Cell;
 pub struct Notes {
     /// It has been decoded once, and so can be again.
     pub fits: bool,
+    was_listed: bool,
     pub(super) view: Option<Cell>,
     /// By the function that gave each. Inline, so that nothing lasting is allocated amid a decoded view.
     results: SmallVec<[(TypeId, Note); 2]>,
@@ -38,8 +39,10 @@ impl Notes {
         self.results.push((function, result.to_note()));
     }
 
-    pub(super) fn decoded(&mut self, view: Cell) {
+    /// Returns whether it has been decoded for a list before, as it is now.
+    pub(super) fn decoded(&mut self, view: Cell, is_listed: bool) -> bool {
         (self.fits, self.view) = (true, Some(view));
+        is_listed && std::mem::replace(&mut self.was_listed, true)
     }
 }
 

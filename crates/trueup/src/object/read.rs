@@ -24,6 +24,8 @@ enum Held<V> {
     /// In a lazy column, where it is known to decode. Often its metadata is all that is wanted.
     Closed {
         column: usize,
+        /// How many objects the read found.
+        found: usize,
         cast: fn(Cell) -> Option<Arc<V>>,
         opened: OnceLock<Arc<V>>,
     },
@@ -78,8 +80,9 @@ impl<V> Object<V> {
     pub(crate) fn view(&self) -> &Arc<V> {
         match &self.view {
             Held::Open(view) => view,
-            Held::Closed { column, cast, opened } => opened.get_or_init(|| {
-                let view = self.collection.columns[*column].read(&self.record.cells[*column]);
+            Held::Closed { column, found, cast, opened } => opened.get_or_init(|| {
+                let view =
+                    self.collection.columns[*column].read(&self.record.cells[*column], *found);
                 view.ok().and_then(cast).expect("what has been decoded once decodes again")
             }),
         }
@@ -97,9 +100,18 @@ impl<V: View> Object<V> {
     }
 
     /// The record must be [known to fit](Collection::is_known_to_fit) a column of this view.
-    pub(crate) fn closed(collection: Arc<Collection>, record: Arc<Record>, column: usize) -> Self {
+    pub(crate) fn closed(
+        collection: Arc<Collection>,
+        record: Arc<Record>,
+        column: usize,
+        found: usize,
+    ) -> Self {
         let cast = |view: Cell| view.downcast().ok();
-        Self { collection, record, view: Held::Closed { column, cast, opened: OnceLock::new() } }
+        Self {
+            collection,
+            record,
+            view: Held::Closed { column, found, cast, opened: OnceLock::new() },
+        }
     }
 
     /// Ten characters that change when anything in the view does, other than metadata and status.
@@ -132,8 +144,8 @@ impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
         let view = match &self.view {
             Held::Open(view) => Held::Open(view.clone()),
-            &Held::Closed { column, cast, ref opened } => {
-                Held::Closed { column, cast, opened: opened.clone() }
+            &Held::Closed { column, found, cast, ref opened } => {
+                Held::Closed { column, found, cast, opened: opened.clone() }
             }
         };
         Self { collection: self.collection.clone(), record: self.record.clone(), view }

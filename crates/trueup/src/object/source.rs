@@ -1,6 +1,5 @@
 use std::{any::TypeId, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Resource,
     core::{ApiResource, ClusterResourceScope, DynamicObject, discovery::Scope},
@@ -82,7 +81,7 @@ pub(crate) enum Clusters {
 impl<V: View> Source<V> {
     /// Every object of the view's resource, in the manager's namespaces.
     ///
-    /// Whole `Pod`s are kept as the server sent them, and about 3,000 stay decoded at a time.
+    /// Whole objects are kept as the server sent them, and are decoded when a pass looks inside.
     pub fn all() -> Self
     where
         V::Of: Resource<DynamicType = (), Scope: 'static>,
@@ -198,8 +197,8 @@ impl<V: View> Source<V> {
 
     /// Keeps objects compressed, and decodes them when they are looked inside.
     ///
-    /// This is for readers that need every field of many objects. Any change to an object then
-    /// wakes its readers, so a smaller view is better wherever one will do.
+    /// This is for readers that need every field of many objects. A smaller view is better
+    /// wherever one will do.
     #[cfg(feature = "packed")]
     #[must_use]
     pub fn packed(mut self) -> Self {
@@ -209,6 +208,7 @@ impl<V: View> Source<V> {
 
     fn new(resource: ApiResource, namespaced: bool) -> Self {
         let any = AnySource {
+            column: usual_column::<V>(&resource),
             resource,
             namespaced,
             namespaces: Namespaces::Managers,
@@ -221,7 +221,6 @@ impl<V: View> Source<V> {
             purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
             of: TypeId::of::<V::Of>(),
-            column: usual_column::<V>(),
         };
         Self { any, view: PhantomData }
     }
@@ -242,7 +241,7 @@ impl<V> fmt::Debug for Source<V> {
 impl AnySource {
     /// The same objects through another view.
     pub fn viewed_as<W: View>(&self, purpose: Purpose) -> Self {
-        let (view, column) = (TypeId::of::<W>(), usual_column::<W>());
+        let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
         Self { view, column, purpose, ..self.clone() }
     }
 
@@ -278,6 +277,15 @@ impl AnySource {
         }
     }
 
+    /// Whether both are the same but for their views.
+    pub fn has_objects_of(&self, other: &Self) -> bool {
+        self.resource == other.resource
+            && self.namespaces == other.namespaces
+            && self.clusters == other.clusters
+            && self.selector == other.selector
+            && self.fields == other.fields
+    }
+
     /// Whether both are of one resource, in whichever versions.
     pub fn is_of(&self, resource: &ApiResource) -> bool {
         self.resource.group == resource.group && self.resource.plural == resource.plural
@@ -309,21 +317,28 @@ impl fmt::Debug for AnySource {
 
 impl PartialEq for AnySource {
     fn eq(&self, other: &Self) -> bool {
-        self.column.id() == other.column.id()
-            && self.resource == other.resource
-            && self.namespaces == other.namespaces
-            && self.clusters == other.clusters
-            && self.selector == other.selector
-            && self.fields == other.fields
+        self.column.id() == other.column.id() && self.has_objects_of(other)
     }
 }
 
-/// Whole pods are both numerous and large, so they are kept as the server sent them.
-pub(crate) fn usual_column<V: View>() -> Arc<dyn Column> {
-    match TypeId::of::<V>() == TypeId::of::<Pod>() {
-        true => Arc::new(Lazy::<V, Verbatim>::default()),
-        false => Arc::new(Plain::<V>::default()),
+/// Decoded, a whole object is ten times its bytes, so it is kept as the server sent it. A type of the
+/// user's own for a built-in kind is there to keep less, and so is a [`Root`](crate::Root).
+fn usual_column<V: View>(resource: &ApiResource) -> Arc<dyn Column> {
+    let name = std::any::type_name::<V>();
+    let is_whole = name.starts_with("k8s_openapi::")
+        || TypeId::of::<V>() == TypeId::of::<DynamicObject>()
+        || (TypeId::of::<V>() == TypeId::of::<V::Of>()
+            && is_custom(resource)
+            && !name.starts_with("trueup::"));
+    if is_whole {
+        Arc::new(Lazy::<V, Verbatim>::default())
+    } else {
+        Arc::new(Plain::<V>::default())
     }
+}
+
+pub(crate) fn is_custom(resource: &ApiResource) -> bool {
+    resource.group.contains('.') && !resource.group.ends_with(".k8s.io")
 }
 
 pub(crate) fn is_namespaced<K: Resource<Scope: 'static>>() -> bool {

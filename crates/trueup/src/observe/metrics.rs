@@ -91,12 +91,13 @@ fn of_shards(registry: &mut Registry, working: usize, table: &Table) {
 }
 
 fn of_stores(registry: &mut Registry, engine: &Engine) {
-    let [objects, unconfirmed, reads, up]: [Gauges; 4] = Default::default();
+    let [objects, protobuf, unconfirmed, reads, up]: [Gauges; 5] = Default::default();
     let [relists, absorbed]: [Counters; 2] = Default::default();
     let staleness = Family::<Labels, Gauge<f64, AtomicU64>>::default();
     for (_, cache) in engine.caches.iter() {
         let series = store_labels(cache);
         objects.get_or_create(&series).set(cache.store.objects() as i64);
+        protobuf.get_or_create(&series).set((cache.is_protobuf == Some(true)).into());
         unconfirmed.get_or_create(&series).set(cache.store.unconfirmed() as i64);
         reads.get_or_create(&series).set(cache.readers.questions() as i64);
         relists.get_or_create(&series).inc_by(cache.lists.saturating_sub(1));
@@ -112,6 +113,11 @@ fn of_stores(registry: &mut Registry, engine: &Engine) {
             .set((member.link == Link::Up).into());
     }
     registry.register("trueup_relists", "Lists after a source's first", relists);
+    registry.register(
+        "trueup_store_protobuf",
+        "Whether a store is filled in protobuf, and not JSON",
+        protobuf,
+    );
     registry.register("trueup_store_objects", "Objects in a store", objects);
     registry.register(
         "trueup_store_staleness_seconds",

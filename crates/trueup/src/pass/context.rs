@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Built, Kind, Pass, Reader, send, status::snapshot::Snapshot};
+use super::{Built, Kind, Pass, Reader, status::snapshot::Snapshot};
 use crate::{
     Error, Key, Object, Objects, Source, View,
     cluster::{Author, Cluster},
@@ -173,7 +173,7 @@ impl AnyContext {
     }
 
     pub(crate) async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
-        send(&self.client(), request).await
+        self.pass.send_to(self.target(), request).await
     }
 
     /// As [`send`](Self::send), with `None` for an object that isn't there.
@@ -200,6 +200,9 @@ impl AnyContext {
             engine.caches.get(root_store.cache)?.store.get(&key.namespace, &key.name).cloned()
         });
         let Some(record) = record.filter(|record| record.uid == root.uid) else { return Ok(None) };
+        if Arc::ptr_eq(&record, root) {
+            return Ok(Some(self.root.clone()));
+        }
         Ok(self.root.cast(root_store.collection.view(root_store.column, &record)?))
     }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::{CONNECTIONS, WriteLimit},
     engine::{ControllerId, Memory, Pacing},
-    object::source::{AnySource, Purpose},
+    object::source::{AnySource, Purpose, is_custom},
     types::cluster::ClusterId,
     why::history::History,
 };
@@ -71,8 +71,7 @@ impl Declaration {
     }
 
     pub fn has_custom_roots(&self) -> bool {
-        let group = &self.roots().resource.group;
-        group.contains('.') && !group.ends_with(".k8s.io")
+        is_custom(&self.roots().resource)
     }
 
     /// The sources that are watched in a cluster, by position.

@@ -23,6 +23,7 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
+use bytes::Bytes;
 use kube::{
     Client,
     core::{ApiResource, Request},
@@ -58,7 +59,7 @@ pub(crate) use self::{
 use self::{deletion::Deletions, rewrites::Rewrites};
 use crate::{
     Error, Key, Object, View,
-    cluster::{Author, Cluster, Writer, collection_path},
+    cluster::{self, Author, Cluster, Writer, collection_path},
     engine::{Memory, PassId, StoreView},
     hub::Hub,
     object::{Collection, Record, Uid, bloat, view::short_name},
@@ -134,7 +135,23 @@ impl Pass {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
-        send(self.client(), request).await
+        self.send_to(&self.cluster, request).await
+    }
+
+    async fn send_to<T: DeserializeOwned>(
+        &self,
+        cluster: &Arc<Cluster>,
+        request: Built,
+    ) -> Result<T, Error> {
+        let reply = self.request(cluster, request).await?;
+        Ok(serde_json::from_slice(&bloat::trim_managed_fields(&reply))
+            .map_err(kube::Error::SerdeError)?)
+    }
+
+    async fn request(&self, cluster: &Arc<Cluster>, request: Built) -> Result<Bytes, Error> {
+        let (term, author) = (self.registry.term.clone(), Author::Pass(self.writer.clone()));
+        cluster::request(cluster.clone(), term, author, request.map_err(kube::Error::BuildRequest)?)
+            .await
     }
 
     async fn fetch_root(&self) -> Result<Option<Value>, Error> {
@@ -151,19 +168,24 @@ pub(crate) fn unless_gone(error: Error) -> Result<(), Error> {
     if matches!(error.code(), Some(404 | 409)) { Ok(()) } else { Err(error) }
 }
 
-/// Pairs a record with its view. A lazy column is checked here, outside the engine's lock.
-pub(crate) fn open<V: View>(store: &StoreView, record: Arc<Record>) -> Result<Object<V>, Error> {
+/// Pairs a record with its view. A lazy column is checked here, outside the engine's lock. `found` is how
+/// many objects the read has found.
+pub(crate) fn open<V: View>(
+    store: &StoreView,
+    record: Arc<Record>,
+    found: usize,
+) -> Result<Object<V>, Error> {
     let StoreView { collection, column, .. } = store;
     if !collection.is_known_to_fit(*column, &record) {
         let view = collection.view(*column, &record)?;
-        if !collection.columns[*column].is_lazy() {
+        if found == 1 || !collection.columns[*column].is_lazy() {
             return Object::open(collection.clone(), record, view)
                 .ok_or_else(|| Error::UndeclaredSource { view: short_name::<V>(), cluster: None });
         }
         drop(view);
         collection.columns[*column].close(&record.cells[*column]);
     }
-    Ok(Object::closed(collection.clone(), record, *column))
+    Ok(Object::closed(collection.clone(), record, *column, found))
 }
 
 pub(crate) async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {

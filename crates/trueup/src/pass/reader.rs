@@ -187,8 +187,9 @@ impl<'a, V: View> Reader<'a, V> {
     fn objects(&self, criterion: Criterion) -> Result<Objects<V>, Error> {
         let mut objects = Vec::new();
         for (store, answer) in self.ask(&criterion, None, false)? {
+            let found = answer.records.len();
             for record in answer.records {
-                let object = open(&store, record)?;
+                let object = open(&store, record, found)?;
                 self.pass.note_if_lost(&object);
                 objects.push(object);
             }
@@ -246,6 +247,13 @@ impl<'a, V: View> Reader<'a, V> {
     /// The roots stand in for a source only if no other fits.
     fn declared(&self) -> Result<(usize, &'a AnySource), Error> {
         let (pass, cluster) = (self.pass, &self.cluster.id);
+        // The runtime's own reads name the declaration's very source, which spares comparing any.
+        let is_given = |(_, declared): &(_, &AnySource)| {
+            self.source.is_some_and(|source| std::ptr::eq(*declared, source))
+        };
+        if let Some(found) = pass.declaration.sources_in(cluster).find(is_given) {
+            return Ok(found);
+        }
         let fitting = || {
             pass.declaration.sources_in(cluster).filter(|(_, declared)| match self.source {
                 Some(source) => *declared == source,

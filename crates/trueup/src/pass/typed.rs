@@ -45,7 +45,7 @@ impl<K: View<Of = K> + Resource> Context<K> {
     }
 
     pub(crate) fn new(pass: Arc<Pass>) -> Result<Self, Error> {
-        let root = open::<K>(&pass.root_store, pass.root.clone())?.view().clone();
+        let root = open::<K>(&pass.root_store, pass.root.clone(), 1)?.view().clone();
         let any = AnyContext { pass, root: root.clone(), scratch: Arc::default(), remote: None };
         Ok(Self { root, any })
     }

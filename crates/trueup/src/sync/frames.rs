@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use trueup_protobuf::Schema;
 
 use crate::{
-    cluster::{Trouble, schema, transport},
+    cluster::{Trouble, transport},
     object::{Collection, Raw},
 };
 
@@ -45,7 +45,7 @@ impl Event {
 
 impl Frames {
     pub fn of<B>(collection: &Collection, response: &http::Response<B>) -> Self {
-        Self::new(schema(collection).filter(|_| transport::is_protobuf(response)))
+        Self::new(collection.schema().filter(|_| transport::is_protobuf(response)))
     }
 
     fn new(schema: Option<Schema>) -> Self {

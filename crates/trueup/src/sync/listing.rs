@@ -21,9 +21,9 @@ const STEP: usize = 500;
 
 impl Feeder {
     /// Whatever keeps a list from being streamed, it is asked for in pages instead. If those come,
-    /// the fault was the stream's, and `streams` is cleared.
-    pub async fn list(&self, streams: &mut bool) -> Result<(), Trouble> {
-        let failure = match *streams {
+    /// the fault was the stream's, and `cannot_stream` is set.
+    pub async fn list(&self, cannot_stream: &mut bool) -> Result<(), Trouble> {
+        let failure = match self.cluster.prefers_streams() && !*cannot_stream {
             true => match self.list_by_stream().await {
                 Ok(()) => return Ok(()),
                 Err(trouble) => Some(trouble),
@@ -34,7 +34,7 @@ impl Feeder {
         self.finish_list(self.first_page().await?).await?;
         if let Some(reason) = failure {
             tracing::info!(source = %self.store.collection, %reason, "cannot stream lists: asking for pages");
-            *streams = false;
+            *cannot_stream = true;
         }
         Ok(())
     }

@@ -27,8 +27,8 @@ pub struct Watch {
     recovery: Recovery,
     /// Whether the last step asked for protobuf.
     protobuf: bool,
-    /// Whether lists are asked for as streams.
-    streams: bool,
+    /// Whether a list that was asked for as a stream has had to come in pages.
+    cannot_stream: bool,
     /// Only while the resource is absent.
     crd: Option<CrdWatch>,
     /// It outlasts a watch request, which a long list could otherwise never do, and yields to a relist.
@@ -40,8 +40,16 @@ pub struct Watch {
 impl Watch {
     pub fn new(cluster: Arc<Cluster>, cache: CacheId) -> Self {
         let (recovery, keeping_up, news) = (Recovery::default(), pending().boxed(), Arc::default());
-        let streams = cluster.hub.settings().streaming_lists;
-        Self { cluster, cache, recovery, protobuf: false, streams, crd: None, keeping_up, news }
+        Self {
+            cluster,
+            cache,
+            recovery,
+            protobuf: false,
+            cannot_stream: false,
+            crd: None,
+            keeping_up,
+            news,
+        }
     }
 
     /// Runs until the store ends. `changed` says that the engine may have begun a new epoch.
@@ -99,6 +107,16 @@ impl Watch {
             self.cluster.check_version(&self.cluster.transport).await?;
         }
         let protobuf = self.cluster.asks_for_protobuf(&store.collection);
+        let was_protobuf = self
+            .cluster
+            .with_store(store, |engine| engine.caches[self.cache].is_protobuf.replace(protobuf))?;
+        if !protobuf && was_protobuf != Some(false) && store.collection.schema().is_some() {
+            tracing::warn!(
+                source = %store.collection,
+                "asking for JSON, which costs several times the CPU of protobuf: the server may have fields that this \
+                 version of trueup doesn't know, and a view could see them"
+            );
+        }
         if std::mem::replace(&mut self.protobuf, protobuf) && !protobuf && next != Next::TryWatch {
             self.recovery.must_list();
             next = Next::List;
@@ -107,7 +125,7 @@ impl Watch {
         match next {
             Next::List => {
                 self.keeping_up = feeder.clone().keep_up(self.news.clone()).boxed();
-                feeder.list(&mut self.streams).await?;
+                feeder.list(&mut self.cannot_stream).await?;
                 feeder.has_advanced();
             }
             Next::Probe => feeder.probe().await?,

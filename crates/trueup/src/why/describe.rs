@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value, json};
 
 use super::{Cause, FieldChange, diff, drift::drift};
 use crate::{
@@ -57,7 +58,9 @@ pub(crate) fn with_fields<T>(
 ) -> T {
     let raw = change.raw.upgrade().filter(|_| attribute);
     let regrouped = !old.same_labels_and_owners(new);
-    let [mut old, mut new] = [old, new].map(|side| visible(change, side, regrouped));
+    let [was, is] = views(change, [old, new]);
+    let [mut old, mut new] =
+        [(was, old), (is, new)].map(|(view, side)| visible(view, side, regrouped));
     let is_applied = change.collection.columns[change.column].metadata_only()
         && new.get("applied").is_some()
         && old.get("applied").is_some();
@@ -115,14 +118,60 @@ fn named_managers(raw: &Raw) -> Option<impl Iterator<Item = Manager<'_>>> {
     Some(managers(raw)?.into_iter().filter(|manager| !manager.name.is_empty()))
 }
 
+/// Both views as JSON, perhaps without what is the same in both.
+fn views(change: &Change, records: [&Record; 2]) -> [Option<Value>; 2] {
+    let (collection, at) = (&change.collection, change.column);
+    let column = &collection.columns[at];
+    let [Some(old), Some(new)] = records.map(|record| column.raw(&record.cells[at])) else {
+        return records.map(|record| Some(column.json(&collection.view(at, record).ok()?)));
+    };
+    // Outside the core group, whatever else changes raises the generation. Most changes are of a status.
+    if !collection.resource.group.is_empty()
+        && let [Ok(was), Ok(is)] = [&old, &new].map(Raw::decode::<WithoutSpec>)
+        && was
+            .metadata
+            .rest
+            .get("generation")
+            .is_some_and(|was| Some(was) == is.metadata.rest.get("generation"))
+    {
+        return [was, is].map(|WithoutSpec { metadata, status }| {
+            Some(Value::from_iter([("metadata", metadata.rest.into()), ("status", status)]))
+        });
+    }
+    [old, new].map(|raw| {
+        let Whole { metadata, mut rest } = raw.decode().ok()?;
+        rest.insert("metadata".into(), metadata.rest.into());
+        Some(rest.into())
+    })
+}
+
+#[derive(Deserialize)]
+struct WithoutSpec {
+    metadata: Metadata,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Deserialize)]
+struct Whole {
+    metadata: Metadata,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// Without the managed fields, which are most of it.
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(rename = "managedFields")]
+    _managers: Option<IgnoredAny>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
 /// All that a reader can see of a record, laid out like the object. Labels and owners are
 /// added only `with_profile`.
-fn visible(change: &Change, record: &Record, with_profile: bool) -> Value {
-    let view = change
-        .collection
-        .view(change.column, record)
-        .map(|view| change.collection.columns[change.column].json(&view));
-    let mut object = view.ok().filter(Value::is_object).unwrap_or_else(|| json!({}));
+fn visible(view: Option<Value>, record: &Record, with_profile: bool) -> Value {
+    let mut object = view.filter(Value::is_object).unwrap_or_else(|| json!({}));
     if !object["metadata"].is_object() {
         object["metadata"] = json!({});
     }

@@ -14,9 +14,11 @@ use super::{
 use crate::{
     AnyContext, Error, Key,
     names::{self, OWNER_LABEL},
-    object::marks::{Marks, ROLE, ROOT, SEAL, annotation},
-    object::{managed, source::AnySource},
-    pass::{self},
+    object::{
+        marks::{Marks, ROLE, ROOT, SEAL, annotation},
+        source::AnySource,
+    },
+    pass,
 };
 
 /// The annotations that say which manifest a child comes from. They are stored in clusters.
@@ -38,7 +40,10 @@ pub struct Manifest {
 impl Manifest {
     pub fn new(cx: &AnyContext, source: &AnySource, manifest: Value) -> Result<Self, Error> {
         let resource = &source.resource;
-        let mut fields: Map<String, Value> = serde_json::from_value(manifest)?;
+        let mut fields = match manifest {
+            Value::Object(fields) => fields,
+            other => Map::deserialize(other)?,
+        };
         fields.retain(|field, _| !matches!(field.as_str(), "apiVersion" | "kind" | "status"));
         let given =
             ObjectMeta::deserialize(fields.remove("metadata").unwrap_or_else(|| json!({})))?;
@@ -78,10 +83,11 @@ impl Manifest {
 
     /// Whether, besides, nobody has changed what it sets.
     pub fn is_met_by(&self, child: &Marks) -> bool {
-        let owned = child.last.as_ref().and_then(|last| last.fields.as_ref());
         self.has_made(child)
-            && owned.is_some()
-            && managed::covers(owned, &self.kind.repairable(&self.fields))
+            && child
+                .last
+                .as_ref()
+                .is_some_and(|last| last.covers(|| self.kind.repairable(&self.fields)))
     }
 
     /// Whether an object comes from this manifest but for a Secret's values, whichever uid its root

@@ -16,7 +16,10 @@ mod update;
 use std::panic::Location;
 
 use kube::api::{Patch, PatchParams, PostParams, PropagationPolicy};
-use serde::Deserialize;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
@@ -63,7 +66,7 @@ pub struct Options {
 pub struct Keeper<'a> {
     cx: &'a AnyContext,
     /// The source of its kind's marks.
-    source: AnySource,
+    source: &'a AnySource,
     manifest: Manifest,
     options: &'a Options,
     role: Role,
@@ -103,7 +106,10 @@ impl<'a> Keeper<'a> {
             life: options.life,
             retained: options.retained.unwrap_or(manifest.kind == Kind::VolumeClaim),
         };
-        let source = source.viewed_as::<Marks>(Purpose::Marks);
+        let is_its_marks =
+            |marks: &&AnySource| marks.purpose == Purpose::Marks && marks.has_objects_of(source);
+        let source =
+            cx.sources().find(is_its_marks).expect("an owned source is declared with its marks");
         Ok(Self { cx, source, manifest, options, role, id })
     }
 
@@ -113,18 +119,21 @@ impl<'a> Keeper<'a> {
         if !self.cx.hold_root_for(&self.source.resource, self.key().namespace()).await? {
             return Err(Error::Terminating);
         }
-        if self.stored()?.is_none() {
-            let created = self.create().await;
-            let is_taken = created.as_ref().is_err_and(|error| error.code() == Some(409));
-            let is_there = match self.stored()? {
-                // Unless it is a predecessor that was put back, an attempt whose reply was lost made it.
-                Some(child) => is_taken || child.last.is_none() || self.manifest.has_made(&child),
-                // The source's selector may hide it.
-                None => is_taken && self.claim().await?,
-            };
-            if !is_there {
-                return created;
-            }
+        match self.stored()? {
+            Some(child) if self.is_marked(&child) => return Ok(()),
+            Some(_) => return self.claim().await.map(drop),
+            None => {}
+        }
+        let created = self.create().await;
+        let is_taken = created.as_ref().is_err_and(|error| error.code() == Some(409));
+        let is_there = match self.stored()? {
+            // Unless it is a predecessor that was put back, an attempt whose reply was lost made it.
+            Some(child) => is_taken || child.last.is_none() || self.manifest.has_made(&child),
+            // The source's selector may hide it.
+            None => is_taken && self.claim().await?,
+        };
+        if !is_there {
+            return created;
         }
         self.find().await
     }
@@ -195,7 +204,7 @@ impl<'a> Keeper<'a> {
     }
 
     fn reader(&self) -> Reader<'_, Marks> {
-        let reader = Reader::new(&self.cx.pass, self.cx.target(), Some(&self.source));
+        let reader = Reader::new(&self.cx.pass, self.cx.target(), Some(self.source));
         reader.namespace(self.key().namespace().unwrap_or_default())
     }
 
@@ -272,7 +281,7 @@ impl<'a> Keeper<'a> {
         match self.send_apply(&body).await {
             Err(error) if refusal::is_for_repeats(&error) => {
                 body["metadata"]["resourceVersion"].take();
-                self.send_create(&body, false).await
+                self.send_create(&body, false).await.map(|_| IgnoredAny)
             }
             Err(error @ Error::InDoubt { .. })
                 if self.cx.is_far(self.key().namespace()) && self.stored()?.is_none() =>
@@ -285,7 +294,7 @@ impl<'a> Keeper<'a> {
         .map(drop)
     }
 
-    async fn send_apply(&self, body: &Value) -> Result<Value, Error> {
+    async fn send_apply(&self, body: &Value) -> Result<IgnoredAny, Error> {
         let params = PatchParams::apply(APPLY_MANAGER).force();
         self.send(self.manifest.collection.patch(self.name(), &params, &Patch::Apply(body))).await
     }
@@ -305,7 +314,7 @@ impl<'a> Keeper<'a> {
         self.send(request).await
     }
 
-    async fn send(&self, request: Built) -> Result<Value, Error> {
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, Error> {
         self.cx.send(request).await.map_err(refusal::without_values)
     }
 }

@@ -156,8 +156,17 @@ impl AnyContext {
         let name = child["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let Some(live) = cx.find::<Value>(objects.get(&name, &Default::default())).await? else {
             // A foreground deletion would take a dependent of the root before it had adopted anything.
+            // As one of the copy, it is still collected if its create lands after all this has ended.
+            let copy = cx
+                .find::<Value>(pointer.copies().get(&self.copy_name(pointer), &Default::default()))
+                .await?;
+            let owner = copy.filter(|_| source.namespaced).map(|copy| {
+                let ([name, uid], kind) =
+                    (["name", "uid"].map(|field| &copy["metadata"][field]), &copy["kind"]);
+                json!([{"apiVersion": copy["apiVersion"], "kind": kind, "name": name, "uid": uid}])
+            });
             let mut child = child.clone();
-            child["metadata"]["ownerReferences"].take();
+            child["metadata"]["ownerReferences"] = owner.into();
             return match cx
                 .send::<IgnoredAny>(objects.create(&Default::default(), child.to_string().into()))
                 .await

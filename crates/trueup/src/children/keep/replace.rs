@@ -251,7 +251,7 @@ impl Keeper<'_> {
             &PatchParams::apply(CARRIER),
             &Patch::Apply(body),
         );
-        self.send(request).await.map(drop)
+        self.send::<Value>(request).await.map(drop)
     }
 
     /// Fails if the successor wouldn't select the pods that the child leaves.

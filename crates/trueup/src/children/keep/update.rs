@@ -59,8 +59,12 @@ struct Change {
 
 impl Keeper<'_> {
     pub(super) async fn update(&self, child: &Object<Marks>) -> Result<Updated, Error> {
+        // Every write is guarded by its version, so the store's copy will do for a first attempt.
+        let mut stored = self.stored_whole(child);
         for _ in 0..ATTEMPTS {
-            let Some(object) = self.live().await? else { return Ok(Updated::Gone) };
+            let is_stored = stored.is_some();
+            let object = if is_stored { stored.take() } else { self.live().await? };
+            let Some(object) = object else { return Ok(Updated::Gone) };
             let metadata = ObjectMeta::deserialize(&object["metadata"])?;
             if metadata.uid != Some(child.uid())
                 || metadata.deletion_timestamp.is_some()
@@ -69,6 +73,7 @@ impl Keeper<'_> {
                 return Ok(Updated::Gone);
             }
             match self.try_update(Live::new(object, &self.manifest)).await {
+                Ok(Some(Updated::Refused { .. })) if is_stored => {}
                 Ok(Some(updated)) => return Ok(updated),
                 Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
                 _ => {}
@@ -77,6 +82,14 @@ impl Keeper<'_> {
         let message =
             format!("{} {:?} keeps changing while it is being written", self.kind(), self.name());
         Err(Error::transient("Conflict", message))
+    }
+
+    /// The child with every field that the server has, if some view keeps it so.
+    fn stored_whole(&self, child: &Object<Marks>) -> Option<Value> {
+        let mut cells = child.collection.columns.iter().zip(&child.record.cells);
+        let raw = cells.find_map(|(column, cell)| column.raw(cell))?;
+        (raw.schema.is_none() || self.cx.target().is_in_protobuf_table())
+            .then(|| raw.decode().ok())?
     }
 
     /// `None` means that a patch has left more to do.
@@ -150,9 +163,14 @@ impl Keeper<'_> {
         let (pods, params) = (&self.manifest.collection, PatchParams::apply(APPLY_MANAGER));
         let rest = live.guard(merge::difference(&live.fields, &target));
         let resized = async {
-            self.send(pods.patch(self.name(), &params.clone().dry_run(), &rest)).await?;
-            self.send(pods.patch_subresource("resize", self.name(), &params, &live.guard(resize)))
-                .await
+            self.send::<Value>(pods.patch(self.name(), &params.clone().dry_run(), &rest)).await?;
+            self.send::<Value>(pods.patch_subresource(
+                "resize",
+                self.name(),
+                &params,
+                &live.guard(resize),
+            ))
+            .await
         };
         match resized.await {
             // A server before 1.33 has no such subresource.
@@ -168,7 +186,7 @@ impl Keeper<'_> {
         let params = PatchParams::apply(APPLY_MANAGER).validation_strict();
         let request =
             self.manifest.collection.patch(self.name(), &params, &live.guard(patch.clone()));
-        let patched = self.send(request).await?;
+        let patched: Value = self.send(request).await?;
         // A patch owns only the fields that it changed, so an apply may have to claim the rest.
         let is_done = patched["metadata"]["resourceVersion"] == *live.version()
             || self.manifest.is_met_by(&Marks::deserialize(&patched)?);

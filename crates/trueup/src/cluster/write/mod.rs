@@ -68,7 +68,7 @@ pub fn client(cluster: Arc<Cluster>, term: Arc<Term>, author: Author) -> Client 
 }
 
 /// Sends one request as such a client would, and returns the body of a success. It spares a pass
-/// that writes only its status from making a client, which has a task of its own.
+/// from making a client, which has a task of its own.
 pub async fn request(
     cluster: Arc<Cluster>,
     term: Arc<Term>,

@@ -1,11 +1,12 @@
 //! Why a key was woken. Causes explain a pass and show up fights, but never decide whether it runs.
 
 use std::{
+    any::TypeId,
     collections::BTreeSet,
     sync::{Arc, OnceLock, Weak},
 };
 
-use crate::object::{Collection, Raw, Record, Uid, Version};
+use crate::object::{Collection, Plain, Raw, Record, Uid, Version, marks::Marks};
 
 /// A key keeps this many causes for its next pass, and counts the rest.
 pub const KEPT: usize = 32;
@@ -54,6 +55,12 @@ pub struct Causes {
 impl Change {
     pub fn record(&self) -> Option<&Arc<Record>> {
         self.new.as_ref().or(self.old.as_ref())
+    }
+
+    /// Whether a child has gone, or has lost a mark or a field that was applied.
+    pub fn is_drift(&self) -> bool {
+        self.old.is_some()
+            && self.collection.columns[self.column].id() == TypeId::of::<Plain<Marks>>()
     }
 
     pub fn uid(&self) -> Option<&Uid> {

@@ -2,9 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::BuildHasher,
     sync::Arc,
 };
 
+use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use slab::Slab;
 use smol_str::SmolStr;
@@ -132,6 +134,9 @@ impl Keys {
     pub fn add(&mut self, controller: ControllerId, key: Key, root: StoreView) -> KeyId {
         let ids = self.controllers[controller].ids.entry(root.collection.cluster.name.clone());
         ids.or_default().insert(key.clone(), self.states.vacant_key());
+        let tenant =
+            FixedState::default().hash_one((&root.collection.cluster.name, &key.namespace));
+        self.controllers[controller].queue.add(self.states.vacant_key(), tenant);
         let (reads, causes, doubted) = Default::default();
         self.states.insert(KeyState {
             controller,
@@ -183,7 +188,11 @@ impl Keys {
 
     pub fn wake(&mut self, id: KeyId, cause: Cause, now: Instant) {
         let state = &mut self.states[id];
-        let lane = if matches!(cause, Cause::Startup) { Lane::Startup } else { Lane::Live };
+        let lane = match &cause {
+            Cause::Startup => Lane::Startup,
+            Cause::Change { change, own: false } if change.is_drift() => Lane::Repair,
+            _ => Lane::Live,
+        };
         state.inherited |= lane == Lane::Startup;
         state.causes.add(cause);
         let controller = state.controller;

@@ -7,3 +7,4 @@ pub mod pacing;
 pub mod passes;
 pub mod queue;
 pub mod start;
+pub mod turns;

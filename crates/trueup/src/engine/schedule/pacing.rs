@@ -10,6 +10,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 #[derive(Clone, Copy)]
 pub struct Pacing {
     pub concurrency: usize,
+    /// How many more may run, each for a tenant that would have none.
+    pub spare: usize,
     pub first_backoff: Duration,
     pub max_backoff: Duration,
     /// The least time between the starts of a key's passes.
@@ -30,6 +32,7 @@ impl Default for Pacing {
         let (concurrency, max_backoff, min_interval, rate) = Default::default();
         Self {
             concurrency,
+            spare: 0,
             first_backoff: Duration::from_millis(5),
             max_backoff,
             min_interval,

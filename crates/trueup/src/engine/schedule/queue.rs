@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use tokio::time::Instant;
 
 use super::pacing::{Pacing, Window, after};
+use super::turns::{Position, Tenant, Turns};
 use crate::engine::{KeyId, backoff};
 
 /// While both lanes have keys, one start in this many goes to the start-up lane.
@@ -27,14 +28,16 @@ pub struct Queue {
     pacing: Pacing,
     window: Window,
     slots: HashMap<KeyId, Slot>,
-    /// By [`Lane`], the keys that may run, in the order in which they came.
-    ready: [BTreeMap<u64, KeyId>; 2],
+    /// The keys that may run: those that something has woken, and those of the start-up.
+    ready: [Turns; 2],
     /// Keys that are ready, but whose sources are not.
-    held: BTreeMap<u64, KeyId>,
+    held: BTreeMap<Position, KeyId>,
     timers: BTreeSet<(Instant, KeyId)>,
     tickets: u64,
     starts: u64,
     running: usize,
+    /// How many passes each tenant has running, if any.
+    busy: HashMap<Tenant, usize>,
     /// How many running passes wait for a member cluster, and so hold no worker.
     stalled: usize,
     /// How many keys wait for quota.
@@ -42,8 +45,11 @@ pub struct Queue {
     random: Rng,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// From the most urgent to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    /// Someone has changed or deleted a child. A tenant's repairs take turns with its other work.
+    Repair,
     Live,
     Startup,
 }
@@ -79,6 +85,7 @@ pub struct Start {
 
 #[derive(Default)]
 struct Slot {
+    tenant: Tenant,
     state: State,
     timer: Option<Timer>,
     not_before: Option<Instant>,
@@ -98,11 +105,11 @@ enum State {
     Waiting(Instant),
     Ready {
         lane: Lane,
-        ticket: u64,
+        position: Position,
         since: Instant,
     },
     Running {
-        woken: bool,
+        woken: Option<Lane>,
     },
 }
 
@@ -120,10 +127,16 @@ impl Queue {
             tickets,
             starts,
             running,
+            busy: HashMap::new(),
             stalled,
             over_quota,
             random,
         }
+    }
+
+    /// Says whom a new key takes its turns with.
+    pub fn add(&mut self, key: KeyId, tenant: Tenant) {
+        self.slots.entry(key).or_default().tenant = tenant;
     }
 
     /// Asks for a pass, on behalf of anyone but the key itself. This cuts a backoff short.
@@ -133,8 +146,10 @@ impl Queue {
         let slot = self.slots.entry(key).or_default();
         slot.run = 0;
         match slot.state {
-            State::Running { .. } => slot.state = State::Running { woken: true },
-            State::Ready { lane: current, .. } if current == Lane::Live || lane == current => {}
+            State::Running { ref mut woken, .. } => {
+                *woken = Some(lane.min(woken.unwrap_or(Lane::Live)))
+            }
+            State::Ready { lane: current, .. } if current <= lane => {}
             State::Ready { .. } => self.schedule(key, lane, now, now),
             State::Idle | State::Waiting(_) => {
                 slot.timer = None;
@@ -149,21 +164,28 @@ impl Queue {
         while let Some(&(at, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
             self.schedule(key, Lane::Live, at, now);
         }
-        if !self.window.is_open(now) || self.running - self.stalled >= self.pacing.concurrency {
-            return None;
+        let (Pacing { concurrency, spare, .. }, working) =
+            (self.pacing, self.running - self.stalled);
+        let [live, startup] = self.ready.each_ref().map(Turns::first);
+        if !self.window.is_open(now) || working >= concurrency + spare {
+            None
+        } else if working >= concurrency {
+            // Others' slow passes must not keep a tenant that has none running from starting one.
+            live.filter(|key| !self.busy.contains_key(&self.slots[key].tenant))
+        } else if self.starts % STARTUP_SHARE == STARTUP_SHARE - 1 {
+            startup.or(live)
+        } else {
+            live.or(startup)
         }
-        let [live, startup] = &self.ready;
-        let startups_turn = self.starts % STARTUP_SHARE == STARTUP_SHARE - 1;
-        let (first, second) = if startups_turn { (startup, live) } else { (live, startup) };
-        first.values().chain(second.values()).next().copied()
     }
 
     /// Sets a ready key aside, or with `false` gives it back its place.
     pub fn hold(&mut self, key: KeyId, is_held: bool) {
-        if let Some(&Slot { state: State::Ready { lane, ticket, .. }, .. }) = self.slots.get(&key) {
-            let (ready, held) = (&mut self.ready[lane as usize], &mut self.held);
+        if let Some(&Slot { state: State::Ready { lane, position, .. }, .. }) = self.slots.get(&key)
+        {
+            let (ready, held) = (&mut self.ready[lane.line()].keys, &mut self.held);
             let (from, to) = if is_held { (ready, held) } else { (held, ready) };
-            to.extend(from.remove_entry(&ticket));
+            to.extend(from.remove_entry(&position));
         }
     }
 
@@ -174,14 +196,15 @@ impl Queue {
 
     pub fn start(&mut self, now: Instant) -> Option<Start> {
         let key = self.next(now)?;
-        self.unschedule(key);
+        self.unschedule(key, true);
         self.window.admit(now);
         self.starts += 1;
         self.running += 1;
         let slot = self.slots.get_mut(&key)?;
         let waited =
             if let State::Ready { since, .. } = slot.state { now - since } else { Duration::ZERO };
-        slot.state = State::Running { woken: false };
+        slot.state = State::Running { woken: None };
+        *self.busy.entry(slot.tenant).or_default() += 1;
         slot.not_before = Some(after(now, self.pacing.min_interval));
         slot.due.take_if(|due| *due <= now);
         Some(Start { key, timer: slot.timer.take(), waited })
@@ -192,7 +215,15 @@ impl Queue {
         self.running -= 1;
         self.stalled -= usize::from(ending.stalled);
         let Some(slot) = self.slots.get_mut(&key) else { return false };
-        let woken = matches!(std::mem::take(&mut slot.state), State::Running { woken: true });
+        let woken = if let State::Running { woken } = std::mem::take(&mut slot.state) {
+            woken
+        } else {
+            None
+        };
+        _ = self
+            .busy
+            .entry(slot.tenant)
+            .and_replace_entry_with(|_, passes| (passes > 1).then(|| passes - 1));
         let (failures, since) = slot.failing.take().unwrap_or((0, now));
         slot.failing = ending.failed.then_some((failures.saturating_add(1), since));
         slot.not_before = slot.not_before.max(Some(after(now, ending.rest)));
@@ -202,7 +233,7 @@ impl Queue {
         slot.over_quota = ending.failed && ending.over_quota;
         self.over_quota += u32::from(slot.over_quota);
         let run = std::mem::take(&mut slot.run);
-        let pause = if woken {
+        let pause = if woken.is_some() {
             Some(Duration::ZERO)
         } else if ending.failed {
             let [first, longest] = match QUOTA_RETRIES {
@@ -229,30 +260,30 @@ impl Queue {
         };
         let slowed = slot.run == FREE_RUN + 1;
         if let Some(pause) = pause {
-            self.schedule(key, Lane::Live, after(now, pause), now);
+            self.schedule(key, woken.unwrap_or(Lane::Live), after(now, pause), now);
         }
         slowed
     }
 
     /// Forgets a key that isn't running.
     pub fn remove(&mut self, key: KeyId) {
-        self.unschedule(key);
+        self.unschedule(key, false);
         self.over_quota -= self.slots.remove(&key).map_or(0, |slot| slot.over_quota.into());
     }
 
     /// When [`start`](Self::start) may next have something new to say without any other input.
     pub fn deadline(&self) -> Option<Instant> {
         let opening =
-            self.window.opening().filter(|_| self.ready.iter().any(|lane| !lane.is_empty()));
+            self.window.opening().filter(|_| self.ready.iter().any(|lane| !lane.keys.is_empty()));
         self.timers.first().map(|(at, _)| *at).into_iter().chain(opening).min()
     }
 
-    /// By [`Lane`], how many keys are ready.
+    /// How many keys are ready: woken ones, and those of the start-up.
     pub fn depths(&self) -> [usize; 2] {
-        let mut depths = self.ready.each_ref().map(BTreeMap::len);
+        let mut depths = self.ready.each_ref().map(|line| line.keys.len());
         for slot in self.held.values().filter_map(|key| self.slots.get(key)) {
             if let State::Ready { lane, .. } = slot.state {
-                depths[lane as usize] += 1;
+                depths[lane.line()] += 1;
             }
         }
         depths
@@ -268,7 +299,7 @@ impl Queue {
     }
 
     fn schedule(&mut self, key: KeyId, lane: Lane, at: Instant, now: Instant) {
-        self.unschedule(key);
+        self.unschedule(key, false);
         let slot = self.slots.entry(key).or_default();
         let at = slot.not_before.map_or(at, |soonest| at.max(soonest));
         if at > now {
@@ -276,19 +307,31 @@ impl Queue {
             self.timers.insert((at, key));
         } else {
             self.tickets += 1;
-            slot.state = State::Ready { lane, ticket: self.tickets, since: at };
-            self.ready[lane as usize].insert(self.tickets, key);
+            let position = self.ready[lane.line()].join(lane.party(slot.tenant), key, self.tickets);
+            slot.state = State::Ready { lane, position, since: at };
         }
     }
 
-    fn unschedule(&mut self, key: KeyId) {
-        match self.slots.get(&key).map(|slot| slot.state) {
-            Some(State::Waiting(at)) => _ = self.timers.remove(&(at, key)),
-            Some(State::Ready { lane, ticket, .. }) => {
-                self.ready[lane as usize].remove(&ticket).or_else(|| self.held.remove(&ticket));
+    fn unschedule(&mut self, key: KeyId, starts: bool) {
+        match self.slots.get(&key).map(|slot| (slot.state, slot.tenant)) {
+            Some((State::Waiting(at), _)) => _ = self.timers.remove(&(at, key)),
+            Some((State::Ready { lane, position, .. }, tenant)) => {
+                self.ready[lane.line()].leave(lane.party(tenant), position, starts);
+                self.held.remove(&position);
             }
             _ => {}
         }
+    }
+}
+
+impl Lane {
+    fn line(self) -> usize {
+        usize::from(self == Self::Startup)
+    }
+
+    /// Whose turns a tenant's key takes in this lane.
+    fn party(self, tenant: Tenant) -> Tenant {
+        if self == Self::Repair { !tenant } else { tenant }
     }
 }
 

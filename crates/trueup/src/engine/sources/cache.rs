@@ -21,6 +21,8 @@ pub struct Cache {
     pub availability: Availability,
     /// Whatever was requested in an earlier epoch must not enter the store, and each begins with a list.
     pub epoch: u64,
+    /// Whether the server is asked for protobuf, once it has been asked.
+    pub is_protobuf: Option<bool>,
     /// How many lists have been applied.
     pub lists: u64,
     /// How many deltas changed nothing that anyone had read.
@@ -90,6 +92,7 @@ impl Cache {
             readers: Readers::default(),
             availability: Availability::Listing,
             epoch: 0,
+            is_protobuf: None,
             lists: 0,
             absorbed: 0,
             unwatched_since: Some(now),

@@ -91,7 +91,7 @@ impl<V: View> Changes<V> {
             (before.is_none() || !batch.is_empty()).then_some(batch)
         };
         let change = |(key, found): (Key, Option<_>)| match found
-            .map(|(store, record)| open(&store, record))
+            .map(|(store, record)| open(&store, record, 1))
         {
             Some(Ok(object)) => Change::Applied(object),
             Some(Err(error)) => Change::Unreadable(key, error),

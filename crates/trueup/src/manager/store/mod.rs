@@ -123,8 +123,9 @@ impl<V: View> Store<V> {
         })?;
         let mut objects = Vec::new();
         for (records, store) in found {
+            let found = records.len();
             for record in records {
-                objects.push(open(&store, record)?);
+                objects.push(open(&store, record, found)?);
             }
         }
         objects.sort_unstable_by(|a, b| Record::order(&a.record, &b.record));

@@ -13,12 +13,13 @@ use serde_json::{Map, Value, json};
 use super::{
     own::{Amended, OwnStatus},
     patch::StatusPatch,
-    snapshot::{self, Snapshot, remove_nulls},
+    snapshot,
+    snapshot::{Snapshot, remove_nulls},
 };
 use crate::pass::AnyRoot;
 use crate::{
     Action, Error,
-    cluster::{self, Author, Repeatable},
+    cluster::Repeatable,
     engine::Receipt,
     object::{Raw, Version},
     pass::{AnyContext, Built, Failing, Pass},
@@ -211,10 +212,7 @@ impl AnyContext {
 
     /// `before` is the root as the store has it, unless that is known to be behind.
     async fn write_status(&self, request: Built, before: Option<&Snapshot>) -> Result<(), Error> {
-        let Pass { registry, cluster, writer, .. } = &*self.pass;
-        let (term, author) = (registry.term.clone(), Author::Pass(writer.clone()));
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let reply = match cluster::request(cluster.clone(), term, author, request).await {
+        let reply = match self.pass.request(&self.pass.cluster, request).await {
             Err(error) if error.code().is_some() && self.current_root()?.is_none() => return Ok(()),
             // The write layer has just found the root to be there.
             Err(error) if error.code() == Some(404) => {

@@ -184,3 +184,36 @@ fn a_held_key_keeps_its_place_and_a_stalled_pass_frees_its_worker() {
     queue.finish(2, Ending { stalled: true, ..DONE }, now);
     assert_eq!(queue.next(now), None);
 }
+
+/// Key `n` is of tenant `n / 10_000`.
+fn wake_as_tenant(queue: &mut Queue, key: KeyId, lane: Lane, now: Instant) {
+    queue.add(key, key as u64 / 10_000);
+    queue.wake(key, lane, now);
+}
+
+#[test]
+fn a_quiet_tenant_and_a_repair_go_ahead_of_others_lines_and_starve_none() {
+    let (mut queue, mut now) = queue(1);
+    (0..20_000).for_each(|key| wake_as_tenant(&mut queue, key, Lane::Live, now));
+    let mut next = |woken: Option<(KeyId, Lane)>| {
+        woken.into_iter().for_each(|(key, lane)| wake_as_tenant(&mut queue, key, lane, now));
+        run(&mut queue, &mut now, DONE)
+    };
+    assert_eq!([None; 5].map(&mut next), [0, 10_000, 1, 10_001, 2]);
+    assert_eq!(next(Some((9_999, Lane::Repair))), 9_999);
+    let busy = [Some((20_000, Lane::Live)); 7].map(&mut next);
+    assert_eq!(busy, [20_000, 10_002, 20_000, 3, 10_003, 20_000, 4]);
+}
+
+#[test]
+fn a_tenant_alone_has_every_worker_and_a_quiet_one_gets_a_spare() {
+    let (mut queue, now) = queue(8);
+    queue.pacing.spare = 2;
+    (0..10_000).for_each(|key| wake_as_tenant(&mut queue, key, Lane::Live, now));
+    assert_eq!(std::iter::from_fn(|| queue.start(now)).count(), 8);
+    for key in [10_000, 20_000, 30_000] {
+        wake_as_tenant(&mut queue, key, Lane::Live, now);
+    }
+    let started = Vec::from_iter(std::iter::from_fn(|| Some(queue.start(now)?.key)));
+    assert_eq!(started, [10_000, 20_000]);
+}
