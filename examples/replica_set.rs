@@ -94,15 +94,20 @@ fn ready_since(pod: &Pod) -> Option<Timestamp> {
 
 /// The Deployment controller copies this condition to its own status.
 fn failure(set: &ReplicaSet, error: &Error, now: Timestamp) -> ReplicaSetCondition {
-    let mut conditions = set.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let earlier = conditions.find(|found| found.type_ == "ReplicaFailure");
-    earlier.cloned().unwrap_or_else(|| ReplicaSetCondition {
-        type_: "ReplicaFailure".into(),
-        status: "True".into(),
+    #[allow(
+        clippy::useless_conversion,
+        reason = "two are Options only in newer versions of the API"
+    )]
+    let failure = ReplicaSetCondition {
+        type_: String::from("ReplicaFailure").into(),
+        status: String::from("True").into(),
         reason: Some("FailedCreate".into()),
         message: Some(error.to_string()),
         last_transition_time: Some(Time(now)),
-    })
+    };
+    let mut conditions = set.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let earlier = conditions.find(|found| found.type_ == failure.type_);
+    earlier.cloned().unwrap_or(failure)
 }
 
 /// The server leaves out a zero, and an equal status isn't written again.
