@@ -148,7 +148,7 @@ impl Cluster {
         (1..=trueup_protobuf::KUBERNETES_MINOR).contains(&self.minor.load(Ordering::Relaxed))
     }
 
-    /// From 1.38 on, a server sends a stream sooner than it does pages.
+    /// From 1.38 on, Kubernetes says that a stream is faster than pages.
     pub fn prefers_streams(&self) -> bool {
         self.hub.settings().streaming_lists || self.minor.load(Ordering::Relaxed) >= 38
     }

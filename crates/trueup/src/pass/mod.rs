@@ -143,9 +143,7 @@ impl Pass {
         cluster: &Arc<Cluster>,
         request: Built,
     ) -> Result<T, Error> {
-        let reply = self.request(cluster, request).await?;
-        Ok(serde_json::from_slice(&bloat::trim_managed_fields(&reply))
-            .map_err(kube::Error::SerdeError)?)
+        decode(&self.request(cluster, request).await?)
     }
 
     async fn request(&self, cluster: &Arc<Cluster>, request: Built) -> Result<Bytes, Error> {
@@ -190,7 +188,11 @@ pub(crate) fn open<V: View>(
 
 pub(crate) async fn send<T: DeserializeOwned>(client: &Client, request: Built) -> Result<T, Error> {
     let reply = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-    Ok(serde_json::from_slice(&bloat::trim_managed_fields(reply.as_bytes()))
+    decode(reply.as_bytes())
+}
+
+fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Error> {
+    Ok(serde_json::from_slice(&bloat::trim_managed_fields(reply))
         .map_err(kube::Error::SerdeError)?)
 }
 

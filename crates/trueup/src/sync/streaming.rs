@@ -56,15 +56,10 @@ impl Feeder {
 
 fn is_last(bookmark: &Event) -> bool {
     #[derive(Deserialize)]
-    struct Object {
-        metadata: Metadata,
-    }
-
-    #[derive(Deserialize)]
     struct Metadata {
         annotations: BTreeMap<String, String>,
     }
 
-    let object = bookmark.object.decode::<Object>();
-    object.is_ok_and(|object| object.metadata.annotations.get(LAST).is_some_and(|it| it == "true"))
+    let metadata = bookmark.object.metadata::<Metadata>();
+    metadata.is_ok_and(|metadata| metadata.annotations.get(LAST).is_some_and(|it| it == "true"))
 }

@@ -102,9 +102,13 @@ impl AnyContext {
         &self,
         pointer: &Pointer,
     ) -> Result<Option<Predecessor>, Error> {
-        let request = pointer.copies().get(&self.copy_name(pointer), &Default::default());
-        let copy = self.in_cluster(&pointer.cluster)?.find::<Value>(request).await?;
+        let copy = self.find_copy(pointer).await?;
         Ok(copy.and_then(|copy| Predecessor::deserialize(&copy["data"]).ok()))
+    }
+
+    async fn find_copy(&self, pointer: &Pointer) -> Result<Option<Value>, Error> {
+        let request = pointer.copies().get(&self.copy_name(pointer), &Default::default());
+        self.in_cluster(&pointer.cluster)?.find(request).await
     }
 
     pub(super) async fn forget_predecessor(&self, pointer: &Pointer) -> Result<(), Error> {
@@ -157,9 +161,7 @@ impl AnyContext {
         let Some(live) = cx.find::<Value>(objects.get(&name, &Default::default())).await? else {
             // A foreground deletion would take a dependent of the root before it had adopted anything.
             // As one of the copy, it is still collected if its create lands after all this has ended.
-            let copy = cx
-                .find::<Value>(pointer.copies().get(&self.copy_name(pointer), &Default::default()))
-                .await?;
+            let copy = self.find_copy(pointer).await?;
             let owner = copy.filter(|_| source.namespaced).map(|copy| {
                 let ([name, uid], kind) =
                     (["name", "uid"].map(|field| &copy["metadata"][field]), &copy["kind"]);

@@ -232,7 +232,7 @@ impl AnyContext {
         Ok(())
     }
 
-    /// The root in a reply. Unless the store has moved on since, it has just decoded that.
+    /// The root in a reply, as the store shows it unless that has moved on since.
     fn snapshot_of(&self, reply: &Raw) -> Result<Snapshot, Error> {
         let version = reply.version().ok().map(|version| version.to_string());
         let stored = self.current_root().ok().flatten();
