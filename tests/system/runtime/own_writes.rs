@@ -8,7 +8,7 @@ use kube::{
 use serde_json::{Value, from_value, json};
 use trueup::{Action, Context, Controller, Error, Manager, Metadata, Selector, Source};
 use trueup_controllers::pod_set::PodSet;
-use trueup_testkit::PodState;
+use trueup_testkit::{PodState, eventually};
 use trueup_tests::{Rig, pod};
 
 use super::{Cx, Puppet};
@@ -174,7 +174,9 @@ async fn reads_agree_with_the_sources_selector_and_nothing_leaks() {
     rig.proxy.release_events("configmaps");
     rig.create(json!({"kind": "ConfigMap", "metadata": {"name": "last", "labels": {"in": "yes"}}}))
         .await;
-    puppet.operator.until_metric("trueup_unconfirmed_writes", |writes| writes == 0.0).await;
+    // The watch may confirm every write before it shows this one.
+    eventually(async || cx.get::<ConfigMap>("last").unwrap(), Option::is_some).await.unwrap();
+    assert_eq!(puppet.operator.metric("trueup_unconfirmed_writes").await, 0.0);
     assert_eq!(
         Vec::from_iter(
             cx.read::<ConfigMap>().list(Selector::default()).unwrap().iter().map(|map| map.name())
