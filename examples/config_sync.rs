@@ -18,7 +18,7 @@ pub fn controller() -> Controller {
     let labelled = "example.com/sync".parse().expect("the selector is valid");
     Controller::with_roots(Source::<ConfigMap>::all().matching(labelled), reconcile)
         .name("config-sync")
-        .applies_to(Source::<ConfigMap>::all().in_members())
+        .applies_to(Source::<ConfigMap>::children().in_members())
 }
 
 async fn reconcile(original: Arc<ConfigMap>, cx: Context<ConfigMap>) -> Result<Action, Error> {

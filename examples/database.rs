@@ -41,8 +41,8 @@ pub struct Status {
 
 pub fn declare(controller: Controller) -> Controller {
     controller
-        .owns(Source::<Secret>::all())
-        .owns(Source::<Pod>::all())
+        .owns(Source::<Secret>::children())
+        .owns(Source::<Pod>::children())
         .applies::<PersistentVolumeClaim>()
         .applies::<Service>()
         .applies::<Ingress>()

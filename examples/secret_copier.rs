@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use trueup::{
-    Action, Context, Controller, Error, Key, Lifecycle, Selector, Source, View,
+    Action, Applied, Context, Controller, Error, Key, Lifecycle, Selector, Source, View,
     args::{LogArgs, ManagerArgs},
 };
 
@@ -55,7 +55,7 @@ impl View for AnyNamespace {
 pub fn controller() -> Controller {
     Controller::new(reconcile)
         .reads(Source::<AnyNamespace>::all())
-        .reads(Source::<Secret>::all())
+        .reads(Source::<Secret>::on_demand())
         .applies::<Secret>()
         .writes::<SecretCopy>(&["patch"])
 }
@@ -63,7 +63,7 @@ pub fn controller() -> Controller {
 async fn reconcile(copy: Arc<SecretCopy>, cx: Context<SecretCopy>) -> Result<Action, Error> {
     // The garbage collector would remove the copies too, but only after the root has gone.
     let revoke = async {
-        for secret in &cx.owned::<Secret>()? {
+        for secret in &cx.owned::<Applied<Secret>>()? {
             cx.delete(secret).await?;
         }
         Ok::<_, Error>(())
@@ -73,7 +73,7 @@ async fn reconcile(copy: Arc<SecretCopy>, cx: Context<SecretCopy>) -> Result<Act
     }
 
     let Original { namespace: home, name } = &copy.spec.secret;
-    let original = cx.read::<Secret>().namespace(home).get(name)?;
+    let original = cx.read::<Secret>().namespace(home).fetch(name).await?;
     let selected =
         cx.read::<AnyNamespace>().list(Selector::try_from(&copy.spec.namespace_selector)?)?;
     let open =

@@ -77,10 +77,10 @@ async fn reconcile(site: Arc<Website>, cx: Context<Website>) -> Result<Action, E
 
 fn controller() -> Controller {
     Controller::new(reconcile)
-        .reads(Source::<PodPhase>::all())
+        .reads(Source::<PodPhase>::children())
         .writes::<Pod>(&["create", "delete"])
         .writes::<Website>(&["patch"])
-        .owns(Source::<Service>::all())
+        .owns(Source::<Service>::children())
 }
 
 #[derive(Parser)]

@@ -13,7 +13,7 @@ use super::{
 };
 
 pub fn controller(buckets: Buckets) -> Controller {
-    Controller::new(reconcile).owns(Source::<Job>::all()).effect(buckets)
+    Controller::new(reconcile).owns(Source::<Job>::children()).effect(buckets)
 }
 
 /// A second controller of Caches. It shares their status with the first.

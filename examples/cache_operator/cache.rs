@@ -14,7 +14,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use trueup::{
-    Action, Context, Controller, Error, Source,
+    Action, Context, Controller, Error, Keeps, Source,
     names::{child_name, child_name_for, label_value},
 };
 
@@ -29,14 +29,14 @@ pub fn controller() -> Controller {
     let monitor = GroupVersionKind::gvk("monitoring.coreos.com", "v1", "ServiceMonitor");
     let monitors = Source::dynamic(ApiResource::from_gvk(&monitor), Scope::Namespaced);
     Controller::new(reconcile)
-        .owns(Source::<Secret>::all())
-        .owns(Source::<ConfigMap>::all())
-        .owns(Source::<Service>::all())
-        .owns(Source::<ServiceAccount>::all())
-        .owns(Source::<StatefulSet>::all())
-        .owns(Source::<PodDisruptionBudget>::all())
-        .owns(Source::<ClusterRoleBinding>::all())
-        .owns::<DynamicObject>(monitors.optional())
+        .owns(Source::<Secret>::children())
+        .owns(Source::<ConfigMap>::children())
+        .owns(Source::<Service>::children())
+        .owns(Source::<ServiceAccount>::children())
+        .owns(Source::<StatefulSet>::children())
+        .owns(Source::<PodDisruptionBudget>::children())
+        .owns(Source::<ClusterRoleBinding>::children())
+        .owns::<DynamicObject>(monitors.keeping(Keeps::Children).optional())
         .writes_named::<ClusterRole>(&["bind"], &[ROLE])
 }
 

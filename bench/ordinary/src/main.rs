@@ -81,9 +81,9 @@ async fn main() -> Result<(), ManagerError> {
     let cli = Cli::parse();
     cli.log.init();
     let controller = Controller::new(reconcile)
-        .owns(Source::<Secret>::all())
-        .owns(Source::<ConfigMap>::all())
-        .owns(Source::<Service>::all())
-        .owns(Source::<Deployment>::all());
+        .owns(Source::<Secret>::children())
+        .owns(Source::<ConfigMap>::children())
+        .owns(Source::<Service>::children())
+        .owns(Source::<Deployment>::children());
     cli.manager.manager("ordinary").await?.controller(controller).run().await
 }

@@ -73,7 +73,7 @@ pub fn controller() -> Controller {
         .applies::<ConfigMap>()
         .applies::<Service>()
         .applies::<Pod>()
-        .reads(Source::<PodReadiness>::all())
+        .reads(Source::<PodReadiness>::children())
 }
 
 async fn reconcile(

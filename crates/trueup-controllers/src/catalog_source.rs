@@ -87,8 +87,8 @@ pub struct CatalogSourceStatus {
 /// The controller named `catalogsource`.
 pub fn controller() -> Controller {
     Controller::new(reconcile)
-        .reads(Source::<Content>::all())
-        .reads(Source::<PodState>::all().only_children())
+        .reads(Source::<Content>::on_demand())
+        .reads(Source::<PodState>::children().only_children())
         .writes::<Pod>(&["create", "delete"])
         .applies::<Service>()
         .applies::<ServiceAccount>()
@@ -111,7 +111,7 @@ async fn reconcile(
     };
     let account = apply_account(&catalog, &cx).await;
     let (rights, service) = (apply_rights(&catalog, &cx).await, apply_service(&catalog, &cx).await);
-    let Some(content) = cx.get::<Content>(&catalog.spec.config_map)? else {
+    let Some(content) = cx.fetch::<Content>(&catalog.spec.config_map).await? else {
         let message = format!("ConfigMap {:?} doesn't exist", catalog.spec.config_map);
         cx.warning("ConfigMapMissing", &message).await;
         let ready = cx.condition("Ready", false, "ConfigMapMissing", &message);

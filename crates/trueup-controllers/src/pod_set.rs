@@ -81,7 +81,7 @@ pub struct PodSetStatus {
 /// The controller named `podset`.
 pub fn controller() -> Controller {
     Controller::new(reconcile)
-        .reads(Source::<PodState>::all().only_children())
+        .reads(Source::<PodState>::children().only_children())
         .writes::<Pod>(&["create", "delete"])
 }
 

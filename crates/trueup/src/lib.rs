@@ -46,7 +46,7 @@ pub use crate::{
         marks::Applied,
         objects::{self, Objects},
         root::Root,
-        source::Source,
+        source::{Keeps, Source},
         view::{Lenient, Metadata, View},
     },
     observe::listen,

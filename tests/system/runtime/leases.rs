@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trueup::ManagerError;
+use tokio::sync::mpsc;
+use trueup::{Manager, ManagerError};
 use trueup_controllers::pod_set::controller;
 use trueup_testkit::{Fault, Match, Proxy};
-use trueup_tests::{Operator, Rig};
+use trueup_tests::{Endpoint, Operator, Rig};
 
 use crate::pod_set;
 
@@ -55,7 +56,7 @@ async fn a_standby_is_ready_without_watching_and_takes_over_at_once_after_a_clea
 async fn a_leader_that_cannot_renew_starts_no_write_after_the_takeover() {
     let rig = Rig::new().await;
     let (pods, second) = (rig.ledger("Pod").await, rig.plane.proxy().await.unwrap());
-    let mut leader = candidate(&rig, &rig.proxy, 6);
+    let leader = candidate(&rig, &rig.proxy, 6);
     until_leading(&leader).await;
     let _standby = candidate(&rig, &second, 6);
     let _slow =
@@ -64,7 +65,7 @@ async fn a_leader_that_cannot_renew_starts_no_write_after_the_takeover() {
     pods.until(|counts| counts.created > 0).await.unwrap();
     let _blocked = rig.proxy.inject(Match::any().resource("leases"), Fault::Block);
 
-    assert!(matches!(leader.ended().await, Err(ManagerError::LeaseLost(_))));
+    leader.until_readiness(503, "Lease leader").await;
     assert!(pods.sync().await.unwrap().created < 200);
     rig.until_status("PodSet", "web", json!({"replicas": 200})).await;
     let takeover = second.requests(Match::update("leases"))[0].at;
@@ -122,4 +123,83 @@ async fn client_go_and_trueup_respect_each_others_lease() {
     assert_eq!(standby.metric("leader_election_master_status").await, 0.0);
     process.kill();
     until_leading(&standby).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_loses_the_lease_keeps_its_stores_and_its_tasks_and_stands_again() {
+    /// Says when it is dropped.
+    struct Life(&'static str, mpsc::UnboundedSender<String>);
+
+    impl Drop for Life {
+        fn drop(&mut self) {
+            _ = self.1.send(format!("{} ends", self.0));
+        }
+    }
+
+    let rig = Rig::new().await;
+    let (mut settings, (sender, mut said)) = (rig.candidate_settings(), mpsc::unbounded_channel());
+    let election = settings.leader_election.as_mut().unwrap();
+    (election.lease_duration, election.renew_deadline) =
+        (Duration::from_secs(5), Duration::from_secs(4));
+    let task = |name| {
+        let sender = sender.clone();
+        move |_| async move {
+            _ = sender.send(format!("{name} starts"));
+            let _life = Life(name, sender);
+            std::future::pending().await
+        }
+    };
+    let leader = Operator::build(rig.proxy.config(), settings, |manager| {
+        manager
+            .controller(controller())
+            .task("server", task("server"))
+            .leader_task("job", task("job"))
+    });
+    rig.create(pod_set("web", 2)).await;
+    rig.until_status("PodSet", "web", json!({"replicas": 2})).await;
+
+    let outage = rig.proxy.inject(Match::any().resource("leases"), Fault::Block);
+    leader.until_readiness(503, "Lease leader").await;
+    let writes = || rig.proxy.count(Match::writes().when(|write| write.resource != "leases"));
+    let before = writes();
+    rig.scale("PodSet", "web", 3).await;
+    assert_eq!(leader.metric("trueup_store_objects").await, 3.0);
+    assert_eq!(writes(), before);
+
+    outage.remove();
+    rig.until_status("PodSet", "web", json!({"replicas": 3})).await;
+    assert_eq!(rig.proxy.count(Match::create("pods")), 3);
+    for line in ["server starts", "job starts", "job ends", "job starts"] {
+        assert_eq!(said.recv().await.unwrap(), line);
+    }
+    leader.stop().await;
+}
+
+#[tokio::test]
+async fn a_new_process_waits_for_a_server_that_is_away_but_not_with_wrong_credentials() {
+    let rig = Rig::new().await;
+    for fault in [Fault::Status(503), Fault::Cut] {
+        let outage = rig.proxy.inject(Match::any(), fault);
+        let operator = Operator::start(rig.proxy.config(), rig.settings(), [controller()]);
+        operator.until_readiness(503, "cannot reach the API server").await;
+        outage.remove();
+        operator.until_ready().await;
+    }
+
+    let closed = format!("https://{}", Endpoint::unused().metrics());
+    let away = kube::Config::new(closed.parse().unwrap());
+    Operator::start(away, rig.settings(), [controller()])
+        .until_readiness(503, "Connection refused")
+        .await;
+
+    let (mut wrong_token, mut wrong_name) = (rig.plane.config(), rig.plane.config());
+    wrong_token.auth_info.token = Some("wrong".into());
+    wrong_name.tls_server_name = Some("wrong.example".into());
+    for (config, complaint) in [(wrong_token, "(401)"), (wrong_name, "certificate")] {
+        let error = Manager::new(config).unwrap().run().await.unwrap_err();
+        assert!(
+            matches!(&error, ManagerError::Unreachable { reason, .. } if reason.contains(complaint)),
+            "{error}"
+        );
+    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, ServiceAccount};
 use kube::Api;
 use serde_json::{Value, json};
-use trueup::{Action, Controller, Error, Manager, ManagerError, Settings, ShardBy, Source};
+use trueup::{Action, Controller, Error, Manager, Settings, ShardBy, Source};
 use trueup_controllers::pod_set::controller;
 use trueup_testkit::{Fault, Match, Proxy, eventually};
 use trueup_tests::{Operator, Rig, pod};
@@ -203,17 +203,20 @@ async fn a_stored_lease_is_joined_and_its_dead_replica_replaced() {
 #[tokio::test]
 async fn a_deleted_lease_stops_every_shard_and_holds_off_their_successors() {
     let rig = Rig::new().await;
-    let mut shards = [shard(&rig, &rig.proxy), shard(&rig, &rig.proxy)];
+    let shards = [shard(&rig, &rig.proxy), shard(&rig, &rig.proxy)];
     until_holding(&shards[0], 512).await;
     until_holding(&shards[1], 512).await;
     rig.delete("Lease", "leader").await;
-    for shard in &mut shards {
-        assert!(matches!(shard.ended().await, Err(ManagerError::LeaseLost(_))));
+    for shard in &shards {
+        until_holding(shard, 0).await;
     }
     let proxy = rig.plane.proxy().await.unwrap();
     let _successor = shard(&rig, &proxy);
     proxy.until_forwarded(Match::get("leases"), 3).await.unwrap();
     assert_eq!(proxy.count(Match::writes()), 0);
+    for shard in shards {
+        shard.stop().await;
+    }
 }
 
 #[tokio::test]

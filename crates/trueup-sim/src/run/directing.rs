@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
+use tokio::time::Instant;
 use trueup_judge::qualified;
 
 use super::{
@@ -25,7 +26,9 @@ impl Director for Stage {
     }
 
     fn sending(&mut self, process: usize, call: &Arc<Call>) -> Option<(Fate, Ticket)> {
-        if self.processes[process].has_lost_lease && call.resource == "leases" {
+        let is_cut_off =
+            self.processes[process].cut_off_until.is_some_and(|until| Instant::now() < until);
+        if is_cut_off && call.resource == "leases" {
             return None;
         }
         let whose = if self.processes[process].who == Who::Operator { "" } else { "another's " };

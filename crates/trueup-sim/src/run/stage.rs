@@ -82,7 +82,8 @@ pub struct Process {
     pub probe: Option<Probe>,
     pub who: Who,
     pub is_dead: bool,
-    pub has_lost_lease: bool,
+    /// Its requests on the Lease go nowhere until then.
+    pub cut_off_until: Option<Instant>,
     pub killed: Arc<Notify>,
 }
 
@@ -129,7 +130,7 @@ impl Stage {
             probe: None,
             who,
             is_dead: false,
-            has_lost_lease: false,
+            cut_off_until: None,
             killed: Arc::default(),
         });
         self.processes.len() - 1

@@ -117,7 +117,11 @@ impl Stage {
             Some(Fault::Restart) => self.kill(*process),
             Some(Fault::LostLease) => {
                 self.note(Role::Fault, "", "the leader is cut off from its Lease".into());
-                self.processes[*process].has_lost_lease = true;
+                let election = self.test.settings.leader_election.as_ref();
+                let lease = election.map(|it| it.lease_duration).unwrap_or_default();
+                self.processes[*process].cut_off_until = Some(tokio::time::Instant::now() + lease);
+                // It steps down, and then waits for its own hold to run out.
+                self.unrest.lasts(lease * 3);
             }
             Some(Fault::Nudge) => {
                 self.note(Role::Fault, "", "someone annotates the test's objects".into());

@@ -33,6 +33,12 @@ impl<K: Resource + 'static> View for Stamp<K> {
     type Of = K;
 }
 
+impl<K> Stamp<K> {
+    pub fn version(&self) -> u64 {
+        self.metadata.resource_version.parse().unwrap()
+    }
+}
+
 impl<K> PartialEq for Stamp<K> {
     fn eq(&self, other: &Self) -> bool {
         self.metadata == other.metadata
@@ -198,10 +204,7 @@ fn stamps<K: Resource<DynamicType = ()> + 'static>(
     probe: &Probe,
 ) -> Option<impl Iterator<Item = ((String, String), u64)>> {
     let stamp = |object: trueup::Object<Stamp<K>>| {
-        (
-            (K::plural(&()).into_owned(), object.name().to_owned()),
-            object.metadata.resource_version.parse().unwrap(),
-        )
+        ((K::plural(&()).into_owned(), object.name().to_owned()), object.version())
     };
     Some(probe.objects()?.into_iter().map(stamp))
 }

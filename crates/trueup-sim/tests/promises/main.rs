@@ -6,6 +6,7 @@
 
 mod checks;
 mod common;
+mod on_demand;
 mod scenario;
 mod shards;
 mod weather;

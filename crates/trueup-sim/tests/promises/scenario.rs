@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use tokio::{task::JoinHandle, time::sleep};
-use trueup::{LeaderElection, Manager, Settings, Source};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
+use trueup::{Keeps, LeaderElection, Manager, Settings, Source};
 use trueup_controllers::pod_set::{self, PodSet};
 use trueup_sim::internals::connect;
 
 use crate::{
     checks::Stamp,
     common::write,
+    on_demand,
     world::{Handle, Process, RENEW_DEADLINE, Weather, World, up_to},
 };
 
@@ -19,8 +23,21 @@ use crate::{
 pub mod quickstart {
     include!("../../../../examples/quickstart.rs");
 
-    pub fn controller() -> Controller {
-        Controller::new(reconcile).reads(Source::<Pod>::all())
+    pub fn controller(keeps: trueup::Keeps) -> Controller {
+        Controller::new(reconcile).reads(Source::<Pod>::all().keeping(keeps))
+    }
+
+    /// Each pass ends with `after`.
+    pub fn followed<F>(
+        after: impl Fn(trueup::AnyContext) -> F + Send + Sync + 'static,
+    ) -> Controller
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
+        Controller::new(move |set, cx: Context<PodSet>| {
+            let after = after((*cx).clone());
+            async move { reconcile(set, cx).await.and(after.await).map(|()| Action::await_change()) }
+        })
     }
 
     /// Each pass begins with `enter`, and keeps what that returns until its end.
@@ -73,17 +90,13 @@ pub fn simulate(seed: u64, traced: bool) -> Outcome {
     })
 }
 
-/// One replica of the operator, which is started again whenever it ends.
+/// One replica of the operator.
 struct Replica(JoinHandle<()>);
 
 impl Replica {
     fn start(world: &Handle) -> Self {
         let world = world.clone();
-        Self(tokio::spawn(async move {
-            loop {
-                run_process(&world).await;
-            }
-        }))
+        Self(tokio::spawn(async move { run_process(&world).await }))
     }
 }
 
@@ -101,10 +114,10 @@ async fn run_process(world: &Handle) {
         }
     }
 
-    let (process, elected, slot_names) = {
+    let (process, elected, slot_names, keeps) = {
         let mut world = world.lock();
         world.processes.push(Process::default());
-        (world.processes.len() - 1, world.elected, world.slot_names)
+        (world.processes.len() - 1, world.elected, world.slot_names, world.keeps)
     };
     let (client, _death) = (connect(world, process), Death(world, process));
     let mut election = LeaderElection::new("leader");
@@ -119,7 +132,11 @@ async fn run_process(world: &Handle) {
     settings.watch_timeout = Duration::from_secs(3600);
     settings.streaming_lists = process % 3 == 2;
 
-    let controller = if slot_names { pod_set::controller() } else { quickstart::controller() };
+    let controller = match keeps {
+        _ if slot_names => pod_set::controller(),
+        Keeps::WhatIsRead => on_demand::controller(world),
+        _ => quickstart::controller(keeps),
+    };
     let controller =
         controller.reads(Source::<Stamp<Pod>>::all()).reads(Source::<Stamp<PodSet>>::all());
     let clock = world.lock().cluster.server.clock;
@@ -127,13 +144,7 @@ async fn run_process(world: &Handle) {
         .settings(settings)
         .controller(controller);
     world.lock().processes[process].probe = Some(manager.probe());
-    let error = manager.run_until(std::future::pending()).await.unwrap_err();
-    match error {
-        trueup::ManagerError::LeaseLost(_) => {
-            world.lock().log.note(|| format!("{process} ends: {error}"))
-        }
-        _ => panic!("{error:?}"),
-    }
+    manager.run_until(std::future::pending()).await.unwrap();
 }
 
 fn begin(handle: &Handle) -> Vec<Replica> {
@@ -149,8 +160,14 @@ fn begin(handle: &Handle) -> Vec<Replica> {
     let (elected, slot_names, replicas) =
         (fastrand::u8(..5) == 0, fastrand::bool(), fastrand::u64(..=MOST_REPLICAS));
     (world.weather, world.elected, world.slot_names) = (weather, elected, slot_names);
+    let keeps = if slot_names {
+        Keeps::Children
+    } else {
+        pick([Keeps::All, Keeps::Children, Keeps::WhatIsRead])
+    };
+    world.keeps = keeps;
     world.log.note(|| {
-        format!("{replicas} replicas, elected: {elected}, slot names: {slot_names}, {weather:?}")
+        format!("{replicas} replicas, elected: {elected}, slot names: {slot_names}, {keeps:?}, {weather:?}")
     });
     let set = json!({"apiVersion": "trueup.dev/v1alpha1", "kind": "PodSet", "metadata": {"name": "web", "namespace": "default"}, "spec": {"replicas": replicas}});
     write(&mut world.cluster, "create", "podsets", &set, set.clone());
@@ -213,11 +230,15 @@ fn disturb(handle: &Handle, replicas: &mut [Replica]) {
             "kills a process".into()
         }
         (6 | 7, _) if world.elected => {
-            world
-                .processes
-                .iter_mut()
-                .for_each(|process| process.lease_blocked |= process.renewed.is_some());
+            for process in world.processes.iter_mut().filter(|process| process.renewed.is_some()) {
+                process.cut_off_until = Some(Instant::now() + RENEW_DEADLINE);
+            }
             "cuts the leader off from its lease".into()
+        }
+        (6, Some(pod)) if world.keeps == Keeps::Children => {
+            let patch = json!({"metadata": {"labels": {"trueup.dev/child-of": null}}});
+            write(&mut world.cluster, "patch", "pods", &pod, patch);
+            format!("unlabels {}", pod["metadata"]["name"])
         }
         _ => {
             let replicas = fastrand::u64(..=MOST_REPLICAS);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use trueup_sim::internals::{Answer, Call, Cluster, Director, Event, Fate, Loss, Passage, Reply};
 
 use crate::{
@@ -21,9 +22,10 @@ impl Director for World {
     }
 
     fn sending(&mut self, process: usize, call: &Arc<Call>) -> Option<(Fate, Self::Ticket)> {
-        let (Process { dead, lease_blocked, .. }, weather) =
+        let (Process { dead, cut_off_until, .. }, weather) =
             (&self.processes[process], self.weather);
-        if *dead || (*lease_blocked && call.resource == "leases") {
+        let is_cut_off = cut_off_until.is_some_and(|until| Instant::now() < until);
+        if *dead || (is_cut_off && call.resource == "leases") {
             return None;
         }
         let sent = self.check_sending(process, call);

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
-use trueup::internals::Probe;
+use trueup::{Keeps, internals::Probe};
 use trueup_sim::internals::{Cluster, Shared, Store};
 
 use crate::common::{self, Log};
@@ -20,6 +20,8 @@ pub struct World {
     pub budget: Budget,
     /// Whether pods get slot names, which hold across processes.
     pub slot_names: bool,
+    /// Which pods the quickstart's source keeps. PodSet's keeps its children.
+    pub keeps: Keeps,
     pub elected: bool,
     /// How many writes the controller has sent.
     pub writes: usize,
@@ -49,7 +51,7 @@ pub struct Budget {
 pub struct Process {
     pub probe: Option<Probe>,
     pub dead: bool,
-    pub lease_blocked: bool,
+    pub cut_off_until: Option<Instant>,
     /// When it sent the last Lease write that it knows to have succeeded.
     pub renewed: Option<Instant>,
     /// The version of the last pod event that it was given.
@@ -68,6 +70,7 @@ impl World {
             weather: Weather::default(),
             budget: Budget::default(),
             slot_names: false,
+            keeps: Keeps::All,
             elected: false,
             writes: 0,
             log: Log::new(traced),

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Replicas;
 use crate::{
     AnyContext, Error, Object, Selector, View, names,
-    object::marks::{self, ROOT, SEAL},
+    object::marks::{self, CHILD_OF, ROOT, SEAL},
     pass::{Kind, unless_gone},
 };
 
@@ -26,6 +26,11 @@ where
         let Some(selector) = &self.selector else { return Ok(true) };
         if cx.is_far(self.home(cx)?.as_deref()) {
             let message = "replicas in another cluster or namespace can't be adopted";
+            return Err(Error::permanent("InvalidSpec", message));
+        }
+        if self.reader(cx).selector()?.requirements().iter().any(|it| it.key == CHILD_OF) {
+            let message =
+                "`adopting` can't see orphans in `Source::children()`: read `Source::all()`";
             return Err(Error::permanent("InvalidSpec", message));
         }
         let is_stray = |child: &Object<V>| {

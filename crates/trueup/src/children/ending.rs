@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::once::record_key;
 use crate::{
-    Action, AnyContext, Error, Object,
+    Action, AnyContext, Error, Keeps, Object,
     engine::{Fate, is_runtimes},
     names::OWNER_LABEL,
     object::{
@@ -49,10 +49,15 @@ impl AnyContext {
             return Box::pin(self.report_pause()).await.map(|()| idle);
         }
         self.end_pause().await?;
-        let is_selective = |source: &AnySource| is_marks(source) && !source.selector.selects_all();
+        let is_selective = |source: &AnySource| match source.purpose {
+            Purpose::Marks => !source.selector.selects_all(),
+            Purpose::Reads => source.keeps == Keeps::Children,
+            Purpose::Owns => false,
+        };
         if self.pass.declaration.sources.iter().any(is_selective) {
             let reveal = |cx: Self, source| async move { cx.reveal(source).await };
             unless_away(Box::pin(self.in_each_source(is_selective, reveal)).await)?;
+            self.pass.has_revealed.store(true, Ordering::Relaxed);
         }
         if fate == Fate::Live {
             return Ok(None);

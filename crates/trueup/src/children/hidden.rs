@@ -1,63 +1,103 @@
-//! Finding the children that their source's selector hides, as after an upgrade that changed it.
+//! Finding the children that their source's selector hides: after an upgrade that changed the
+//! selector, or because someone took a label off.
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use kube::{
     api::{ListParams, ObjectList, ObjectMeta},
     core::PartialObjectMeta,
 };
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio::sync::OnceCell;
 
+use super::fill::CREATES;
 use crate::{
     AnyContext, Error, Key, Reader,
-    engine::CacheId,
+    cluster::Extent,
+    engine::{CacheId, StoreView},
     names::OWNER_LABEL,
-    object::marks::{Marks, ROOT, Role, annotation, label},
+    object::marks::{CHILD_OF, Marks, ROOT, Role, annotation, label},
     object::{
         Collection,
         source::{AnySource, Purpose},
     },
     pass::{Standing, collection},
+    types::selector::Requirement,
 };
 
 const PAGE: u32 = 500;
 
-/// By store, what one list beyond its selector has found. All of a controller's keys share it.
+/// By store, what one list beyond its selector has found, after the take of buckets that it is good
+/// for. All of a controller's keys share it.
 #[derive(Default)]
-struct Searches(HashMap<CacheId, Arc<OnceCell<Mutex<Found>>>>);
+struct Searches(HashMap<CacheId, (u64, Arc<Search>)>);
+
+type Search = OnceCell<Mutex<Found>>;
 
 /// Hidden children, by their root's uid or name.
 type Found = HashMap<String, Vec<Key>>;
 
 impl AnyContext {
-    /// Gives the root's hidden children in one source of marks the labels that it selects by.
+    /// Gives the root's hidden children in one source the labels that it selects by.
     pub(super) async fn reveal(&self, source: &AnySource) -> Result<(), Error> {
+        let (root, hub) = (&self.pass.root, self.pass.hub());
         let may_be_far = self.may_be_far(source);
         let reader = Reader::<Marks>::new(&self.pass, self.target(), Some(source));
         let reader = if may_be_far { reader.all_namespaces() } else { reader };
-        let roots = [self.pass.root.uid.to_string(), self.pass.root_name()];
         for store in reader.stores()? {
-            let searches = &self.pass.declaration.memory;
-            let search = searches.with(|Searches(all)| all.entry(store.cache).or_default().clone());
-            let found = search
-                .get_or_try_init(async || self.search(&store.collection, "").await.map(Mutex::new))
-                .await?;
+            let (take, gone) = hub.with(|engine| {
+                let gone =
+                    engine.caches.get(store.cache).map(|it| it.unlabelled.of(&root.uid).cloned());
+                (engine.held.take_of(self.key()), Vec::from_iter(gone.into_iter().flatten()))
+            });
+            let search = self.pass.declaration.memory.with(|Searches(all)| {
+                let search = all.entry(store.cache).or_default();
+                if search.0 < take {
+                    *search = (take, Arc::default());
+                }
+                search.1.clone()
+            });
+            let beyond =
+                async || self.search(&store.collection, &self.beyond(source)).await.map(Mutex::new);
+            let found = search.get_or_try_init(beyond).await?;
+            let is_last_chance = may_be_far && root.terminating;
+            if gone.is_empty() && found.lock().is_empty() && !is_last_chance {
+                continue;
+            }
+            let roots = [root.uid.to_string(), self.pass.root_name()];
             let mut keys = Vec::from_iter(
                 roots.iter().filter_map(|root| found.lock().get(root).cloned()).flatten(),
             );
-            if may_be_far && self.pass.root.terminating {
+            if is_last_chance {
                 // No later pass would find one that has lost its label since that list.
                 let ours = format!("{OWNER_LABEL}={}", roots[0]);
                 keys.extend(self.search(&store.collection, &ours).await?.into_values().flatten());
             }
-            for key in keys {
-                self.relabel(source, &key).await?;
-            }
+            let each = keys
+                .into_iter()
+                .map(|key| (key, true))
+                .chain(gone.into_iter().map(|key| (key, false)));
+            let relabel = |(key, wholly)| self.relabel(source, &store, key, wholly);
+            Box::pin(
+                stream::iter(Vec::from_iter(each))
+                    .map(relabel)
+                    .buffer_unordered(CREATES)
+                    .try_collect::<()>(),
+            )
+            .await?;
             roots.iter().for_each(|root| _ = found.lock().remove(root));
         }
         Ok(())
+    }
+
+    /// A selector for all that a source hides. Only the simplest source has one that leaves anything out.
+    fn beyond(&self, source: &AnySource) -> String {
+        match source.selector.requirements() {
+            [only] if only.key == CHILD_OF => format!("{CHILD_OF}!={}", only.values.concat()),
+            _ => String::new(),
+        }
     }
 
     async fn search(&self, of: &Collection, labels: &str) -> Result<Found, Error> {
@@ -95,33 +135,78 @@ impl AnyContext {
         }
     }
 
+    /// Gives a child the runtime's own label, and if `wholly`, those that the user selects by.
+    async fn relabel(
+        &self,
+        source: &AnySource,
+        store: &StoreView,
+        key: Key,
+        wholly: bool,
+    ) -> Result<(), Error> {
+        let live = self.live_metadata(&source.resource, &key).await?;
+        let is_child = |live: &ObjectMeta| {
+            matches!(
+                self.standing(&source.resource.kind, live),
+                Standing::Child | Standing::Lost | Standing::Inherited
+            )
+        };
+        if let Some(live) = live.filter(is_child) {
+            let mut labels =
+                if wholly { self.users_labels(source, &live) } else { None }.unwrap_or_default();
+            let own = self.pass.declaration.child_label(&source.resource);
+            if own.is_some() && label(&live, CHILD_OF) != own {
+                labels.insert(CHILD_OF.into(), json!(own));
+            }
+            match labels.is_empty() {
+                // Someone else has put the label back, and the watch may have yet to say so.
+                true => {
+                    _ = self
+                        .target()
+                        .refresh(store.cache, Extent::Name(&key))
+                        .await
+                        .map_err(|trouble| Error::transient("Failed", trouble.to_string()))?
+                }
+                false => self.mark(&source.resource, &live, json!({"labels": labels})).await?,
+            }
+        }
+        self.pass.hub().with(|engine| {
+            engine
+                .caches
+                .get_mut(store.cache)
+                .map(|it| it.unlabelled.clear(&self.pass.root.uid, &key))
+        });
+        Ok(())
+    }
+
     /// A label that a child has is changed only if the child is surely this controller's.
-    async fn relabel(&self, source: &AnySource, key: &Key) -> Result<(), Error> {
-        let Some(live) = self.live_metadata(&source.resource, key).await? else { return Ok(()) };
-        let is_ours = Role::of(&live).map(|role| role.by == self.pass.declaration.identity);
+    fn users_labels(&self, source: &AnySource, live: &ObjectMeta) -> Option<Map<String, Value>> {
+        let is_ours = Role::of(live).map(|role| role.by == self.pass.declaration.identity);
+        let unmet = |source: &AnySource| {
+            let all = source.selector.requirements().iter();
+            Vec::from_iter(
+                all.filter(|it| it.key != CHILD_OF && !it.is_met_by(label(live, &it.key))).cloned(),
+            )
+        };
         let shows = |other: &AnySource| {
             other.purpose == Purpose::Marks
                 && other.is_of(&source.resource)
-                && other.selector.matches_with(|key| label(&live, key))
+                && unmet(other).is_empty()
         };
-        if !matches!(self.standing(&source.resource.kind, &live), Standing::Child | Standing::Lost)
+        if source.purpose != Purpose::Marks
+            || self.standing(&source.resource.kind, live) == Standing::Inherited
             || is_ours == Some(false)
             || self.sources().any(shows)
         {
-            return Ok(());
+            return None;
         }
-        let mut labels = json!({});
-        for requirement in source.selector.requirements() {
-            match label(&live, &requirement.key) {
-                value if requirement.is_met_by(value) => {}
-                Some(_) if is_ours.is_none() => return Ok(()),
-                _ if requirement.negated => labels[&*requirement.key] = json!(null),
-                _ => {
-                    labels[&*requirement.key] =
-                        json!(requirement.values.first().map_or("", |value| value))
-                }
-            }
-        }
-        self.mark(&source.resource, &live, json!({"labels": labels})).await
+        let mend = |requirement: Requirement| {
+            let value = match label(live, &requirement.key) {
+                Some(_) if is_ours.is_none() => return None,
+                _ if requirement.negated => Value::Null,
+                _ => json!(requirement.values.first().map_or("", |value| value)),
+            };
+            Some((requirement.key.to_string(), value))
+        };
+        unmet(source).into_iter().map(mend).collect()
     }
 }

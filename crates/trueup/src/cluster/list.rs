@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use super::{
     Cluster, StoreHandle,
+    connect::Multiplexed,
     failure::{Failure, Trouble},
     page::Page,
     transport::{self, READ_TIMEOUT, Transport},
@@ -134,6 +135,9 @@ impl Cluster {
         if is_list && self.id.member().is_some() {
             // Within a cluster, that costs both sides more than it saves.
             request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        if collection.is_on_demand() {
+            request.extensions_mut().insert(Multiplexed);
         }
         Ok(request)
     }

@@ -4,6 +4,7 @@ pub mod connect;
 mod failure;
 mod list;
 mod outage;
+mod pace;
 mod page;
 mod refresh;
 pub mod transport;
@@ -16,7 +17,6 @@ use std::sync::{
 
 use tokio::time::Instant;
 
-use self::transport::Transport;
 pub use self::{
     failure::{Failure, Trouble},
     list::collection_path,
@@ -24,6 +24,7 @@ pub use self::{
     refresh::Extent,
     write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, request},
 };
+use self::{pace::Pace, transport::Transport};
 use crate::{
     engine::{CacheId, Engine, PassId, Store},
     hub::Hub,
@@ -38,6 +39,10 @@ pub struct Cluster {
     pub transport: Transport,
     /// How many writes that lost a reply were settled, and how many were not.
     pub doubts: [AtomicU64; 2],
+    /// For the first lists of stores on demand, which passes are waiting for.
+    pub opening: Pace,
+    /// For their later ones, as after a restart of the server.
+    pub reopening: Pace,
     /// The x of the server's version 1.x, or zero if it hasn't said.
     minor: AtomicU32,
 }
@@ -61,7 +66,16 @@ impl StoreHandle {
 impl Cluster {
     pub fn new(hub: Arc<Hub>, id: ClusterId, client: kube::Client, server: &http::Uri) -> Self {
         let transport = Transport::new(client, server, id.member());
-        Self { hub, id, transport, doubts: Default::default(), minor: AtomicU32::new(0) }
+        let (opening, reopening) = (Pace::per_second(1000), Pace::per_second(200));
+        Self {
+            hub,
+            id,
+            transport,
+            opening,
+            reopening,
+            doubts: Default::default(),
+            minor: AtomicU32::new(0),
+        }
     }
 
     /// Runs a step of the engine, unless the store has ended or started afresh.

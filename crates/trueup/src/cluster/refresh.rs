@@ -55,7 +55,9 @@ impl Cluster {
     /// The sight alone isn't enough: if someone deleted that object, a re-send may have made
     /// another. A name that can't be read stays in doubt, which is safe.
     pub async fn confirm(&self, pass: PassId, place: &Place, key: &Key) -> Result<(), Trouble> {
-        for cache in self.hub.with(|engine| Vec::from_iter(engine.caches_at(place))) {
+        for cache in
+            self.hub.with(|engine| Vec::from_iter(engine.caches_at(place, Some(&key.name))))
+        {
             self.wait_for(Some(pass), self.refresh(cache, Extent::Name(key))).await?;
         }
         self.hub.with(|engine| engine.confirm_name(pass, place, key));

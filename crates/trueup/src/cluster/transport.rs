@@ -25,6 +25,7 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(65);
 pub struct Transport {
     pub client: kube::Client,
     pub server: String,
+    pub is_encrypted: bool,
     /// Only a member has one.
     pub outage: Option<Arc<Outage>>,
     pub requests: Arc<Mutex<Requests>>,
@@ -37,10 +38,11 @@ pub type Reply = Response<Bytes>;
 
 impl Transport {
     pub fn new(client: kube::Client, server: &http::Uri, member: Option<&str>) -> Self {
-        let host = server.host().unwrap_or_default();
+        let (host, is_encrypted) =
+            (server.host().unwrap_or_default(), server.scheme_str() == Some("https"));
         let server = server.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
         let outage = member.map(|name| Arc::new(Outage::new(name)));
-        Self { client, server, outage, requests: Arc::default() }
+        Self { client, server, is_encrypted, outage, requests: Arc::default() }
     }
 
     /// The same server, over another client's connections.

@@ -30,7 +30,9 @@ impl fmt::Display for PassFailure {
         match self {
             Self::Error { message, .. } | Self::Panic(message) => f.write_str(message),
             Self::Timeout(limit) => write!(f, "timed out after {limit:?}"),
-            Self::Abandoned => f.write_str("cancelled, as the controller stopped"),
+            Self::Abandoned => {
+                f.write_str("cancelled, as the controller stopped or the Lease was lost")
+            }
         }
     }
 }

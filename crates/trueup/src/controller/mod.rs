@@ -25,7 +25,7 @@ pub(crate) use self::{
 };
 pub use self::{set::Running, trigger::Trigger};
 use crate::{
-    Action, Applied, Context, Effect, Error, ManagerError, ShardBy, Source, View, names,
+    Action, Applied, Context, Effect, Error, Keeps, ManagerError, ShardBy, Source, View, names,
     object::marks::Marks,
     object::source::{AnySource, Purpose, is_namespaced},
     pass::AnyEffect,
@@ -91,7 +91,13 @@ impl Controller {
     /// Declares a source that passes may read. In the root's cluster, it is full before the first pass.
     /// The roots themselves can be read without this.
     pub fn reads<V: View>(self, source: Source<V>) -> Self {
-        self.with_source(source.any)
+        // A child that has lost its label is given it again.
+        let AnySource { resource, namespaced, keeps, .. } = &source.any;
+        match keeps {
+            Keeps::Children => self.with_rights(resource, *namespaced, &["patch"], &[]),
+            _ => self,
+        }
+        .with_source(source.any)
     }
 
     /// Declares a kind of child for [`cx.child`](crate::AnyContext::child), [`cx.apply`](crate::AnyContext::apply) and
@@ -138,9 +144,10 @@ impl Controller {
         self.with_rights(&ApiResource::erase::<K>(&()), is_namespaced::<K>(), verbs, names)
     }
 
-    /// As [`owns`](Self::owns), for children that passes don't look inside. Only their metadata is watched.
+    /// As [`owns`](Self::owns), for children that passes don't look inside. Only their metadata is watched,
+    /// and nothing of the kind's other objects.
     pub fn applies<K: Resource<DynamicType = (), Scope: 'static> + 'static>(self) -> Self {
-        self.applies_to(Source::<Applied<K>>::all())
+        self.applies_to(Source::<Applied<K>>::children())
     }
 
     /// As [`applies`](Self::applies), for children that are watched as `source` says: in member
@@ -185,6 +192,17 @@ impl Controller {
     fn check_declarations(&self) -> Result<(), String> {
         self.sources().try_for_each(AnySource::check)?;
         self.limits.check()?;
+        if self.roots.keeps != Keeps::All {
+            return Err("its roots must be `Source::all()`".into());
+        }
+        let is_owned_on_demand =
+            |it: &&AnySource| it.purpose == Purpose::Owns && it.keeps == Keeps::WhatIsRead;
+        if let Some(AnySource { resource, .. }) = self.reads.iter().find(is_owned_on_demand) {
+            return Err(format!(
+                "it owns {0} on demand: own `Source::<{0}>::children()`",
+                resource.kind
+            ));
+        }
         if self.steps.pause.as_ref().is_some_and(|(view, _)| *view != self.roots.view) {
             return Err("the rule of `paused_when` must take the roots' type".into());
         }
@@ -202,6 +220,7 @@ impl Controller {
     }
 
     fn with_source(mut self, source: AnySource) -> Self {
+        let source = source.under(&self.roots);
         match self.reads.iter_mut().find(|declared| **declared == source) {
             Some(declared) => declared.merge(&source),
             None => self.reads.push(source),

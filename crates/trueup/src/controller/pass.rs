@@ -78,6 +78,8 @@ impl Runner {
             inherited,
             has_set_status: Default::default(),
             has_told_failure: Default::default(),
+            has_revealed: Default::default(),
+            waits: Default::default(),
             deletions: Default::default(),
             rewrites: Default::default(),
             lost: Default::default(),
@@ -152,8 +154,12 @@ impl Runner {
     async fn reconcile(&self, pass: &Arc<Pass>) -> Result<Action, PassFailure> {
         let reconcile = async {
             let result = timeout(self.timeout, self.steps.run(pass.clone()));
-            let result =
-                self.abandon.run_until_cancelled(result).await.ok_or(PassFailure::Abandoned)?;
+            let result = tokio::select! {
+                biased;
+                () = self.registry.term.fence.expired() => None,
+                result = self.abandon.run_until_cancelled(result) => result,
+            };
+            let result = result.ok_or(PassFailure::Abandoned)?;
             result.map_err(|_| PassFailure::Timeout(self.timeout))?.map_err(|error| {
                 PassFailure::Error {
                     reason: ours(&*error).map_or("Failed", Error::reason),

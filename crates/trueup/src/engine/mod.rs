@@ -48,6 +48,7 @@ pub use self::{
     },
     sources::{
         cache::{Availability, Cache, StoreView},
+        demand::Demand,
         followers::Following,
         members::Link,
         recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
@@ -93,7 +94,8 @@ pub struct Engine {
     /// What the tasks that do the IO have yet to catch up with.
     pub changed: Changed,
     pub held: HeldBuckets,
-    places: HashMap<Place, Vec<CacheId>>,
+    /// The stores of each place, after the one name that each holds, if it holds only one.
+    places: HashMap<Place, BTreeSet<(Option<SmolStr>, CacheId)>>,
     members: BTreeMap<SmolStr, Member>,
     removed_members: BTreeSet<SmolStr>,
     /// How many members have ever been added.

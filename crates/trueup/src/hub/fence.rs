@@ -1,10 +1,16 @@
 //! Whether this process may start a write.
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
 #[derive(Default)]
-pub struct Fence(Mutex<State>);
+pub struct Fence {
+    state: Mutex<State>,
+    has_lapsed: Notify,
+}
 
 #[derive(Clone, Copy, Default)]
 enum State {
@@ -23,23 +29,38 @@ enum State {
 
 impl Fence {
     pub fn configure(&self, elected: bool) {
-        *self.0.lock() = if elected { State::Standby } else { State::Open };
+        *self.state.lock() = if elected { State::Standby } else { State::Open };
     }
 
     pub fn extend(&self, deadline: Instant) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         if !matches!(*state, State::Stopped { .. }) {
             *state = State::Leading { deadline };
         }
     }
 
+    /// Brings the deadline forward to now.
+    pub fn lapse(&self) {
+        self.extend(Instant::now());
+        self.has_lapsed.notify_waiters();
+    }
+
+    /// To be called once the writes of a hold that has lapsed have all ended.
+    pub fn stand_by(&self) {
+        let mut state = self.state.lock();
+        if matches!(*state, State::Leading { .. }) {
+            *state = State::Standby;
+        }
+    }
+
+    /// Closes it for good.
     pub fn stop(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         *state = State::Stopped { deadline: state.deadline() };
     }
 
     pub fn is_open(&self) -> bool {
-        match *self.0.lock() {
+        match *self.state.lock() {
             State::Open => true,
             State::Leading { deadline } => Instant::now() < deadline,
             State::Standby | State::Stopped { .. } => false,
@@ -47,15 +68,18 @@ impl Fence {
     }
 
     pub fn is_standby(&self) -> bool {
-        matches!(*self.0.lock(), State::Standby)
+        matches!(*self.state.lock(), State::Standby)
     }
 
     /// Completes when a leader's deadline passes without having been extended.
     pub async fn expired(&self) {
         loop {
-            let deadline = self.0.lock().deadline();
+            let has_lapsed = self.has_lapsed.notified();
+            let deadline = self.state.lock().deadline();
             match deadline {
-                Some(deadline) if Instant::now() < deadline => sleep_until(deadline).await,
+                Some(deadline) if Instant::now() < deadline => {
+                    _ = timeout_at(deadline, has_lapsed).await
+                }
                 Some(_) => return,
                 None => std::future::pending().await,
             }

@@ -1,11 +1,11 @@
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::TaskTracker;
 
 use super::Fence;
 use crate::engine::Table;
 
-/// One hold of the Lease, which covers the writes to every cluster. With no election, one run.
+/// The process's present hold of the Lease, if any, which covers the writes to every cluster.
 #[derive(Default)]
 pub struct Term {
     pub fence: Fence,
@@ -14,8 +14,8 @@ pub struct Term {
     pub last_doubt: Mutex<Option<Instant>>,
     /// Why a standby can't see the Lease.
     pub obstacle: Mutex<Option<String>>,
-    /// Set once the process holds the first bucket, which it then keeps to its end.
-    pub has_led: CancellationToken,
+    /// Whether the process holds the first bucket, which it then keeps until it loses the Lease.
+    pub leads: watch::Sender<bool>,
     /// Who holds what among shards, as the Lease last showed it.
     pub table: Mutex<Table>,
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "args")]
 pub mod args;
 mod chart;
+mod greeting;
 mod handle;
 mod install;
 mod lease;
@@ -25,7 +26,10 @@ pub use self::{
     store::{Change, Changes, Store},
     task::Stop,
 };
-use self::{store::Stores, task::Task};
+use self::{
+    store::Stores,
+    task::{LeaderTask, Task},
+};
 use crate::{
     Controller, LeaderElection, ManagerError, Settings,
     cluster::{Author, connect},
@@ -42,6 +46,7 @@ pub struct Manager {
     declared: Vec<Controller>,
     config: Option<Config>,
     tasks: Vec<Task>,
+    leader_tasks: Vec<LeaderTask>,
     stores: Stores,
     additions: Additions,
 }
@@ -138,8 +143,8 @@ impl Manager {
 
     pub(crate) fn on(hub: Hub, home: Access) -> Self {
         let controllers = Arc::new(Controllers::new(Registry::new(hub, home)));
-        let (declared, config, tasks, stores, additions) = Default::default();
-        Self { controllers, declared, config, tasks, stores, additions }
+        let (declared, config, tasks, leader_tasks, stores, additions) = Default::default();
+        Self { controllers, declared, config, tasks, leader_tasks, stores, additions }
     }
 }
 

@@ -156,7 +156,9 @@ impl Grants {
 
     fn add_reads(&mut self, source: &AnySource) {
         let resource = &source.resource;
-        for verb in ["get", "list", "watch"] {
+        // On demand, even one name is listed.
+        let skipped = usize::from(source.keeps == crate::Keeps::WhatIsRead);
+        for verb in &["get", "list", "watch"][skipped..] {
             let right = Right::new(resource, source.namespaced, verb);
             self.add(right.named(source.fields.name().as_slice()), source);
         }

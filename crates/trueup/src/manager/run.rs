@@ -1,4 +1,4 @@
-//! A manager's life: check, listen, win the lease, watch and reconcile, stop.
+//! A manager's life: check, listen, win the Lease, watch and reconcile, and stop or stand again.
 
 use std::{
     ops::ControlFlow::{Break, Continue},
@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use http::StatusCode;
 use kube::Config;
 use tokio::{
     sync::Notify,
@@ -15,10 +14,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Manager, Task, lease::Campaign, task::Shift};
+use super::{
+    LeaderTask, Manager, Task,
+    greeting::greet,
+    lease::{Campaign, step_down},
+};
 use crate::{
     ManagerError,
-    cluster::Cluster,
     controller::Controllers,
     observe::{self, Endpoints, Port},
 };
@@ -31,16 +33,17 @@ struct Tasks {
     ports: JoinSet<()>,
     controllers: JoinSet<()>,
     users: JoinSet<Ending>,
-    /// Those of [`Shift::Last`], and what stops them.
+    leaders: JoinSet<Ending>,
+    /// Those that outlast the rest, and what stops them.
     last: JoinSet<Ending>,
     drained: CancellationToken,
 }
 
 pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
-    let Manager { controllers: set, declared, config, tasks: users, stores, additions } = manager;
-    let (ports, controllers, last, drained) = Default::default();
-    let mut tasks =
-        Tasks { set: set.clone(), ports, controllers, users: JoinSet::new(), last, drained };
+    let Manager { controllers: set, declared, config, tasks: own, leader_tasks, stores, additions } =
+        manager;
+    let (ports, controllers, users, leaders, last, drained) = Default::default();
+    let mut tasks = Tasks { set: set.clone(), ports, controllers, users, leaders, last, drained };
     let (registry, settings) = (&set.registry, set.registry.hub.settings());
     settings.check().and_then(|()| additions.check()).map_err(ManagerError::Settings)?;
     if settings.leader_election.is_some() {
@@ -64,89 +67,107 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
 
     let greeted = Notify::new();
     let watch = async {
-        greet(&registry.home).await?;
+        greet(registry).await?;
         greeted.notify_one();
         Err(crashed(registry.run().await))
     };
+    own.into_iter().for_each(|task| tasks.spawn(task));
     tokio::select! {
         biased;
-        ending = tasks.work(users, config, greeted.notified(), stop) => ending,
+        ending = tasks.work(&leader_tasks, config, greeted.notified(), stop) => ending,
         ending = watch => ending,
     }
 }
 
 impl Tasks {
-    /// Stands by, works, and stops.
+    /// Stands by and works, as often as the Lease is lost, and stops.
     async fn work(
         &mut self,
-        mut users: Vec<Task>,
+        leader_tasks: &[LeaderTask],
         config: Option<Config>,
         greeted: impl Future<Output = ()>,
         stop: impl Future<Output = ()>,
     ) -> Ending {
         let (registry, mut stop) = (self.set.registry.clone(), pin!(stop));
         let election = registry.hub.settings().leader_election.clone();
-        self.spawn(users.extract_if(.., |task| task.shift != Shift::Leader));
-        let win = async {
-            greeted.await;
-            match election.clone() {
-                Some(election) => Campaign::win(&registry, election, config).await.map(Some),
-                None => Ok(None),
-            }
-        };
-        let won = tokio::select! {
-            biased;
-            ending = self.supervise(&mut stop) => Break(ending?),
-            won = win => Continue(won?),
-        };
-        let mut campaign = match won {
-            Continue(campaign) => campaign,
-            Break(ending) => return self.stop(ending).await.0,
-        };
-
-        tracing::info!("starting");
-        let lost = async {
-            let Some(campaign) = &mut campaign else {
-                registry.term.has_led.cancel();
-                return std::future::pending().await;
+        let mut greeted = Some(greeted);
+        loop {
+            let win = async {
+                match greeted.take() {
+                    Some(greeted) => greeted.await,
+                    None => step_down(&registry).await,
+                }
+                match election.clone() {
+                    Some(election) => {
+                        Campaign::win(&registry, election, config.clone()).await.map(Some)
+                    }
+                    None => Ok(None),
+                }
             };
-            campaign.serve(&registry).await
-        };
-        let lead = async {
+            let won = tokio::select! {
+                biased;
+                ending = self.supervise(&mut stop) => Break(ending?),
+                won = win => Continue(won?),
+            };
+            let mut campaign = match won {
+                Continue(campaign) => campaign,
+                Break(ending) => return self.stop(ending).await.0,
+            };
+
+            tracing::info!("starting");
+            let lost = async {
+                let Some(campaign) = &mut campaign else {
+                    registry.term.leads.send_replace(true);
+                    return std::future::pending().await;
+                };
+                campaign.serve(&registry).await
+            };
             let ending = tokio::select! {
                 biased;
-                () = registry.term.has_led.cancelled() => {
-                    self.spawn(users);
-                    self.supervise(&mut stop).await?
+                reason = lost => {
+                    tracing::warn!(reason = reason?, "lost the lease: standing by");
+                    self.leaders = JoinSet::new();
+                    continue;
                 }
-                ending = self.supervise(&mut stop) => ending?,
+                ending = self.lead(leader_tasks, &mut stop) => ending?,
             };
-            Ok::<_, ManagerError>(self.stop(ending).await)
-        };
-        let (ending, quiet) = tokio::select! {
-            biased;
-            error = lost => return Err(error),
-            stopped = lead => stopped?,
-        };
-        if let Some((campaign, election)) = campaign.zip(election) {
-            // Keeping the lease gives a write in doubt that long to land before the successor lists.
-            let last_doubt = *registry.term.last_doubt.lock();
-            if quiet && last_doubt.is_none_or(|at| at.elapsed() > election.lease_duration) {
-                campaign.release().await;
-            } else {
-                tracing::warn!("a write may still land, so the lease is left to run out");
+            let (ending, quiet) = self.stop(ending).await;
+            if let Some((campaign, election)) = campaign.zip(election) {
+                // Keeping the lease gives a write in doubt that long to land before the successor lists.
+                let last_doubt = *registry.term.last_doubt.lock();
+                if quiet && last_doubt.is_none_or(|at| at.elapsed() > election.lease_duration) {
+                    campaign.release().await;
+                } else {
+                    tracing::warn!("a write may still land, so the lease is left to run out");
+                }
             }
+            return ending;
         }
-        ending
     }
 
-    fn spawn(&mut self, tasks: impl IntoIterator<Item = Task>) {
-        for task in tasks {
-            match task.shift {
-                Shift::Last => self.last.spawn(task.run(self.drained.clone())),
-                _ => self.users.spawn(task.run(self.set.stopping.clone())),
-            };
+    /// As [`supervise`](Self::supervise), and starts the leader's tasks once this process leads.
+    async fn lead(
+        &mut self,
+        tasks: &[LeaderTask],
+        stop: impl Future<Output = ()>,
+    ) -> Result<Ending, ManagerError> {
+        let (mut leads, mut stop) = (self.set.registry.term.leads.subscribe(), pin!(stop));
+        tokio::select! {
+            biased;
+            _ = leads.wait_for(|leads| *leads) => {}
+            ending = self.supervise(&mut stop) => return ending,
         }
+        for task in tasks {
+            self.leaders.spawn(task().run(self.set.stopping.clone()));
+        }
+        self.supervise(stop).await
+    }
+
+    fn spawn(&mut self, task: Task) {
+        match task.is_last {
+            true => self.last.spawn(task.run(self.drained.clone())),
+            false => self.users.spawn(task.run(self.set.stopping.clone())),
+        };
     }
 
     /// Launches the controllers that are added, until `stop` or the failure of a user's task, and
@@ -160,6 +181,9 @@ impl Tasks {
                 Some(ended) = self.ports.join_next() => ended.map_err(crashed)?,
                 Some(ended) = self.controllers.join_next() => ended.map_err(crashed)?,
                 Some(ended) = self.users.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
+                    return Ok(failure);
+                },
+                Some(ended) = self.leaders.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
                     return Ok(failure);
                 },
                 Some(ended) = self.last.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
@@ -177,6 +201,11 @@ impl Tasks {
         self.set.stopping.cancel();
         let (hub, term) = (&self.set.registry.hub, &self.set.registry.term);
         let drain = async {
+            tokio::select! {
+                biased;
+                () = term.fence.expired() => self.leaders = JoinSet::new(),
+                () = join(&mut self.leaders, &mut ending) => {}
+            }
             join(&mut self.users, &mut ending).await;
             while self.controllers.join_next().await.is_some() {}
             // The manager's client may be writing without a pause.
@@ -190,6 +219,7 @@ impl Tasks {
         if !drained {
             tracing::warn!("passes or tasks were still running at the deadline, and are cancelled");
             self.users.abort_all();
+            self.leaders.abort_all();
         }
         term.fence.stop();
         (ending, drained || term.writes.is_empty())
@@ -215,22 +245,4 @@ async fn join(tasks: &mut JoinSet<Ending>, ending: &mut Ending) {
 
 fn crashed(error: JoinError) -> ManagerError {
     ManagerError::Crashed(error.to_string())
-}
-
-/// Fails early on a wrong address or credentials, and learns whether protobuf is safe to use.
-async fn greet(home: &Cluster) -> Result<(), ManagerError> {
-    let unreachable = |reason: String| ManagerError::Unreachable {
-        server: home.transport.server.clone(),
-        reason,
-    };
-    match home
-        .check_version(&home.transport)
-        .await
-        .map_err(|failure| unreachable(failure.to_string()))?
-    {
-        StatusCode::UNAUTHORIZED => {
-            Err(unreachable("it doesn't accept the credentials (401)".into()))
-        }
-        _ => Ok(()),
-    }
 }

@@ -34,19 +34,14 @@ pub struct Stop {
 
 pub struct Task {
     name: String,
-    pub shift: Shift,
+    /// It runs until all passes, writes and other tasks have ended.
+    pub is_last: bool,
     /// The lock keeps [`Manager`] `Sync`, whatever the task holds.
     start: Mutex<Box<Start>>,
 }
 
-/// When a task runs.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Shift {
-    EveryReplica,
-    Leader,
-    /// On every replica, until all passes, writes and other tasks have ended.
-    Last,
-}
+/// Makes a task for each time that the process leads.
+pub type LeaderTask = Box<dyn Fn() -> Task + Send + Sync>;
 
 type Start = dyn FnOnce(Stop) -> BoxFuture<'static, Result<(), BoxError>> + Send;
 
@@ -55,51 +50,54 @@ impl Manager {
     ///
     /// A task may end early with `Ok`. Its error or panic stops the manager in good order, with a
     /// [`ManagerError::Task`].
-    pub fn task<Fut>(self, name: &str, task: impl FnOnce(Stop) -> Fut + Send + 'static) -> Self
+    pub fn task<Fut>(mut self, name: &str, task: impl FnOnce(Stop) -> Fut + Send + 'static) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.with_task(name, Shift::EveryReplica, task)
+        self.tasks.push(Task::new(name, task));
+        self
     }
 
     /// As [`task`](Self::task), from when this process leads. The task ends before the Lease is
-    /// handed over, and is cancelled at once if the Lease is lost. Among shards, one replica leads.
+    /// handed over. It is cancelled at once if the Lease is lost, and a clone of it starts when that
+    /// is won again. Among shards, one replica leads.
     pub fn leader_task<Fut>(
-        self,
+        mut self,
         name: &str,
-        task: impl FnOnce(Stop) -> Fut + Send + 'static,
+        task: impl FnOnce(Stop) -> Fut + Clone + Send + 'static,
     ) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.with_task(name, Shift::Leader, task)
+        let (name, task) = (name.to_owned(), Mutex::new(task));
+        self.leader_tasks.push(Box::new(move || Task::new(&name, task.lock().clone())));
+        self
     }
 
     /// As [`task`](Self::task), for what the passes' writes depend on: its [`Stop`] comes after them.
     #[doc(hidden)]
-    pub fn last_task<Fut>(self, name: &str, task: impl FnOnce(Stop) -> Fut + Send + 'static) -> Self
-    where
-        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
-    {
-        self.with_task(name, Shift::Last, task)
-    }
-
-    fn with_task<Fut>(
+    pub fn last_task<Fut>(
         mut self,
         name: &str,
-        shift: Shift,
         task: impl FnOnce(Stop) -> Fut + Send + 'static,
     ) -> Self
     where
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let start = Box::new(|stop| async { task(stop).await }.boxed());
-        self.tasks.push(Task { name: name.into(), shift, start: Mutex::new(start) });
+        self.tasks.push(Task { is_last: true, ..Task::new(name, task) });
         self
     }
 }
 
 impl Task {
+    fn new<Fut>(name: &str, task: impl FnOnce(Stop) -> Fut + Send + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let start = Box::new(|stop| async { task(stop).await }.boxed());
+        Self { name: name.into(), is_last: false, start: Mutex::new(start) }
+    }
+
     pub async fn run(self, stopping: CancellationToken) -> Result<(), ManagerError> {
         let (Self { name, start, .. }, is_heeded) = (self, Arc::<AtomicBool>::default());
         let stop = Stop {

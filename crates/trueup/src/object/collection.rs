@@ -8,7 +8,7 @@ use trueup_protobuf::{Schema, Sight};
 
 use super::{Cell, Column, Raw, Record, ShardKey, Version, envelope::Envelope};
 use crate::{
-    Error, Key, Selector,
+    Error, Keeps, Key, Selector,
     types::{cluster::ClusterId, fields::Fields},
 };
 
@@ -20,6 +20,7 @@ pub struct Collection {
     pub namespace: Option<String>,
     pub selector: Selector,
     pub fields: Fields,
+    pub keeps: Keeps,
     pub shard_key: Option<ShardKey>,
     pub columns: Vec<Arc<dyn Column>>,
 }
@@ -42,6 +43,11 @@ impl Collection {
             plural: self.resource.plural.as_str().into(),
             namespace: self.namespace.as_deref().map(Into::into),
         }
+    }
+
+    /// Whether it is one of the many small ones that reads have opened.
+    pub fn is_on_demand(&self) -> bool {
+        self.keeps == Keeps::WhatIsRead
     }
 
     pub fn column_of(&self, column: &dyn Column) -> Option<usize> {

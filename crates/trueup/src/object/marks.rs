@@ -27,6 +27,8 @@ pub const ROOT: &str = "trueup.dev/root";
 /// The label with the [`seal`] of a child that has no owner reference, and the annotation with that
 /// of one that has an owner reference and no [`Role`].
 pub const SEAL: &str = "trueup.dev/child";
+/// The label with the root's kind, by which [`Source::children`](crate::Source::children) selects.
+pub const CHILD_OF: &str = "trueup.dev/child-of";
 /// The annotation with a child's [`Role`].
 pub const ROLE: &str = "trueup.dev/role";
 /// The finalizer of a child that is made once.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::Labels;
-use crate::{Key, types::buckets::Bucket};
+use crate::{Key, names::OWNER_LABEL, types::buckets::Bucket};
 
 /// One view of one object, in whatever form its [`Column`](super::Column) keeps it.
 pub type Cell = Arc<dyn Any + Send + Sync>;
@@ -77,6 +77,11 @@ impl Record {
         Key { namespace: self.profile.namespace.clone(), name: SmolStr::new(self.name()) }
     }
 
+    /// The uid of the root whose child it is, by owner reference or by label.
+    pub fn root_uid(&self) -> Option<Uid> {
+        self.profile.controller().cloned().or_else(|| self.label(OWNER_LABEL).map(Uid::from))
+    }
+
     pub fn order(&self, other: &Self) -> Ordering {
         match Arc::ptr_eq(&self.profile, &other.profile) {
             true => self.name().cmp(other.name()),
@@ -118,6 +123,15 @@ impl Record {
                     && self.labels().eq(other.labels())
             }
         }
+    }
+
+    /// A copy for another store, with all its labels' values in its profile.
+    pub fn standalone(&self) -> Self {
+        let Profile { namespace, owners, root, .. } = &*self.profile;
+        let (namespace, owners, root) = (namespace.clone(), owners.clone(), root.clone());
+        let labels = Vec::from_iter(self.labels().map(|(key, value)| (key, Some(value))));
+        let profile = Profile { namespace, labels: Labels::new(&labels), owners, root };
+        Self { text: self.name().into(), own_length: 0, profile: Arc::new(profile), ..self.clone() }
     }
 
     /// Keeps its labels as `earlier` does, which has the same name, labels and owners.

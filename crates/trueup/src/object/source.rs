@@ -8,9 +8,10 @@ use kube::{
 use super::{
     Column, Plain,
     lazy::{Lazy, Verbatim},
+    marks::{CHILD_OF, kind_name},
 };
 use crate::{
-    Selector, Settings, View,
+    Selector, Settings, View, names,
     types::{fields::Fields, settings::check_namespace},
 };
 
@@ -35,12 +36,25 @@ pub(crate) struct AnySource {
     pub fields: Fields,
     /// The root's children may be in any of its namespaces.
     pub across_namespaces: bool,
+    pub keeps: Keeps,
     pub holding: Holding,
     pub purpose: Purpose,
     pub view: TypeId,
     /// The type that it is a view of.
     pub of: TypeId,
     pub column: Arc<dyn Column>,
+}
+
+/// Which objects a source keeps, for [`Source::keeping`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Keeps {
+    /// As [`Source::all`].
+    All,
+    /// As [`Source::children`].
+    Children,
+    /// As [`Source::on_demand`].
+    WhatIsRead,
 }
 
 /// What a controller declared a source for.
@@ -87,6 +101,39 @@ impl<V: View> Source<V> {
         V::Of: Resource<DynamicType = (), Scope: 'static>,
     {
         Self::new(ApiResource::erase::<V::Of>(&()), is_namespaced::<V::Of>())
+    }
+
+    /// Only the children of this controller's roots. The server leaves out all other objects of the
+    /// kind, so they cost nothing, and to every read they are absent.
+    ///
+    /// The runtime selects them by a label that it gives each child. A child that lacks the label, or
+    /// loses it, is labelled again before any read could miss it.
+    pub fn children() -> Self
+    where
+        V::Of: Resource<DynamicType = (), Scope: 'static>,
+    {
+        Self::all().keeping(Keeps::Children)
+    }
+
+    /// Only the objects that passes read, such as the Secrets that roots refer to. Nothing is listed
+    /// at the start. Read them with [`cx.fetch`](crate::AnyContext::fetch) or
+    /// [`Reader::fetch_all`](crate::Reader::fetch_all).
+    ///
+    /// The first read of a name or a selector starts a watch of it, which all keys share. The watch
+    /// ends a few seconds after the last key has stopped reading it.
+    pub fn on_demand() -> Self
+    where
+        V::Of: Resource<DynamicType = (), Scope: 'static>,
+    {
+        Self::all().keeping(Keeps::WhatIsRead)
+    }
+
+    /// Makes a [`dynamic`](Self::dynamic) source keep only [children](Self::children), or only
+    /// [what is read](Self::on_demand).
+    #[must_use]
+    pub fn keeping(mut self, keeps: Keeps) -> Self {
+        self.any.keeps = keeps;
+        self
     }
 
     /// Every object of a resource that is known only at run time.
@@ -217,6 +264,7 @@ impl<V: View> Source<V> {
             selector: Selector::default(),
             fields: Fields::default(),
             across_namespaces: false,
+            keeps: Keeps::All,
             holding: Holding::Usual,
             purpose: Purpose::Reads,
             view: TypeId::of::<V>(),
@@ -243,6 +291,19 @@ impl AnySource {
     pub fn viewed_as<W: View>(&self, purpose: Purpose) -> Self {
         let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
         Self { view, column, purpose, ..self.clone() }
+    }
+
+    /// The source as a controller of these roots has it.
+    pub fn under(mut self, roots: &Self) -> Self {
+        if self.keeps == Keeps::Children {
+            self.selector = self.selector.and(&Selector::label(CHILD_OF, &roots.as_label()));
+        }
+        self
+    }
+
+    /// The value of [`CHILD_OF`] on the children of these roots.
+    pub fn as_label(&self) -> String {
+        names::label_value(&kind_name(&self.resource).to_lowercase())
     }
 
     /// Takes in a second declaration of an equal source.
@@ -284,6 +345,7 @@ impl AnySource {
             && self.clusters == other.clusters
             && self.selector == other.selector
             && self.fields == other.fields
+            && self.keeps == other.keeps
     }
 
     /// Whether both are of one resource, in whichever versions.
@@ -308,6 +370,7 @@ impl fmt::Debug for AnySource {
             .field("kind", &self.resource.kind)
             .field("namespaces", &self.namespaces)
             .field("clusters", &self.clusters)
+            .field("keeps", &self.keeps)
             .field("optional", &self.optional)
             .field("selector", &self.selector.to_string())
             .field("fields", &self.fields.to_string())

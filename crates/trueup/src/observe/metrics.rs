@@ -33,7 +33,7 @@ pub fn scrape(controllers: &Controllers, added: &[Registry]) -> String {
     controllers.metrics.register(&mut registry, hub, &controllers.running());
     if let Some(election) = &hub.settings().leader_election {
         let (leading, term) = (Gauges::default(), &controllers.registry.term);
-        let leads = term.fence.is_open() && term.has_led.is_cancelled();
+        let leads = term.fence.is_open() && *term.leads.borrow();
         leading.get_or_create(&labels([("name", &election.name)])).set(leads.into());
         registry.register("leader_election_master_status", "Whether this process leads", leading);
     }
@@ -91,22 +91,22 @@ fn of_shards(registry: &mut Registry, working: usize, table: &Table) {
 }
 
 fn of_stores(registry: &mut Registry, engine: &Engine) {
-    let [objects, protobuf, unconfirmed, reads, up]: [Gauges; 5] = Default::default();
+    let [objects, protobuf, unconfirmed, reads, watches, up]: [Gauges; 6] = Default::default();
     let [relists, absorbed]: [Counters; 2] = Default::default();
     let staleness = Family::<Labels, Gauge<f64, AtomicU64>>::default();
     for (_, cache) in engine.caches.iter() {
         let series = store_labels(cache);
-        objects.get_or_create(&series).set(cache.store.objects() as i64);
+        objects.get_or_create(&series).inc_by(cache.store.objects() as i64);
         protobuf.get_or_create(&series).set((cache.is_protobuf == Some(true)).into());
-        unconfirmed.get_or_create(&series).set(cache.store.unconfirmed() as i64);
-        reads.get_or_create(&series).set(cache.readers.questions() as i64);
+        unconfirmed.get_or_create(&series).inc_by(cache.store.unconfirmed() as i64);
+        reads.get_or_create(&series).inc_by(cache.readers.questions() as i64);
+        watches.get_or_create(&series).inc_by(cache.unwatched_since.is_none().into());
         relists.get_or_create(&series).inc_by(cache.lists.saturating_sub(1));
         absorbed.get_or_create(&series).inc_by(cache.absorbed);
         // A store whose kind isn't served is empty, and rightly so.
         let since = cache.unwatched_since.filter(|_| cache.availability != Availability::Absent);
-        staleness
-            .get_or_create(&series)
-            .set(since.map_or(0.0, |since| since.elapsed().as_secs_f64()));
+        let longest = staleness.get_or_create(&series);
+        longest.set(longest.get().max(since.map_or(0.0, |since| since.elapsed().as_secs_f64())));
     }
     for member in engine.members() {
         up.get_or_create(&in_cluster(&member.id, Labels::new()))
@@ -118,6 +118,7 @@ fn of_stores(registry: &mut Registry, engine: &Engine) {
         "Whether a store is filled in protobuf, and not JSON",
         protobuf,
     );
+    registry.register("trueup_store_watches", "Open watches of a store", watches);
     registry.register("trueup_store_objects", "Objects in a store", objects);
     registry.register(
         "trueup_store_staleness_seconds",
@@ -134,14 +135,19 @@ fn of_stores(registry: &mut Registry, engine: &Engine) {
     registry.register("trueup_cluster_up", "Whether a member cluster answers", up);
 }
 
+/// A kind's stores on demand share one series, or there would be one for each name.
 fn store_labels(cache: &Cache) -> Labels {
     let collection = &cache.store.collection;
+    let (namespace, selector) = match collection.is_on_demand() {
+        true => ("", "on demand".into()),
+        false => (collection.namespace.as_deref().unwrap_or_default(), collection.selectors()),
+    };
     let series = labels([
         ("group", &collection.resource.group),
         ("version", &collection.resource.version),
         ("resource", &collection.resource.plural),
-        ("watched_namespace", collection.namespace.as_deref().unwrap_or_default()),
-        ("selector", &collection.selectors()),
+        ("watched_namespace", namespace),
+        ("selector", &selector),
     ]);
     in_cluster(&collection.cluster, series)
 }

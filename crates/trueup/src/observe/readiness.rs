@@ -8,7 +8,8 @@ use crate::{engine::Link, sync::Registry};
 /// the process out of service would do a member no good.
 pub fn readiness(registry: &Registry, failed_checks: String) -> Result<String, String> {
     let (mut home, mut members) = (failed_checks, String::new());
-    if registry.term.fence.is_standby() {
+    // With no election, the only obstacle is a server that has yet to answer.
+    if registry.term.fence.is_standby() || registry.hub.settings().leader_election.is_none() {
         home.extend(registry.term.obstacle.lock().iter().flat_map(|obstacle| [obstacle, "\n"]));
     }
     registry.hub.with(|engine| {

@@ -118,6 +118,11 @@ impl AnyContext {
         self.read().get(name)
     }
 
+    /// The same for a source [on demand](Source::on_demand): short for [`Reader::fetch`].
+    pub async fn fetch<V: View>(&self, name: &str) -> Result<Option<Object<V>>, Error> {
+        self.read().fetch(name).await
+    }
+
     /// The root's children: short for [`Reader::owned`].
     pub fn owned<V: View>(&self) -> Result<Objects<V>, Error> {
         self.read().owned()

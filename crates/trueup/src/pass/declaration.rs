@@ -14,6 +14,7 @@ use super::{
     status::own::{StatusWords, identity},
 };
 use crate::{
+    Keeps,
     cluster::{CONNECTIONS, WriteLimit},
     engine::{ControllerId, Memory, Pacing},
     object::source::{AnySource, Purpose, is_custom},
@@ -39,6 +40,7 @@ pub struct Declaration {
     /// Whether this process has run another controller of the same roots beside it. What that one
     /// wrote stays when it stops, and so does this.
     has_rival: AtomicBool,
+    roots_label: String,
 }
 
 impl Declaration {
@@ -54,6 +56,7 @@ impl Declaration {
             id,
             identity: identity(program, &name),
             name,
+            roots_label: sources[0].as_label(),
             sources,
             effects,
             pacing,
@@ -100,6 +103,13 @@ impl Declaration {
     /// Whether it keeps children of this resource with `child` or `apply`.
     pub fn owns(&self, resource: &ApiResource) -> bool {
         self.sources.iter().any(|source| source.purpose == Purpose::Owns && source.is_of(resource))
+    }
+
+    /// The value of [`CHILD_OF`](crate::object::marks::CHILD_OF), if a source of this resource selects by it.
+    pub fn child_label(&self, resource: &ApiResource) -> Option<&str> {
+        let selects =
+            |source: &AnySource| source.keeps == Keeps::Children && source.is_of(resource);
+        self.sources.iter().any(selects).then_some(&self.roots_label)
     }
 
     /// Whether a namespaced root may have children of this resource in other namespaces.

@@ -116,7 +116,12 @@ impl AnyContext {
         position: usize,
         source: &AnySource,
     ) -> Result<bool, Error> {
-        let scope = Scope { source: position, cluster: &self.target().id, namespace: None };
+        let scope = Scope {
+            source: position,
+            cluster: &self.target().id,
+            namespace: None,
+            criterion: None,
+        };
         let has_had = || self.listed(self.root.meta(), KINDS).contains(&*source.resource.kind);
         match self.pass.hub().with(|engine| engine.is_served(self.pass.id, &scope)) {
             Err(Error::Unavailable { .. }) if source.optional && !has_had() => Ok(false),
@@ -174,7 +179,12 @@ impl AnyContext {
         let mut sources = self.pass.declaration.sources_in(cluster);
         let is_shown = !self.is_far(child.namespace.as_deref())
             || sources.any(|(source, declared)| {
-                let scope = Scope { source, cluster, namespace: child.namespace.as_deref() };
+                let scope = Scope {
+                    source,
+                    cluster,
+                    namespace: child.namespace.as_deref(),
+                    criterion: None,
+                };
                 declared.is_of(&kind.resource)
                     && declared.selector.matches(child.labels.as_ref().unwrap_or(&none))
                     && self.pass.hub().with(|engine| {
@@ -300,7 +310,8 @@ impl AnyContext {
         let criterion = Criterion::Either(Arc::new([by_name, owned_by(uid.to_string())?]));
         let mut children = Vec::new();
         for (source, declared) in self.pass.declaration.sources_in(cluster) {
-            let (scope, hub) = (Scope { source, cluster, namespace: None }, self.pass.hub());
+            let (scope, hub) =
+                (Scope { source, cluster, namespace: None, criterion: None }, self.pass.hub());
             if !self.may_be_far(declared) || !self.may_have_children(source, declared)? {
                 continue;
             }

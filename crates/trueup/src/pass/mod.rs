@@ -20,7 +20,10 @@ mod witness;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize},
+    },
 };
 
 use bytes::Bytes;
@@ -83,6 +86,10 @@ pub(crate) struct Pass {
     pub has_set_status: AtomicBool,
     /// It has said there that it failed, or has failed to say anything.
     pub has_told_failure: AtomicBool,
+    /// Children that had lost their label before the pass began have it back.
+    pub has_revealed: AtomicBool,
+    /// How many of its reads have waited so long that it gave up its worker.
+    pub waits: AtomicUsize,
     pub deletions: Mutex<Deletions>,
     pub rewrites: Mutex<Rewrites>,
     /// What its reads have shown that bears the root's name and isn't its child, by uid.
@@ -114,6 +121,8 @@ impl Pass {
             memory: self.memory.clone(),
             has_set_status: AtomicBool::new(false),
             has_told_failure: AtomicBool::new(false),
+            has_revealed: AtomicBool::new(false),
+            waits: AtomicUsize::new(0),
             deletions: Mutex::default(),
             rewrites: Mutex::default(),
             lost: Mutex::default(),

@@ -13,7 +13,7 @@ use super::{AnyContext, Built, Pass, collection};
 use crate::{
     Error, Object,
     names::OWNER_LABEL,
-    object::marks::{self, ROLE, ROOT, SEAL, annotation, is_sealed, label},
+    object::marks::{self, CHILD_OF, ROLE, ROOT, SEAL, annotation, is_sealed, label},
     object::{
         Record,
         source::{AnySource, is_namespaced},
@@ -139,6 +139,9 @@ impl AnyContext {
         let marks =
             if self.is_far(home) { metadata.labels.get_or_insert_default() } else { annotations };
         marks.insert(SEAL.into(), seal);
+        if let Some(value) = self.pass.declaration.child_label(&kind.resource) {
+            metadata.labels.get_or_insert_default().insert(CHILD_OF.into(), value.into());
+        }
         metadata.namespace = namespace;
         self.check_collectable(kind, metadata)?;
         let collection = collection(&kind.resource, metadata.namespace.as_deref());

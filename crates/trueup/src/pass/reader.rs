@@ -1,7 +1,14 @@
-use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
+use std::{
+    any::TypeId,
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use smallvec::SmallVec;
 use smol_str::SmolStr;
+use tokio::time::timeout;
 
 use super::{
     Pass,
@@ -10,16 +17,20 @@ use super::{
     open,
 };
 use crate::{
-    Error, Key, Object, Objects, Selector, View,
+    Error, Keeps, Key, Object, Objects, Selector, View,
     cluster::{Cluster, Extent},
-    engine::{Answer, Criterion, Engine, Function, Question, Scope, StoreView},
+    engine::{Answer, Criterion, Demand, Engine, Function, Question, Scope, StoreView},
     object::{Record, ShardKey, source::AnySource, view::short_name},
 };
 
+/// How long a pass keeps its worker while it waits for a list. A healthy server answers sooner, so the
+/// number of workers also limits how many lists are asked for at once.
+const PATIENCE: Duration = Duration::from_millis(100);
+
 /// Reads one source, and records each question so that a change in its answer wakes the key.
 ///
-/// Reads never wait and never call the server, and they show every write of this process that has
-/// returned. They look in the root's namespace, or everywhere if the root is cluster-scoped.
+/// Reads show every write of this process that has returned. They look in the root's namespace, or
+/// everywhere if the root is cluster-scoped. Only `fetch` and `fetch_all` ever wait.
 #[must_use]
 pub struct Reader<'a, V> {
     pass: &'a Pass,
@@ -47,17 +58,30 @@ impl<'a, V: View> Reader<'a, V> {
     /// Whether the server has this kind, for a [`Source::optional`](crate::Source::optional).
     /// Its CRD's arrival or removal wakes the key.
     pub fn is_served(&self) -> Result<bool, Error> {
-        let scope = self.scope()?;
+        // A source on demand must watch something to find out, and any name will do.
+        let name = Criterion::Name(self.pass.key.name.clone());
+        let scope = Scope { criterion: Some(&name), ..self.scope()? };
         self.pass.hub().with(|engine| engine.is_served(self.pass.id, &scope))
     }
 
     /// The object with this name.
     pub fn get(&self, name: &str) -> Result<Option<Object<V>>, Error> {
-        let (_, source) = self.declared()?;
-        if source.namespaced && self.namespace.is_none() {
-            return Err(Error::NoNamespace { kind: source.resource.kind.clone() });
-        }
-        Ok(self.objects(Criterion::Name(name.into()))?.into_iter().next())
+        Ok(self.objects(self.named(name)?)?.into_iter().next())
+    }
+
+    /// As [`get`](Self::get), for a source [on demand](crate::Source::on_demand). The first read of
+    /// a name waits for the server. A pass that waits long lets another have its worker.
+    pub async fn fetch(self, name: &str) -> Result<Option<Object<V>>, Error> {
+        self.until_listed(&self.named(name)?).await?;
+        self.get(name)
+    }
+
+    /// As [`list`](Self::list), for a source [on demand](crate::Source::on_demand). It watches the
+    /// selector, and the first read waits as that of [`fetch`](Self::fetch) does.
+    pub async fn fetch_all(self, filter: impl Into<Filter<V>>) -> Result<Objects<V>, Error> {
+        let criterion = filter.into().criterion;
+        self.until_listed(&criterion).await?;
+        self.objects(criterion)
     }
 
     /// The root's children. Terminating and retained ones are included, and so are those that have
@@ -184,6 +208,49 @@ impl<'a, V: View> Reader<'a, V> {
         Ok(())
     }
 
+    /// Has the key woken when an object that the source doesn't select changes or goes.
+    pub(crate) fn follow_stranger(&self, name: &str) -> Result<(), Error> {
+        let (scope, criterion) = (self.scope()?, Criterion::Name(name.into()));
+        self.pass.hub().with(|engine| {
+            engine.stores(self.pass.id, &scope)?;
+            let demand = Demand::new(scope.namespace.unwrap_or_default(), &criterion);
+            let StoreView { cache, column, .. } = engine.demand(self.pass.id, &scope, demand);
+            // If it isn't listed yet, the end of the list wakes the key.
+            _ = engine.read(
+                self.pass.id,
+                cache,
+                Question { column, namespace: None, criterion, tally: None },
+            );
+            Ok(())
+        })
+    }
+
+    fn named(&self, name: &str) -> Result<Criterion, Error> {
+        let (_, source) = self.declared()?;
+        if source.namespaced && self.namespace.is_none() {
+            return Err(Error::NoNamespace { kind: source.resource.kind.clone() });
+        }
+        Ok(Criterion::Name(name.into()))
+    }
+
+    async fn until_listed(&self, criterion: &Criterion) -> Result<(), Error> {
+        let (scope, hub) = (Scope { criterion: Some(criterion), ..self.scope()? }, self.pass.hub());
+        while let Some(mut news) = hub.with(|engine| engine.listing(self.pass.id, &scope))? {
+            if timeout(PATIENCE, &mut news).await.is_ok() {
+                continue;
+            }
+            self.pass.waits.fetch_add(1, Ordering::Relaxed);
+            hub.with(|engine| engine.stall(self.pass.id));
+            _ = news.await;
+            if self.pass.waits.fetch_sub(1, Ordering::Relaxed) == 1
+                && let Some(has_worker) = hub.with(|engine| engine.resume(self.pass.id))
+            {
+                _ = has_worker.await;
+            }
+        }
+        Ok(())
+    }
+
     fn objects(&self, criterion: Criterion) -> Result<Objects<V>, Error> {
         let mut objects = Vec::new();
         for (store, answer) in self.ask(&criterion, None, false)? {
@@ -204,9 +271,10 @@ impl<'a, V: View> Reader<'a, V> {
         tally: Option<&Function<i64>>,
         afresh: bool,
     ) -> Result<Vec<(StoreView, Answer)>, Error> {
-        let (scope, hub) = (self.scope()?, self.pass.hub());
+        let (scope, hub) = (Scope { criterion: Some(criterion), ..self.scope()? }, self.pass.hub());
         let stores = |engine: &mut Engine| {
             let stores = engine.stores(self.pass.id, &scope)?;
+            stores.iter().try_for_each(|store| self.check_labelled(engine, store))?;
             if !self.may_be_short {
                 engine.check_share(self.pass.id, &scope, criterion)?;
             }
@@ -234,6 +302,17 @@ impl<'a, V: View> Reader<'a, V> {
         })
     }
 
+    /// A child that has gone out of sight during the pass may still exist. The next pass finds out.
+    fn check_labelled(&self, engine: &Engine, store: &StoreView) -> Result<(), Error> {
+        let is_unsure = store.collection.keeps == Keeps::Children
+            && self.pass.has_revealed.load(Ordering::Relaxed)
+            && engine.caches[store.cache].unlabelled.of(&self.pass.root.uid).next().is_some();
+        match is_unsure {
+            true => Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() }),
+            false => Ok(()),
+        }
+    }
+
     fn is_remote(&self) -> bool {
         self.cluster.id.name != self.pass.cluster.id.name
     }
@@ -241,7 +320,7 @@ impl<'a, V: View> Reader<'a, V> {
     fn scope(&self) -> Result<Scope<'a>, Error> {
         let (source, declared) = self.declared()?;
         let namespace = self.namespace.filter(|_| declared.namespaced);
-        Ok(Scope { source, cluster: &self.cluster.id, namespace })
+        Ok(Scope { source, cluster: &self.cluster.id, namespace, criterion: None })
     }
 
     /// The roots stand in for a source only if no other fits.
@@ -254,8 +333,9 @@ impl<'a, V: View> Reader<'a, V> {
         if let Some(found) = pass.declaration.sources_in(cluster).find(is_given) {
             return Ok(found);
         }
+        let given = self.source.map(|source| source.clone().under(pass.declaration.roots()));
         let fitting = || {
-            pass.declaration.sources_in(cluster).filter(|(_, declared)| match self.source {
+            pass.declaration.sources_in(cluster).filter(|(_, declared)| match &given {
                 Some(source) => *declared == source,
                 None => declared.view == TypeId::of::<V>(),
             })

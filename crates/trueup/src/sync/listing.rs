@@ -23,7 +23,8 @@ impl Feeder {
     /// Whatever keeps a list from being streamed, it is asked for in pages instead. If those come,
     /// the fault was the stream's, and `cannot_stream` is set.
     pub async fn list(&self, cannot_stream: &mut bool) -> Result<(), Trouble> {
-        let failure = match self.cluster.prefers_streams() && !*cannot_stream {
+        let is_large = !self.store.collection.is_on_demand();
+        let failure = match is_large && self.cluster.prefers_streams() && !*cannot_stream {
             true => match self.list_by_stream().await {
                 Ok(()) => return Ok(()),
                 Err(trouble) => Some(trouble),

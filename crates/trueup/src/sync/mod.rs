@@ -12,7 +12,9 @@ mod watch;
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
+    pin::pin,
     sync::Arc,
+    time::Duration,
 };
 
 use kube::{Client, Config};
@@ -21,16 +23,19 @@ use smol_str::SmolStr;
 use tokio::{
     sync::Notify,
     task::{AbortHandle, JoinError, JoinSet},
-    time::Instant,
+    time::{Instant, sleep},
 };
 
 use self::{secrets::Follower, watch::Watch};
 use crate::{
     cluster::{self, Author, Cluster, StoreHandle, connect},
-    engine::{CacheId, Changed, Link},
+    engine::{CacheId, Changed, Engine, Link},
     hub::{Hub, Term},
     types::{cluster::ClusterId, error::BoxError},
 };
+
+/// A store on demand outlasts its last reader by this long, or by up to twice that.
+const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Registry {
     pub hub: Arc<Hub>,
@@ -124,6 +129,7 @@ impl Registry {
         if let Some(secrets) = &self.hub.settings().cluster_secrets {
             tasks.all.spawn(Follower::new(self.clone(), secrets).run());
         }
+        let mut sweep = pin!(sleep(LINGER));
         loop {
             let Changed { stores, members } =
                 self.hub.with(|engine| std::mem::take(&mut engine.changed));
@@ -135,6 +141,10 @@ impl Registry {
                     Err(error) if error.is_panic() => return error,
                     _ => {}
                 },
+                () = &mut sweep => {
+                    self.hub.with(Engine::close_unread);
+                    sweep.set(sleep(LINGER));
+                }
                 () = self.hub.changed.notified() => {}
             }
         }

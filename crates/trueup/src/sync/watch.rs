@@ -21,10 +21,14 @@ use crate::{
 /// the cache is ready is told to wait a whole second.
 const CACHE_START: Duration = Duration::from_millis(200);
 
+/// How many times longer than others a watch on demand lasts. Pings show whether it is alive.
+const ON_DEMAND_LIFE: u64 = 5;
+
 pub struct Watch {
     cluster: Arc<Cluster>,
     cache: CacheId,
     recovery: Recovery,
+    has_begun: bool,
     /// Whether the last step asked for protobuf.
     protobuf: bool,
     /// Whether a list that was asked for as a stream has had to come in pages.
@@ -44,6 +48,7 @@ impl Watch {
             cluster,
             cache,
             recovery,
+            has_begun: false,
             protobuf: false,
             cannot_stream: false,
             crd: None,
@@ -102,7 +107,13 @@ impl Watch {
 
     async fn step(&mut self, store: &StoreHandle) -> Result<(), Trouble> {
         let mut next = self.recovery.begin();
-        if matches!(next, Next::List | Next::Probe) && self.protobuf {
+        let is_on_demand = store.collection.is_on_demand();
+        if is_on_demand && next != Next::Watch {
+            let is_first = !std::mem::replace(&mut self.has_begun, true);
+            if is_first { &self.cluster.opening } else { &self.cluster.reopening }.wait().await;
+            // Its list costs no more than a probe, and the other stores ask for the server's version.
+            next = if next == Next::Probe { Next::List } else { next };
+        } else if matches!(next, Next::List | Next::Probe) && self.protobuf {
             // After an upgrade, objects may have fields that protobuf would drop, or has dropped.
             self.cluster.check_version(&self.cluster.transport).await?;
         }
@@ -110,7 +121,11 @@ impl Watch {
         let was_protobuf = self
             .cluster
             .with_store(store, |engine| engine.caches[self.cache].is_protobuf.replace(protobuf))?;
-        if !protobuf && was_protobuf != Some(false) && store.collection.schema().is_some() {
+        if !protobuf
+            && was_protobuf != Some(false)
+            && !is_on_demand
+            && store.collection.schema().is_some()
+        {
             tracing::warn!(
                 source = %store.collection,
                 "asking for JSON, which costs several times the CPU of protobuf: the server may have fields that this \
@@ -139,6 +154,7 @@ impl Watch {
         }
         // Watches that began together would otherwise all end together, again and again.
         let seconds = self.cluster.hub.settings().watch_timeout.as_secs();
+        let seconds = if is_on_demand { seconds * ON_DEMAND_LIFE } else { seconds };
         let seconds = self.cluster.hub.random(|random| random.u64(seconds - seconds / 4..=seconds));
         let (began, timeout) = (Instant::now(), Duration::from_secs(seconds));
         let response = feeder.open(timeout).await?;

@@ -15,7 +15,7 @@ pub enum ManagerError {
     /// The settings or the controllers contradict themselves.
     #[error("invalid settings: {0}")]
     Settings(String),
-    /// The API server didn't answer the first request, or didn't accept the credentials.
+    /// The address or the credentials are wrong, or the API server stayed away for five minutes at the start.
     #[error("cannot reach the API server at {server}: {reason}")]
     #[non_exhaustive]
     Unreachable {
@@ -33,9 +33,6 @@ pub enum ManagerError {
         /// The system's error.
         source: std::io::Error,
     },
-    /// The lease was not renewed in time, or another process holds it. Exit, and start afresh.
-    #[error("lost the lease: {0}")]
-    LeaseLost(String),
     /// A watch or a queue died, which takes a bug here or a view whose `PartialEq` panics.
     #[error("the runtime failed: {0}")]
     Crashed(String),

@@ -15,7 +15,7 @@ use crate::names::{is_label_key, is_label_value};
 /// assert_eq!(selector.to_string(), "app=shop,!canary,tier in (api,web)");
 /// # Ok::<(), trueup::SelectorError>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Selector(Arc<[Requirement]>);
 
 /// A label selector that the API server would refuse.
@@ -51,6 +51,15 @@ impl Selector {
             LabelSelectorRequirement { key: key.to_string(), operator: operator.into(), values }
         });
         expressions.collect()
+    }
+
+    /// Selects by one label, which must be valid.
+    pub(crate) fn label(key: &str, value: &str) -> Self {
+        Self::new(vec![Requirement { key: key.into(), values: vec![value.into()], negated: false }])
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        Self::new([self.requirements(), other.requirements()].concat())
     }
 
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {

@@ -1,10 +1,10 @@
-//! One replica of the operator, which is started again whenever it loses the Lease.
+//! One replica of the operator.
 
 use std::time::Duration;
 
 use tokio::{task::JoinHandle, time::sleep};
 use tokio_util::sync::CancellationToken;
-use trueup::{Controller, LeaderElection, Manager, ManagerError, Settings, ShardBy};
+use trueup::{Controller, LeaderElection, Manager, Settings, ShardBy};
 use trueup_controllers::pod_set;
 use trueup_sim::internals::connect;
 
@@ -32,11 +32,8 @@ impl Replica {
     pub fn start(world: &Handle, mode: Mode, slot_names: bool) -> Self {
         let (world, stop) = (world.clone(), CancellationToken::new());
         let stopping = stop.clone();
-        let task = tokio::spawn(async move {
-            while !stopping.is_cancelled() {
-                run_process(&world, mode, slot_names, &stopping).await;
-            }
-        });
+        let task =
+            tokio::spawn(async move { run_process(&world, mode, slot_names, &stopping).await });
         Self { task, stop }
     }
 
@@ -73,12 +70,10 @@ async fn run_process(world: &Handle, mode: Mode, slot_names: bool, stop: &Cancel
     let clock = world.lock().cluster.server.clock;
     let manager =
         Manager::simulated(connect(world, process), move || clock.now(), fastrand::u64(..));
-    match manager.settings(settings).controller(controller).run_until(stop.cancelled()).await {
-        Ok(()) => {}
-        Err(error @ ManagerError::LeaseLost(_)) => {
-            world.lock().log.note(|| format!("{process} ends: {error}"));
-        }
-        Err(error) => world.lock().log.violate(format!("{process} fails: {error}")),
+    if let Err(error) =
+        manager.settings(settings).controller(controller).run_until(stop.cancelled()).await
+    {
+        world.lock().log.violate(format!("{process} fails: {error}"));
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Error, Object,
     children::adoption,
-    object::marks::{Life, Marks, SEAL, annotation, label},
+    object::marks::{CHILD_OF, Life, Marks, SEAL, annotation, label},
     pass::Standing,
 };
 
@@ -106,7 +106,15 @@ impl Keeper<'_> {
     fn blocked(&self, live: &ObjectMeta) -> Error {
         let (cx, selector) = (self.cx, &self.source.selector);
         let home = self.key().namespace().filter(|home| cx.key().namespace() != Some(home));
-        let is_hidden = !selector.matches_with(|key| label(live, key));
+        let mut unmet = selector
+            .requirements()
+            .iter()
+            .filter(|it| !it.is_met_by(label(live, &it.key)))
+            .peekable();
+        if unmet.peek().is_some() {
+            _ = self.reader().follow_stranger(self.name());
+        }
+        let is_hidden = unmet.any(|requirement| requirement.key != CHILD_OF);
         let reason = format!(
             "already exists{}{}{}, and doesn't belong to this {}",
             home.map(|home| format!(" in {home}")).unwrap_or_default(),

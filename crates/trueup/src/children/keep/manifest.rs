@@ -15,7 +15,7 @@ use crate::{
     AnyContext, Error, Key,
     names::{self, OWNER_LABEL},
     object::{
-        marks::{Marks, ROLE, ROOT, SEAL, annotation},
+        marks::{CHILD_OF, Marks, ROLE, ROOT, SEAL, annotation},
         source::AnySource,
     },
     pass,
@@ -130,7 +130,9 @@ pub fn settable(object: &Value) -> Value {
 pub fn remove_marks(fields: &mut Value) {
     let Some(metadata) = fields["metadata"].as_object_mut() else { return };
     metadata.remove("ownerReferences");
-    for (field, marks) in [("annotations", &ANNOTATIONS[..]), ("labels", &[OWNER_LABEL, SEAL])] {
+    for (field, marks) in
+        [("annotations", &ANNOTATIONS[..]), ("labels", &[CHILD_OF, OWNER_LABEL, SEAL])]
+    {
         if let Some(Value::Object(map)) = metadata.get_mut(field) {
             map.retain(|name, _| !marks.contains(&name.as_str()));
             if map.is_empty() {

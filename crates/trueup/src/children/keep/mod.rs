@@ -35,7 +35,7 @@ pub use self::{
 use crate::{
     AnyContext, Error, Key, Object, Reader,
     names::OWNER_LABEL,
-    object::marks::{self, HOLD, Life, Marks, ROLE, ROOT, Role, SEAL},
+    object::marks::{self, CHILD_OF, HOLD, Life, Marks, ROLE, ROOT, Role, SEAL},
     object::{
         managed::APPLY_MANAGER,
         source::{AnySource, Purpose},
@@ -129,8 +129,12 @@ impl<'a> Keeper<'a> {
         let is_there = match self.stored()? {
             // Unless it is a predecessor that was put back, an attempt whose reply was lost made it.
             Some(child) => is_taken || child.last.is_none() || self.manifest.has_made(&child),
-            // The source's selector may hide it.
-            None => is_taken && self.claim().await?,
+            // The source's selector may hide it. A full quota refuses a create before its name does.
+            None => {
+                let is_forbidden = created.as_ref().is_err_and(|error| error.code() == Some(403));
+                (is_taken || is_forbidden && !self.source.selector.selects_all())
+                    && self.claim().await?
+            }
         };
         if !is_there {
             return created;
@@ -210,7 +214,7 @@ impl<'a> Keeper<'a> {
 
     fn check_selected(&self) -> Result<(), Error> {
         let selector = &self.source.selector;
-        if selector.selects_all()
+        if selector.requirements().iter().all(|requirement| requirement.key == CHILD_OF)
             || selector.matches(&Deserialize::deserialize(self.labels()).unwrap_or_default())
         {
             return Ok(());
@@ -238,6 +242,9 @@ impl<'a> Keeper<'a> {
         } else {
             metadata["labels"][OWNER_LABEL] = self.cx.pass.root.uid.to_string().into();
             metadata["labels"][SEAL] = self.role.child.as_str().into();
+        }
+        if let Some(value) = self.cx.pass.declaration.child_label(&self.source.resource) {
+            metadata["labels"][CHILD_OF] = value.into();
         }
         metadata["annotations"][ROOT] = self.cx.pass.root_name().into();
         metadata["annotations"][ROLE] = json!(self.role).to_string().into();

@@ -4,14 +4,24 @@
 //! the same files, variables and plugins differs from client-go's.
 
 pub mod kubeconfig;
+mod multiplex;
 mod plugin;
 pub mod proxy;
 mod renewal;
 
 use http::header::USER_AGENT;
-use kube::{Client, Config, client::AuthError};
+use hyper_util::client::legacy::{
+    self,
+    connect::{Connect, HttpConnector},
+};
+use kube::{
+    Client, Config,
+    client::{AuthError, Body, ClientBuilder, ConfigExt},
+};
 use secrecy::ExposeSecret;
+use tower::{ServiceBuilder, layer::layer_fn};
 
+pub use self::multiplex::Multiplexed;
 use crate::{text::describe, types::error::BoxError};
 
 /// The cluster of the ambient kubeconfig, or failing that, the one that this pod runs in.
@@ -53,8 +63,36 @@ fn build(config: Config) -> Result<Client, BoxError> {
     {
         return Err("the token holds a line break or another control character".into());
     }
-    let client = proxy::socks_client(&config).unwrap_or_else(|| Client::try_from(config));
+    let client = proxy::socks_client(&config).unwrap_or_else(|| {
+        let lanes = multiplex::Lanes::new(config.clone());
+        Ok(ClientBuilder::try_from(config)?
+            .with_layer(&layer_fn(|inner| lanes.beside(inner)))
+            .build())
+    });
     Ok(client.map_err(without_credentials)?)
+}
+
+/// A client on connections of a sort that kube can't make.
+fn on_connections<C>(config: &Config, connections: legacy::Client<C, Body>) -> kube::Result<Client>
+where
+    C: Connect + Clone + Send + Sync + 'static,
+{
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(connections);
+    Ok(Client::new(service, &config.default_namespace))
+}
+
+fn tcp(config: &Config) -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout);
+    // HTTP/2 writes small frames, and waits for the answers to some.
+    tcp.set_nodelay(true);
+    tcp
 }
 
 /// kube quotes the output of an `auth-provider`'s failed command, which may hold a token.

@@ -4,17 +4,14 @@ use std::{env, net::IpAddr};
 
 use http::{Uri, uri::Scheme};
 use hyper_util::{
-    client::legacy::{
-        self,
-        connect::{HttpConnector, proxy::SocksV5},
-    },
+    client::legacy::{self, connect::proxy::SocksV5},
     rt::TokioExecutor,
 };
 use ipnet::IpNet;
 use kube::{Client, Config, client::ConfigExt};
 use percent_encoding::percent_decode_str;
-use tower::ServiceBuilder;
 
+use super::{on_connections, tcp};
 use crate::types::error::BoxError;
 
 /// The proxy that the environment names for `server`.
@@ -57,18 +54,9 @@ pub fn socks_client(config: &Config) -> Option<kube::Result<Client>> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let [user, password] =
         [user, password].map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let socks = SocksV5::new(proxy.clone(), tcp).with_auth(user, password);
+    let socks = SocksV5::new(proxy.clone(), tcp(config)).with_auth(user, password);
     Some(config.rustls_https_connector_with_connector(socks).and_then(|connector| {
-        let service = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?)
-            .map_err(BoxError::from)
-            .service(legacy::Client::builder(TokioExecutor::new()).build(connector));
-        Ok(Client::new(service, &config.default_namespace))
+        on_connections(config, legacy::Client::builder(TokioExecutor::new()).build(connector))
     }))
 }
 

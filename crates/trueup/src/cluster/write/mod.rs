@@ -96,9 +96,7 @@ async fn handle(
     let (writer, may_write) = match author {
         Author::Pass(writer) => (Some(writer), true),
         Author::Runtime => (None, true),
-        Author::Leader => {
-            (None, term.has_led.is_cancelled() || cluster.hub.settings().shard_by.is_none())
-        }
+        Author::Leader => (None, *term.leads.borrow() || cluster.hub.settings().shard_by.is_none()),
     };
     let pass = writer.as_ref().map(|writer| writer.pass);
     let Some(intent) = Intent::of(&request) else {

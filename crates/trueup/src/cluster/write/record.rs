@@ -10,10 +10,10 @@ use super::{
     target::Target,
 };
 use crate::{
-    Error, Key,
+    Error, Keeps, Key,
     cluster::{Cluster, Extent, Failure, StoreHandle, Trouble, transport::Reply},
     engine::{CacheId, Input, PassId, Receipt},
-    object::{Place, Raw, ShardKey, Uid, Version},
+    object::{Place, Raw, Record, ShardKey, Uid, Version, marks::CHILD_OF},
 };
 
 /// The stores that a write concerns, and what they held when it was first sent.
@@ -27,6 +27,8 @@ pub struct Recorder<'a> {
 struct Before {
     handle: StoreHandle,
     held: Option<Uid>,
+    /// The root whose child that is.
+    root: Option<Uid>,
     highest: Version,
 }
 
@@ -34,8 +36,9 @@ impl<'a> Recorder<'a> {
     pub fn before_sending(cluster: &'a Cluster, pass: Option<PassId>, target: &Target) -> Self {
         let (key, place) = (target.key(), target.place(&cluster.id));
         let stores = cluster.hub.with(|engine| {
-            let handles =
-                engine.caches_at(&place).filter_map(|cache| StoreHandle::new(engine, cache));
+            let handles = engine
+                .caches_at(&place, target.name.as_deref())
+                .filter_map(|cache| StoreHandle::new(engine, cache));
             let stores =
                 handles.filter(|handle| handle.collection.cluster == cluster.id).map(|handle| {
                     let store = &engine.caches[handle.cache].store;
@@ -43,6 +46,7 @@ impl<'a> Recorder<'a> {
                     Before {
                         handle,
                         held: held.map(|held| held.uid.clone()),
+                        root: held.and_then(|held| held.root_uid()),
                         highest: store.highest(),
                     }
                 });
@@ -77,7 +81,7 @@ impl<'a> Recorder<'a> {
 
     /// Records the server's reply to a write that it accepted.
     pub async fn accepted(&self, intent: &Intent, reply: &Reply) -> Result<(), Trouble> {
-        if self.stores.is_empty() && self.newcomers()?.is_empty() {
+        if self.stores.is_empty() && self.newcomers(&intent.target)?.is_empty() {
             return Ok(());
         }
         let summary = Summary::of(reply);
@@ -164,6 +168,9 @@ impl<'a> Recorder<'a> {
                     && let Ok((version, record)) = store.handle.collection.decode(&raw) =>
                 {
                     recorded = true;
+                    if receipt == Some(Receipt::Created) {
+                        self.note_if_unlabelled(&store.handle, &record);
+                    }
                     self.cluster.feed(&store.handle, None, |stored| {
                         undone = is_selected && stored.was_undone(version, &record);
                         let input = match is_selected {
@@ -181,8 +188,24 @@ impl<'a> Recorder<'a> {
             if fed.is_err() || !recorded {
                 self.settle_in(store, target, &summary.item_names()).await?;
             }
+            if let (true, Some(root), Some(key)) = (removed, &store.root, target.key()) {
+                _ = self.cluster.with_store(&store.handle, |engine| {
+                    engine.caches[store.handle.cache].unlabelled.clear(root, &key)
+                });
+            }
         }
         self.settle_newcomers(target, &summary.item_names()).await
+    }
+
+    /// A child that was created through a plain `Api` lacks the label of its store.
+    fn note_if_unlabelled(&self, store: &StoreHandle, created: &Record) {
+        let is_child = store.collection.keeps == Keeps::Children && created.root_uid().is_some();
+        if is_child && created.label(CHILD_OF).is_none() {
+            _ = self.cluster.with_store(store, |engine| {
+                engine.note_unlabelled(store.cache, created);
+                self.pass.inspect(|pass| engine.wake_writer(*pass, Instant::now()));
+            });
+        }
     }
 
     /// Refreshes the target, and counts the change as the pass's own.
@@ -201,7 +224,7 @@ impl<'a> Recorder<'a> {
     }
 
     async fn settle_newcomers(&self, target: &Target, deleted: &[&str]) -> Result<(), Trouble> {
-        for cache in self.newcomers()? {
+        for cache in self.newcomers(target)? {
             self.refresh(cache, target, deleted).await?;
         }
         Ok(())
@@ -209,13 +232,13 @@ impl<'a> Recorder<'a> {
 
     /// The stores that have begun since the write was sent, whose lists may have come before it.
     /// If the cluster has been removed, those of its successor are out of reach.
-    fn newcomers(&self) -> Result<Vec<CacheId>, Trouble> {
+    fn newcomers(&self, target: &Target) -> Result<Vec<CacheId>, Trouble> {
         self.cluster.hub.with(|engine| {
             let removed = || Failure::Unsent(Error::no_member(&self.cluster.id.name));
             engine.link(&self.cluster.id).ok_or_else(removed)?;
             let is_new =
                 |cache: &CacheId| self.stores.iter().all(|store| store.handle.cache != *cache);
-            Ok(engine.caches_at(&self.place).filter(is_new).collect())
+            Ok(engine.caches_at(&self.place, target.name.as_deref()).filter(is_new).collect())
         })
     }
 

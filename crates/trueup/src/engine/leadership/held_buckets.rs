@@ -53,6 +53,10 @@ impl HeldBuckets {
         self.buckets.values().filter(|held| held.leaving.is_none()).count()
     }
 
+    pub fn all(&self) -> Buckets {
+        self.buckets.keys().copied().collect()
+    }
+
     pub fn is_giving(&self) -> bool {
         self.buckets.values().any(|held| held.leaving.is_some())
     }
@@ -122,7 +126,7 @@ impl Engine {
         if !settled.is_empty() {
             self.held.buckets.retain(|id, _| !settled.contains(id));
             for cache in self.caches.ids() {
-                self.feed(cache, None, now, |store| store.shed(&settled));
+                self.feed_alone(cache, None, now, |store| store.shed(&settled));
             }
         }
         settled
@@ -136,7 +140,9 @@ impl Engine {
 
     /// Whether buckets have been taken since a store was last proven current.
     pub fn is_behind(&self, cache: CacheId) -> bool {
-        self.caches[cache].proven < self.held.takes
+        let cache = &self.caches[cache];
+        let is_on_demand = cache.store.collection.is_on_demand();
+        cache.proven < if is_on_demand { cache.demanded_for } else { self.held.takes }
     }
 
     /// To be called before a list is asked for.

@@ -33,6 +33,10 @@ pub struct Facts {
 }
 
 impl Facts {
+    pub fn is_read(&self, fact: &Fact) -> bool {
+        self.ids.contains_key(fact)
+    }
+
     pub fn unsubscribe(&mut self, key: KeyId, id: u32) {
         let readers = &mut self.standing[id as usize].1;
         readers.remove(&key);

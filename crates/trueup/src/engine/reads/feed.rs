@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::{
-    Key,
+    Keeps, Key,
     engine::{
         Cache, CacheId, Cause, Change, ControllerId, Delta, Departed, Engine, KeyId, ReadId, Store,
         readers::Effects,
@@ -28,6 +28,25 @@ impl Engine {
         now: Instant,
         input: impl FnOnce(&mut Store),
     ) {
+        let deltas = self.feed_alone(id, raw, now, input);
+        match self.caches[id].store.collection.keeps {
+            Keeps::All => {}
+            Keeps::Children => {
+                let gone = deltas.iter().filter(|delta| delta.new.is_none());
+                gone.flat_map(|delta| &delta.old).for_each(|old| self.note_unlabelled(id, old));
+            }
+            Keeps::WhatIsRead => self.share_with_siblings(id, &deltas, now),
+        }
+    }
+
+    /// The part of [`feed`](Self::feed) that concerns no other store.
+    pub fn feed_alone(
+        &mut self,
+        id: CacheId,
+        raw: Option<Raw>,
+        now: Instant,
+        input: impl FnOnce(&mut Store),
+    ) -> Vec<Delta> {
         let cache = &mut self.caches[id];
         input(&mut cache.store);
         let deltas = cache.store.take_deltas();
@@ -61,6 +80,7 @@ impl Engine {
         if cache.proof.is_some_and(|version| cache.store.watched() >= version) {
             self.prove(id, now);
         }
+        deltas
     }
 
     pub fn root_deleted(&mut self, controller: ControllerId, cluster: &str, key: &Key) {

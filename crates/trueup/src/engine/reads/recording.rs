@@ -5,13 +5,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    Error, Key,
+    Error, Keeps, Key,
     engine::{
-        Answer, CacheId, ControllerId, Engine, Fact, Memory, PassId, Question, ReadId, StoreView,
-        sources::wanted::Stores,
+        Answer, CacheId, ControllerId, Criterion, Demand, Engine, Fact, Memory, PassId, Question,
+        ReadId, StoreView, sources::wanted::Stores,
     },
     object::source::{AnySource, Namespaces},
-    types::cluster::ClusterId,
+    types::{cluster::ClusterId, settings::check_namespace},
 };
 
 /// Where a read looks.
@@ -21,6 +21,8 @@ pub struct Scope<'a> {
     pub cluster: &'a ClusterId,
     /// `None` is every namespace that the source watches.
     pub namespace: Option<&'a str>,
+    /// What is looked for. A source on demand has other stores for each.
+    pub criterion: Option<&'a Criterion>,
 }
 
 /// What a key depends on now.
@@ -40,11 +42,30 @@ impl Stores {
     ) -> Result<SmallVec<[&(CacheId, usize); 1]>, Error> {
         let Some(name) = namespace else { return Ok(self.by_namespace.values().collect()) };
         let store = self.by_namespace.get("").or_else(|| self.by_namespace.get(name));
-        store.map(|store| [store].into()).ok_or_else(|| Error::UnwatchedNamespace {
-            kind: source.resource.kind.clone(),
-            namespace: name.into(),
-        })
+        store.map(|store| [store].into()).ok_or_else(|| unwatched(source, name))
     }
+
+    /// The same for a source on demand.
+    fn demands(
+        &self,
+        scope: &Scope,
+        criterion: &Criterion,
+        source: &AnySource,
+    ) -> Result<SmallVec<[Demand; 1]>, Error> {
+        match scope.namespace {
+            None => Ok(self.permitted.iter().map(|name| Demand::new(name, criterion)).collect()),
+            Some(name) if !self.permitted.contains("") && !self.permitted.contains(name) => {
+                Err(unwatched(source, name))
+            }
+            // Nothing can be there, and the name must not get into a request's path.
+            Some(name) if check_namespace(name).is_err() => Ok(SmallVec::new()),
+            Some(name) => Ok([Demand::new(name, criterion)].into()),
+        }
+    }
+}
+
+fn unwatched(source: &AnySource, namespace: &str) -> Error {
+    Error::UnwatchedNamespace { kind: source.resource.kind.clone(), namespace: namespace.into() }
 }
 
 impl Engine {
@@ -59,9 +80,17 @@ impl Engine {
         let wanted = &self.keys.controllers[controller].sources[scope.source];
         let stores = wanted.clusters.get(scope.cluster);
         let stores = stores.ok_or_else(|| Error::no_member(&scope.cluster.name))?;
-        let found = stores.of(scope.namespace, &wanted.source);
-        let found = found.map(|found| found.into_iter().map(|store| self.view(*store)).collect());
-        if let Some((cache, column)) = stores.namespaces {
+        let namespaces = stores.namespaces;
+        let found = match (wanted.source.keeps, scope.criterion) {
+            (Keeps::WhatIsRead, Some(criterion)) => {
+                (stores.demands(scope, criterion, &wanted.source)).map(|all| {
+                    all.into_iter().map(|demand| self.demand(pass, scope, demand)).collect()
+                })
+            }
+            _ => (stores.of(scope.namespace, &wanted.source))
+                .map(|all| all.into_iter().map(|store| self.view(*store)).collect()),
+        };
+        if let Some((cache, column)) = namespaces {
             self.depend_on(pass, Fact::Namespaces(cache, scope.namespace.unwrap_or("").into()));
             if scope.namespace.is_none() || found.is_err() {
                 self.check_readable(pass, cache, column)?;

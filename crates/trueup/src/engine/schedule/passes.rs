@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use smol_str::SmolStr;
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     keys::{KeyState, Running},
@@ -61,16 +61,23 @@ impl Engine {
         }
     }
 
-    /// Lets another pass have this one's worker, for as long as this one lasts.
+    /// Lets another pass have this one's worker, until this one [resumes](Self::resume) or ends.
     pub fn stall(&mut self, pass: PassId) {
         if self
             .running(pass)
             .is_some_and(|running| !std::mem::replace(&mut running.ending.stalled, true))
         {
             let controller = self.keys.states[pass.key].controller;
-            self.keys.controllers[controller].queue.stall();
+            self.keys.controllers[controller].queue.stall(pass.key);
             self.keys.rouse(controller);
         }
+    }
+
+    /// For a pass that gave up its worker, what completes when it has one again.
+    pub fn resume(&mut self, pass: PassId) -> Option<oneshot::Receiver<()>> {
+        let was_stalled = std::mem::take(&mut self.running(pass)?.ending.stalled);
+        let controller = self.keys.states[pass.key].controller;
+        was_stalled.then(|| self.keys.controllers[controller].queue.resume(pass.key))
     }
 
     /// The changes that a pass has made to what its key reads, each with whether it made all of it.
@@ -97,7 +104,7 @@ impl Engine {
     }
 
     pub fn shows(&self, place: &Place, key: &Key) -> bool {
-        let mut caches = self.caches_at(place).map(|cache| &self.caches[cache]);
+        let mut caches = self.caches_at(place, Some(&key.name)).map(|cache| &self.caches[cache]);
         caches
             .any(|cache| cache.is_current() && cache.store.get(&key.namespace, &key.name).is_some())
     }

@@ -1,13 +1,13 @@
 //! When each key of one controller runs.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
 use fastrand::Rng;
 use hashbrown::HashMap;
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::pacing::{Pacing, Window, after};
 use super::turns::{Position, Tenant, Turns};
@@ -38,8 +38,10 @@ pub struct Queue {
     running: usize,
     /// How many passes each tenant has running, if any.
     busy: HashMap<Tenant, usize>,
-    /// How many running passes wait for a member cluster, and so hold no worker.
+    /// How many running passes wait for a member cluster or a list, and so hold no worker.
     stalled: usize,
+    /// Those that want a worker back. Dropping one's sender lets it go on.
+    returning: VecDeque<(KeyId, oneshot::Sender<()>)>,
     /// How many keys wait for quota.
     over_quota: u32,
     random: Rng,
@@ -129,6 +131,7 @@ impl Queue {
             running,
             busy: HashMap::new(),
             stalled,
+            returning: VecDeque::new(),
             over_quota,
             random,
         }
@@ -190,8 +193,26 @@ impl Queue {
     }
 
     /// Frees a running pass's worker. Its [`Ending`] must say so.
-    pub fn stall(&mut self) {
+    pub fn stall(&mut self, key: KeyId) {
         self.stalled += 1;
+        self.pass_worker_on(key);
+    }
+
+    /// Undoes that. The pass gets the next worker that is free, and this then completes.
+    pub fn resume(&mut self, key: KeyId) -> oneshot::Receiver<()> {
+        let (waiter, has_worker) = oneshot::channel();
+        if self.running - self.stalled >= self.pacing.concurrency {
+            self.returning.push_back((key, waiter));
+        }
+        self.stalled -= 1;
+        has_worker
+    }
+
+    fn pass_worker_on(&mut self, from: KeyId) {
+        self.returning.retain(|(key, _)| *key != from);
+        if self.running - self.stalled - self.returning.len() < self.pacing.concurrency {
+            self.returning.pop_front();
+        }
     }
 
     pub fn start(&mut self, now: Instant) -> Option<Start> {
@@ -214,6 +235,7 @@ impl Queue {
     pub fn finish(&mut self, key: KeyId, ending: Ending, now: Instant) -> bool {
         self.running -= 1;
         self.stalled -= usize::from(ending.stalled);
+        self.pass_worker_on(key);
         let Some(slot) = self.slots.get_mut(&key) else { return false };
         let woken = if let State::Running { woken } = std::mem::take(&mut slot.state) {
             woken

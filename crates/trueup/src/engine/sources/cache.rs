@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
+use super::unlabelled::Unlabelled;
 use crate::{
     Error,
     engine::{CacheId, Cause, ControllerId, Engine, Fact, Readers, Store},
@@ -43,6 +44,13 @@ pub struct Cache {
     pub unproven_because: Option<String>,
     /// The cache ends with the last of these.
     pub users: Vec<User>,
+    /// Dropping these tells the passes that wait for a list to look again.
+    pub waiters: Vec<oneshot::Sender<()>>,
+    /// For a store on demand, the last take of which a key has read it. It is proven only for those.
+    pub demanded_for: u64,
+    /// It is on demand, and nobody has read it since it was last looked at.
+    pub is_unread: bool,
+    pub unlabelled: Unlabelled,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +111,10 @@ impl Cache {
             proof: None,
             unproven_because: None,
             users: Vec::new(),
+            waiters: Vec::new(),
+            demanded_for: 0,
+            is_unread: false,
+            unlabelled: Unlabelled::default(),
         }
     }
 
@@ -202,9 +214,13 @@ impl Engine {
         }
     }
 
-    /// Why each store that should be readable isn't.
+    /// Why each store that should be readable isn't. One on demand concerns only its readers.
     pub fn obstacles(&self, now: Instant) -> impl Iterator<Item = (&Collection, &str)> {
-        self.caches.iter().filter(|(id, _)| self.is_watched(*id)).filter_map(move |(_, cache)| {
+        let needed = self
+            .caches
+            .iter()
+            .filter(|(id, cache)| self.is_watched(*id) && !cache.store.collection.is_on_demand());
+        needed.filter_map(move |(_, cache)| {
             let collection = &*cache.store.collection;
             let is_optional = |user: &User| {
                 self.keys.controllers[user.controller].sources[user.source].source.optional
@@ -233,7 +249,8 @@ impl Engine {
 
     /// Tells those who wait for the store to look at it again.
     pub fn announce_state(&mut self, id: CacheId, now: Instant) -> Cause {
-        let cache = &self.caches[id];
+        let cache = &mut self.caches[id];
+        cache.waiters.clear();
         let reason = if cache.is_current() { "became available" } else { "became unavailable" };
         let cause = Cause::Notice { object: cache.store.collection.to_string().into(), reason };
         cache.users.iter().for_each(|user| self.keys.reconsider(user.controller));

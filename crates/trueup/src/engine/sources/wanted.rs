@@ -1,15 +1,21 @@
 //! Which stores each controller's sources need, as controllers, namespaces and clusters come and go.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::cache::{Role, User};
+use super::{
+    cache::{Role, User},
+    demand::Demand,
+};
 use crate::{
-    Key, Source, View,
+    Keeps, Key, Source, View,
     engine::{
         Availability, Cache, CacheId, Cause, ControllerId, ControllerState, Delta, Engine, Fact,
         Link, Pacing, Queue, ReadId, StoreView,
@@ -36,6 +42,9 @@ pub struct Stores {
     pub by_namespace: BTreeMap<SmolStr, (CacheId, usize)>,
     /// The store of the namespaces that match, if they are chosen by label.
     pub namespaces: Option<(CacheId, usize)>,
+    /// A source on demand has these in place of `by_namespace`: where it may open stores.
+    pub permitted: BTreeSet<SmolStr>,
+    pub demanded: BTreeMap<Demand, CacheId>,
 }
 
 /// Nothing of a namespace but what every record has.
@@ -63,7 +72,8 @@ impl Engine {
     ) -> ControllerId {
         let want = |(position, source): (usize, &AnySource)| {
             let role = if position == 0 { Role::AwaitsRoots } else { Role::Reads };
-            let shard_key = self.held.by.and_then(|by| ShardKey::of(&sources, position, by));
+            let by = self.held.by.filter(|_| source.keeps != Keeps::WhatIsRead);
+            let shard_key = by.and_then(|by| ShardKey::of(&sources, position, by));
             Wanted { shard_key, ..Wanted::whole(source.clone(), role) }
         };
         self.add_user(sources.iter().enumerate().map(want).collect(), pacing, now)
@@ -79,11 +89,22 @@ impl Engine {
         self.keys.controllers.remove(id);
     }
 
-    /// The stores that a write at `place` concerns.
-    pub fn caches_at(&self, place: &Place) -> impl Iterator<Item = CacheId> + use<'_> {
+    /// The stores that a write at `place` concerns, to one name or to any.
+    pub fn caches_at(
+        &self,
+        place: &Place,
+        name: Option<&str>,
+    ) -> impl Iterator<Item = CacheId> + use<'_> {
         let everywhere = Place { namespace: None, ..place.clone() };
         let own = self.places.get(place).filter(|_| place.namespace.is_some());
-        self.places.get(&everywhere).into_iter().chain(own).flatten().copied()
+        let name = name.map(SmolStr::from);
+        self.places.get(&everywhere).into_iter().chain(own).flat_map(move |stores| {
+            let named = match &name {
+                Some(_) => stores.range(holding(name.clone())),
+                None => stores.range((Some(SmolStr::default()), 0)..),
+            };
+            stores.range(holding(None)).chain(named).map(|(_, id)| *id)
+        })
     }
 
     /// The objects in one of a controller's sources that are being deleted.
@@ -133,11 +154,28 @@ impl Engine {
     }
 
     pub fn exit(&mut self, id: ControllerId, source: usize, cluster: &ClusterId) {
-        let Stores { by_namespace, namespaces } =
+        self.drop_demands(id, source, |of, _, _| of == cluster);
+        let Stores { by_namespace, namespaces, .. } =
             self.wanted(id, source).clusters.remove(cluster).unwrap_or_default();
         for (cache, _) in by_namespace.into_values().chain(namespaces) {
             self.release(cache, id, source);
         }
+    }
+
+    /// Takes a source off those of its stores on demand that are `over`.
+    pub fn drop_demands(
+        &mut self,
+        id: ControllerId,
+        source: usize,
+        is_over: impl Fn(&ClusterId, &Demand, CacheId) -> bool,
+    ) {
+        let mut over = Vec::new();
+        for (cluster, stores) in &mut self.wanted(id, source).clusters {
+            over.extend(
+                stores.demanded.extract_if(.., |demand, cache| is_over(cluster, demand, *cache)),
+            );
+        }
+        over.into_iter().for_each(|(_, cache)| self.release(cache, id, source));
     }
 
     /// Follows a change in a store of namespaces.
@@ -151,11 +189,14 @@ impl Engine {
             }
             (Some(old), None) => {
                 let stores = self.wanted(user.controller, user.source).clusters.get_mut(&cluster);
-                if let Some((left, _)) =
-                    stores.and_then(|stores| stores.by_namespace.remove(old.name()))
-                {
-                    self.release(left, user.controller, user.source);
-                }
+                let left = stores.and_then(|stores| {
+                    stores.permitted.remove(old.name());
+                    stores.by_namespace.remove(old.name())
+                });
+                left.inspect(|(left, _)| self.release(*left, user.controller, user.source));
+                self.drop_demands(user.controller, user.source, |of, demand, _| {
+                    *of == cluster && demand.namespace == old.name()
+                });
                 (old.name(), "left")
             }
             _ => return,
@@ -208,7 +249,11 @@ impl Engine {
         namespace: &str,
         now: Instant,
     ) {
-        let Wanted { source: wanted, role, shard_key, .. } = self.wanted(id, source);
+        let Wanted { source: wanted, role, shard_key, clusters } = self.wanted(id, source);
+        if wanted.keeps == Keeps::WhatIsRead {
+            clusters.entry(cluster.clone()).or_default().permitted.insert(namespace.into());
+            return;
+        }
         let (wanted, role, shard_key) = (wanted.clone(), *role, *shard_key);
         let (cache, column) = self.cache_for(&wanted, shard_key, cluster, namespace, now);
         self.caches[cache].users.push(User { controller: id, source, column, role });
@@ -220,8 +265,8 @@ impl Engine {
     }
 
     /// Finds or makes the store, and the source's column in it. A store whose users would divide it
-    /// in different ways is kept whole.
-    fn cache_for(
+    /// in different ways is kept whole. One on demand has one view, so that its siblings' records fit.
+    pub fn cache_for(
         &mut self,
         source: &AnySource,
         shard_key: Option<ShardKey>,
@@ -235,23 +280,27 @@ impl Engine {
             namespace: (!namespace.is_empty()).then(|| namespace.into()),
             selector: source.selector.clone(),
             fields: source.fields.clone(),
+            keeps: source.keeps,
             shard_key,
             columns: Vec::new(),
         };
         let link = self.link(cluster).cloned();
         let neighbours = self.places.entry(collection.place()).or_default();
-        let shared = neighbours.iter().copied().find(|&id| {
+        let name = source.fields.name().map(SmolStr::from);
+        let shared = neighbours.range(holding(name.clone())).map(|(_, id)| *id).find(|&id| {
             let other = &self.caches[id].store.collection;
             other.resource == source.resource
                 && other.selector == source.selector
                 && other.fields == source.fields
+                && other.keeps == source.keeps
+                && (!other.is_on_demand() || other.column_of(&*source.column).is_some())
         });
         let id = shared.unwrap_or_else(|| {
             let id = self.caches.insert(Cache::new(collection, now));
             if let Some(Link::Down(reason)) = link {
                 self.caches[id].availability = Availability::Failing(reason);
             }
-            neighbours.push(id);
+            neighbours.insert((name, id));
             id
         });
         let cache = &mut self.caches[id];
@@ -293,14 +342,19 @@ impl Engine {
         }
         let place = cache.store.collection.place();
         let neighbours = self.places.entry(place.clone()).or_default();
-        neighbours.retain(|other| *other != id);
+        neighbours.remove(&(cache.store.collection.fields.name().map(Into::into), id));
         if neighbours.is_empty() {
             self.places.remove(&place);
         }
         self.changed.stores.insert(id);
     }
 
-    fn wanted(&mut self, controller: ControllerId, source: usize) -> &mut Wanted {
+    pub fn wanted(&mut self, controller: ControllerId, source: usize) -> &mut Wanted {
         &mut self.keys.controllers[controller].sources[source]
     }
+}
+
+/// Among a place's stores, those that hold this one name, or with none, any.
+fn holding(name: Option<SmolStr>) -> std::ops::RangeInclusive<(Option<SmolStr>, CacheId)> {
+    (name.clone(), 0)..=(name, CacheId::MAX)
 }

@@ -67,8 +67,9 @@ impl Store {
     /// To be taken before a list is asked for, for [`confirm`](Self::confirm).
     pub fn mark(&self) -> Option<Mark> {
         let mark = Mark { watched: self.watched, highest: self.highest, objects: self.objects() };
-        Some(mark)
-            .filter(|_| self.synced && self.collection.shard_key.is_none() && !self.has_gained())
+        // A store on demand is so small that a list is cheapest.
+        let is_whole = self.collection.shard_key.is_none() && !self.collection.is_on_demand();
+        Some(mark).filter(|_| self.synced && is_whole && !self.has_gained())
     }
 
     /// Takes a list at `version` of this many objects, of which none is newer than the mark's watch.

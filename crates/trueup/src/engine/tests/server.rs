@@ -131,6 +131,7 @@ pub fn store(shard_key: Option<ShardKey>) -> Store {
         namespace: None,
         selector: source.selector,
         fields: source.fields,
+        keeps: crate::Keeps::All,
         shard_key,
         columns: vec![source.column],
     }))

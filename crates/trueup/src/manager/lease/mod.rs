@@ -33,7 +33,8 @@ pub struct Campaign {
     orders: mpsc::UnboundedReceiver<Orders>,
     freed: mpsc::UnboundedSender<Buckets>,
     release: oneshot::Sender<()>,
-    ended: oneshot::Receiver<ManagerError>,
+    /// How the Lease was lost, or why it can't be held at all.
+    ended: oneshot::Receiver<Result<String, ManagerError>>,
 }
 
 /// The Lease thread's end of a [`Campaign`].
@@ -73,7 +74,7 @@ impl Campaign {
             let home = &registry.home.transport;
             let transport = match config.map(connect::client).transpose() {
                 Ok(client) => client.map_or_else(|| home.clone(), |client| home.through(client)),
-                Err(error) => return drop(end.send(ManagerError::Config(error))),
+                Err(error) => return drop(end.send(Err(ManagerError::Config(error)))),
             };
             let seat = Arc::new(Seat::new(&registry, transport, settings));
             let link = Link { orders: order, freed: free };
@@ -81,7 +82,7 @@ impl Campaign {
                 Some(by) => play(Shard::new(seat.clone(), by), &seat, link, won, released).await,
                 None => play(Candidate::new(seat.clone()), &seat, link, won, released).await,
             };
-            _ = lost.map(|reason| end.send(ManagerError::LeaseLost(reason)));
+            _ = lost.map(|reason| end.send(Ok(reason)));
         };
         let life = life.with_current_subscriber();
         if apart {
@@ -97,17 +98,22 @@ impl Campaign {
         }
         match leading.await {
             Ok(()) => Ok(Self { lease_duration, orders, freed, release, ended }),
-            Err(_) => Err(ended.await.unwrap_or_else(crashed)),
+            Err(gone) => {
+                Err(ended.await.ok().and_then(Result::err).unwrap_or_else(|| crashed(gone)))
+            }
         }
     }
 
-    /// Has the engine take and give buckets as the Lease says, and completes when that is lost.
-    pub async fn serve(&mut self, Registry { hub, term, .. }: &Registry) -> ManagerError {
+    /// Has the engine take and give buckets as the Lease says, and says how that was lost.
+    pub async fn serve(
+        &mut self,
+        Registry { hub, term, .. }: &Registry,
+    ) -> Result<String, ManagerError> {
         loop {
             let is_giving = hub.with(|engine| engine.held.is_giving());
             tokio::select! {
                 biased;
-                ended = &mut self.ended => return ended.unwrap_or_else(crashed),
+                ended = &mut self.ended => return ended.map_err(crashed)?,
                 Some(Orders { take, give }) = self.orders.recv() => {
                     tracing::debug!(taken = take.len(), given = give.len(), "the share changes");
                     if !take.is_empty() {
@@ -117,7 +123,7 @@ impl Campaign {
                         hub.with(|engine| engine.give(&give));
                     }
                     if take.contains(&FIRST) {
-                        term.has_led.cancel();
+                        term.leads.send_replace(true);
                     }
                 }
                 () = sleep(SETTLING), if is_giving => {}
@@ -134,6 +140,20 @@ impl Campaign {
         _ = self.release.send(());
         _ = self.ended.await;
     }
+}
+
+/// Makes a process whose hold has lapsed a standby again. The lapse has cancelled its passes, and
+/// nothing of theirs may be left by the time that the fence opens again.
+pub async fn step_down(Registry { hub, term, .. }: &Registry) {
+    term.leads.send_replace(false);
+    hub.with(|engine| engine.give(&engine.held.all()));
+    while hub.with(|engine| {
+        engine.let_go(Duration::ZERO, Instant::now());
+        engine.held.is_giving() || !term.writes.is_empty()
+    }) {
+        sleep(SETTLING).await;
+    }
+    term.fence.stand_by();
 }
 
 /// Runs until the campaign is released or dropped, or says how the Lease was lost.
@@ -156,7 +176,7 @@ async fn play(
             }
             reason = role.hold(link) => reason,
         };
-        term.fence.stop();
+        term.fence.lapse();
         reason
     };
     tokio::select! {

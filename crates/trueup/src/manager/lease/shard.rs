@@ -167,7 +167,7 @@ impl Shard {
     /// The Lease was deleted, and with it the record of who holds what. One with no table makes every
     /// replica stop, and makes whoever starts next wait until they all must have.
     async fn mourn(&mut self) -> String {
-        self.seat.term.fence.stop();
+        self.seat.term.fence.lapse();
         if let Move::Claim(spec) =
             self.seat.election().decide(None, Instant::now(), self.seat.hub.now())
         {

@@ -167,6 +167,12 @@ impl Stores {
                     "the store of {kind} is in member clusters, which only passes can read"
                 ));
             }
+            if store.source.keeps != crate::Keeps::All {
+                let kind = &store.source.resource.kind;
+                return Err(format!(
+                    "the store of {kind} must be `Source::all()`: only passes have children, or read on demand"
+                ));
+            }
             store.follower.get_or_init(|| store.add_follower(Following::OnEveryReplica));
         }
         self.life.send_replace(());

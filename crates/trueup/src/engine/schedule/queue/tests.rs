@@ -179,10 +179,27 @@ fn a_held_key_keeps_its_place_and_a_stalled_pass_frees_its_worker() {
     assert_eq!((queue.start(now).unwrap().key, queue.depths()), (2, [2, 0]));
     queue.hold(1, false);
     assert_eq!(queue.next(now), None);
-    queue.stall();
+    queue.stall(2);
     assert_eq!(queue.start(now).unwrap().key, 1);
     queue.finish(2, Ending { stalled: true, ..DONE }, now);
     assert_eq!(queue.next(now), None);
+}
+
+#[test]
+fn a_pass_that_gave_up_its_worker_gets_the_next_one_back() {
+    use tokio::sync::oneshot::error::TryRecvError::{Closed, Empty};
+
+    let (mut queue, now) = queue(1);
+    (1..=3).for_each(|key| _ = queue.wake(key, Lane::Live, now));
+    queue.start(now);
+    queue.stall(1);
+    queue.start(now);
+    let mut has_worker = queue.resume(1);
+    assert_eq!(has_worker.try_recv(), Err(Empty));
+    queue.finish(2, DONE, now);
+    assert_eq!((has_worker.try_recv(), queue.next(now)), (Err(Closed), None));
+    queue.finish(1, DONE, now);
+    assert_eq!(queue.next(now), Some(3));
 }
 
 /// Key `n` is of tenant `n / 10_000`.
