@@ -13,7 +13,7 @@ use syn::{Attribute, Item, UseTree, visit::Visit};
 fn runtime() {
     check(
         "crates/trueup/src",
-        "types object engine why hub cluster sync pass children controller observe manager internals",
+        "types object engine why hub cluster sync pass children controller observe manager guest internals",
     );
 }
 
@@ -67,7 +67,7 @@ fn bench() {
     check("bench/src/report", "table plot");
     check(
         "bench/src/workloads",
-        "rounds sets percentile ordinary counting walking cold_start replicas faults roots scaling admission shards standby",
+        "rounds sets percentile ordinary secrets counting walking cold_start replicas faults roots scaling admission shards standby",
     );
 }
 

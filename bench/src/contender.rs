@@ -34,7 +34,11 @@ pub enum Contender {
     GoConsistent,
     /// controller-runtime with field indexes, caching pods without spec, annotations and most of status.
     GoTrimmed,
+    /// controller-runtime getting each Secret from the server.
+    GoLive,
     KubeRs,
+    /// The kube-rs peer's reconcilers on trueup-kube.
+    Moved,
     /// kube-rs applying every child in every reconcile.
     KubeRsApplying,
     /// kube-rs with a hand-written type for pods.
@@ -62,6 +66,8 @@ impl Contender {
             GoIndexed => "controller-runtime, index",
             GoConsistent => "controller-runtime, index, read-your-writes",
             GoTrimmed => "controller-runtime, index, trimmed pods",
+            GoLive => "controller-runtime, live GETs",
+            Moved => "the kube-rs code on trueup-kube",
             KubeRs => "kube-rs",
             KubeRsSlim => "kube-rs, slim type",
             ReplicaSet => "ReplicaSet controller",
@@ -70,7 +76,7 @@ impl Contender {
     }
 
     pub fn is_peer(self) -> bool {
-        !self.is_ours() && self != Floor
+        !self.is_ours() && !matches!(self, Floor | Moved)
     }
 
     pub fn is_ours(self) -> bool {
@@ -104,12 +110,14 @@ impl Contender {
             GoIndexed => ("controller-runtime-peer", &["--index"]),
             GoConsistent => ("controller-runtime-peer", &["--index", "--read-your-writes"]),
             GoTrimmed => ("controller-runtime-peer", &["--index", "--trim"]),
+            GoLive => ("controller-runtime-peer", &["--live"]),
+            Moved => ("kube-rs-moved", &[]),
             KubeRs => ("kube-rs-peer", &[]),
             KubeRsSlim => ("kube-rs-peer", &["--slim"]),
             ReplicaSet => anyhow::bail!("kube-controller-manager comes with a control plane"),
         };
         let mut command = built(program, kubeconfig)?;
-        if self.is_peer() {
+        if self.is_peer() || self == Moved {
             command.args(["--controller", controller, "--workers", WORKERS]);
         }
         command.args(flags);

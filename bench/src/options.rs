@@ -46,7 +46,10 @@ pub struct Options {
     /// PodSets of ten pods, for `replicas`.
     #[arg(long, default_value_t = 50, value_parser = within(1, 10_000))]
     pub sets: usize,
-    /// PodSets of one pod, for `roots`.
+    /// Secrets of 10 KB, for `secrets`.
+    #[arg(long, default_value_t = 20_000, value_parser = within(200, 100_000))]
+    pub secrets: usize,
+    /// PodSets of one pod, for `roots`, and custom resources, for `tenants`.
     #[arg(long, default_value_t = 10_000, value_parser = within(10, 200_000))]
     pub roots: usize,
     /// Seconds after which a contender is stopped, counted for each step of the work.
@@ -68,6 +71,10 @@ pub struct Options {
 pub enum Workload {
     /// Keep four children for each of many custom resources: create, edit, status changes, restart (real server).
     Ordinary,
+    /// Read 200 Secrets, alone and among many others (real server).
+    Secrets,
+    /// Read a Secret for each of many roots in many namespaces, and serve a quiet one beside them (real server).
+    Tenants,
     /// Look inside thousands of whole pods in every pass (replay server).
     Walking,
     /// Count ready pods under selectors: start, a stream of events, a relist (replay server).

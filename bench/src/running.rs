@@ -50,6 +50,12 @@ impl Running {
         self.status_bytes("VmHWM:")
     }
 
+    pub fn sockets(&self) -> Result<f64> {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", self.process.id()))?;
+        let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
+        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
+    }
+
     /// Waits until `holds`. False if the time cap or the memory cap comes first.
     pub async fn until(
         &mut self,

@@ -14,8 +14,3 @@ mod planted;
 mod stand_ins;
 mod upheavals;
 mod webhooks;
-
-/// The benchmark's kube-rs peer looks for it here.
-#[allow(dead_code, reason = "only its PodSet is simulated")]
-#[path = "../../bench/peers/kube-rs/src/pods.rs"]
-mod pods;

@@ -68,7 +68,7 @@ fn given_objects_are_read_and_an_error_is_returned() {
 fn a_given_child_belongs_to_the_root_whose_uid_it_names() {
     let mut set = pod_set("web", json!({"replicas": 0}));
     set["metadata"]["uid"] = "1".into();
-    let mut pod = trueup_tests::pod("old", json!({}));
+    let mut pod = trueup_tests::pod("old", json!({"trueup.dev/child-of": "podset.trueup.dev"}));
     pod["metadata"]["resourceVersion"] = "12345".into();
     pod["metadata"]["ownerReferences"] =
         json!([PodSet::deserialize(&set).unwrap().controller_owner_ref(&())]);

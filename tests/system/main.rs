@@ -11,6 +11,7 @@ mod database;
 #[path = "../estate.rs"]
 mod estate;
 mod examples;
+mod kube_runtime;
 mod replica_set;
 mod runtime;
 mod upgrade;
@@ -19,9 +20,10 @@ mod webhooks;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trueup_testkit::{Match, Verb};
+use trueup_testkit::{Match, Request, Verb};
 use trueup_tests::{Rig, root};
 
+const CHILD_OF: &str = "trueup.dev/child-of";
 const LAG: Duration = Duration::from_secs(2);
 
 fn pod_set(name: &str, replicas: usize) -> Value {
@@ -33,10 +35,29 @@ fn writes(rig: &Rig) -> usize {
     rig.proxy.count(Match::writes().when(|request| request.resource != "events"))
 }
 
-/// Gets and lists, the ones that fill the stores included.
+/// A pod that PodSet's source holds, though it is no set's.
+fn filler(name: &str) -> Value {
+    trueup_tests::pod(name, json!({CHILD_OF: "podset.trueup.dev"}))
+}
+
+/// Whether it is a process's one list of a kind for children that lack their label.
+fn is_search(request: &Request) -> bool {
+    request.query("labelSelector").is_some_and(|it| it.starts_with(&format!("{CHILD_OF}!=")))
+}
+
+/// An object's labels, but for the one that every child has.
+fn given_labels(object: &Value) -> Value {
+    let mut labels = object["metadata"]["labels"].clone();
+    assert!(labels.as_object_mut().unwrap().remove(CHILD_OF).is_some());
+    labels
+}
+
+/// Gets and lists but those searches, the ones that fill the stores included.
 fn reads(rig: &Rig) -> usize {
     rig.proxy.count(Match::any().when(|request| {
-        matches!(request.verb, Verb::Get | Verb::List) && !request.resource.is_empty()
+        matches!(request.verb, Verb::Get | Verb::List)
+            && !request.resource.is_empty()
+            && !is_search(request)
     }))
 }
 

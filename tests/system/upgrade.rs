@@ -88,7 +88,7 @@ async fn children_are_taken_over_with_no_create_delete_or_restart_and_are_kept_f
             for marks in ["annotations", "labels"] {
                 let marks = metadata.entry(marks).or_insert(json!({})).as_object_mut().unwrap();
                 marks.retain(|name, _| {
-                    let added = ["applied-fields", "child", "help", "role", "root"];
+                    let added = ["applied-fields", "child", "child-of", "help", "role", "root"];
                     !added.map(|mark| format!("trueup.dev/{mark}")).contains(name)
                         && !name.starts_with("witness.")
                 });

@@ -22,11 +22,12 @@ import (
 )
 
 var (
-	controller     = flag.String("controller", "podset", "podset, podhealthyset, website or admission")
+	controller     = flag.String("controller", "podset", "podset, podhealthyset, website, secrets or admission")
 	index          = flag.Bool("index", false, "find pods and roots through field indexes")
 	readYourWrites = flag.Bool("read-your-writes", false, "make reads wait until the cache shows earlier writes")
 	trim           = flag.Bool("trim", false, "cache only the fields of a pod that the controllers read")
 	apply          = flag.Bool("apply", false, "apply each of a Website's children in every reconcile")
+	live           = flag.Bool("live", false, "get each Secret from the server, and cache none")
 	workers        = flag.Int("workers", 16, "concurrent reconciles")
 	leaderElect    = flag.Bool("leader-elect", false, "hold a Lease in the default namespace")
 	port           = flag.Int("port", 9443, "the webhook's port on loopback")
@@ -81,6 +82,8 @@ func run() error {
 		err = setUpPodHealthySet(ctx, manager, *index)
 	case "website":
 		err = setUpWebsite(manager, *apply)
+	case "secrets":
+		err = setUpSecrets(manager, *live)
 	case "admission":
 		err = setUpAdmission(manager)
 	default:

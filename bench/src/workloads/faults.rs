@@ -46,7 +46,7 @@ pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
     .await?;
     // kube-runtime has no leader election.
     let mut electing = replicas::CONTENDERS.to_vec();
-    electing.retain(|contender| *contender != Contender::KubeRs);
+    electing.retain(|contender| !matches!(contender, Contender::KubeRs | Contender::Moved));
     interleave(options, run, &electing, async |contender, measured| {
         frozen(options, plane, contender, measured).await
     })

@@ -10,6 +10,7 @@ pub mod replicas;
 pub mod roots;
 mod rounds;
 pub mod scaling;
+mod secrets;
 mod sets;
 pub mod shards;
 pub mod standby;
@@ -24,6 +25,8 @@ pub async fn run(workload: Workload, options: &Options) -> Result<Run> {
     let mut run = Run::new(workload);
     match workload {
         Workload::Ordinary => ordinary::run(options, &mut run).await,
+        Workload::Secrets => secrets::among_others(options, &mut run).await,
+        Workload::Tenants => secrets::in_many_namespaces(options, &mut run).await,
         Workload::Walking => walking::run(options, &mut run).await,
         Workload::Counting => counting::run(options, &mut run).await,
         Workload::ColdStart => cold_start::run(options, &mut run).await,

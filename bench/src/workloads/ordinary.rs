@@ -32,7 +32,7 @@ pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
     interleave(
         options,
         run,
-        &[Trueup, Go, GoApplying, KubeRs, KubeRsApplying],
+        &[Trueup, Go, GoApplying, KubeRs, KubeRsApplying, Moved],
         async |contender, measured| Cluster::start(options).await?.turn(contender, measured).await,
     )
     .await
@@ -223,11 +223,11 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn name(site: usize) -> String {
+pub fn name(site: usize) -> String {
     format!("site-{site}")
 }
 
-fn crd() -> Value {
+pub fn crd() -> Value {
     let (text, number) = (json!({"type": "string"}), json!({"type": "integer"}));
     let object = |properties: Value| json!({"type": "object", "properties": properties});
     let mut condition = object(json!({

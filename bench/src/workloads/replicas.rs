@@ -17,7 +17,8 @@ pub const REQUESTS: [&str; 2] =
 pub const WALL: [&str; 2] =
     ["Time to a true status, no lag (s)", "Time to a true status, 2 s lag (s)"];
 
-pub const CONTENDERS: &[Contender] = &[Trueup, Go, GoIndexed, GoConsistent, KubeRs, ReplicaSet];
+pub const CONTENDERS: &[Contender] =
+    &[Trueup, Go, GoIndexed, GoConsistent, KubeRs, Moved, ReplicaSet];
 
 pub async fn run(options: &Options, run: &mut Run) -> Result<()> {
     // For each set: ten creates, a status, seven deletes, a status.

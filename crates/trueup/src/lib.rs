@@ -17,6 +17,8 @@ mod children;
 mod cluster;
 mod controller;
 mod engine;
+#[doc(hidden)]
+pub mod guest;
 mod hub;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

@@ -46,7 +46,8 @@ async fn each_content_gets_one_pod_under_lag_and_nothing_is_read_live() {
     rig.poking("CatalogSource", "shop", Duration::from_millis(50), work).await;
 
     let counts = pods.sync().await.unwrap();
-    assert_eq!((counts.created, counts.live, reads(&rig) - lists), (3, 1, 0));
+    // The one list begins the watch of the ConfigMap.
+    assert_eq!((counts.created, counts.live, reads(&rig) - lists), (3, 1, 1));
     for resource in ["services", "serviceaccounts", "roles", "rolebindings"] {
         assert_eq!(rig.proxy.count(Match::writes().resource(resource)), 1, "{resource}");
     }

@@ -26,7 +26,7 @@ async fn twenty_sets_take_exactly_the_writes_needed_at_any_lag() {
         }
         pods.sync().await.unwrap();
         // This pod's event comes after all others, so the operator has seen them once it holds it.
-        rig.create(trueup_tests::pod("last", json!({}))).await;
+        rig.create(crate::filler("last")).await;
         operator
             .until_metric(r#"trueup_store_objects{group="",version="v1",resource="pods""#, |pods| {
                 pods == 61.0

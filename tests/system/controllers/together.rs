@@ -40,7 +40,10 @@ async fn settled_roots_cause_no_write_when_poked_or_after_a_restart() {
         Match::any().verb(trueup_testkit::Verb::Watch).when(|watch| watch.status == Some(200)),
     );
     assert_eq!(
-        BTreeSet::from_iter(watches.iter().map(|watch| &watch.resource)).len(),
+        BTreeSet::from_iter(
+            watches.iter().map(|watch| (&watch.resource, watch.query("labelSelector")))
+        )
+        .len(),
         watches.len()
     );
 
@@ -65,11 +68,11 @@ async fn the_marks_on_children_never_change() {
         rig.get("Pod", root.pointer(pointer).unwrap().as_str().unwrap()).await
     };
     assert_eq!(
-        pod_at("PodSet", "/status/podNames/0").await["metadata"]["labels"],
+        crate::given_labels(&pod_at("PodSet", "/status/podNames/0").await),
         json!({"trueup.dev/podset": "one"})
     );
     assert_eq!(
-        pod_at("CatalogSource", "/status/registryPod").await["metadata"]["labels"],
+        crate::given_labels(&pod_at("CatalogSource", "/status/registryPod").await),
         json!({"trueup.dev/catalogsource": "one", "trueup.dev/revision": "74lkrp29gq"})
     );
 
@@ -84,6 +87,7 @@ async fn the_marks_on_children_never_change() {
         applied["annotations"]["trueup.dev/root"],
         format!("App.trueup.dev {}/one", rig.namespace)
     );
+    assert_eq!(applied["labels"], json!({"trueup.dev/child-of": "app.trueup.dev"}));
     assert_eq!(applied["managedFields"][0]["manager"], "trueup-apply");
 }
 

@@ -158,6 +158,7 @@ async fn a_template_makes_the_pod_that_the_same_manifest_would() {
     rig.until_status("PodSet", "set", json!({"replicas": 1})).await;
     let made = rig.list("Pod").await.remove(0);
     plain["metadata"]["labels"]["trueup.dev/podset"] = "set".into();
+    plain["metadata"]["labels"][crate::CHILD_OF] = "podset.trueup.dev".into();
     for mark in ["trueup.dev/child", "trueup.dev/root"] {
         plain["metadata"]["annotations"][mark] = made["metadata"]["annotations"][mark].clone();
     }

@@ -34,7 +34,11 @@ impl ApplyHarness {
             let controller =
                 controller.applies::<PersistentVolumeClaim>().applies::<PodDisruptionBudget>();
             let controller = controller.applies::<Pod>().applies::<Service>().applies::<Secret>();
-            controller.applies::<ConfigMap>().applies::<Deployment>().applies::<Job>()
+            // Only a Job with no labels is given its pods', which a replacement must renew.
+            controller
+                .applies::<ConfigMap>()
+                .applies::<Deployment>()
+                .applies_to(trueup::Source::<Job>::all())
         };
         let mut puppet = Puppet::start(&rig, declare).await;
         Self { pass: puppet.pass().await, rig, _puppet: puppet }

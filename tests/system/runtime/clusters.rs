@@ -105,7 +105,7 @@ async fn the_example_keeps_a_copy_in_a_member_and_deletes_it_first_under_the_gen
     let copy = member.until("ConfigMap", "app", |copy| copy["data"]["k"] == "one").await;
     let seal = trueup::names::hash(format!("ConfigMap {}/app", home.namespace));
     assert_eq!(
-        copy["metadata"]["labels"],
+        crate::given_labels(&copy),
         json!({"trueup.dev/owner": uid, "trueup.dev/child": seal})
     );
     assert_eq!(

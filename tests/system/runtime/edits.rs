@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::apply_harness::{ApplyHarness, a_pod, container, object};
+use crate::given_labels;
 
 #[tokio::test]
 async fn a_port_that_someone_renumbered_is_set_back_in_place() {
@@ -73,7 +74,7 @@ async fn admissions_edits_outlast_edits_and_repairs_of_other_fields() {
         {
             pod["metadata"]["labels"] = labels.clone();
             let edited = harness.apply(&pod).await.unwrap();
-            assert_eq!([&edited["spec"], &edited["metadata"]["labels"]], [&first["spec"], &labels]);
+            assert_eq!([&edited["spec"], &given_labels(&edited)], [&first["spec"], &labels]);
         }
         harness.meddle("Pod", json!({"metadata": {"labels": {"new": "no"}}})).await;
         assert_eq!(harness.apply(&pod).await.unwrap()["spec"], first["spec"]);
@@ -94,7 +95,7 @@ async fn drift_that_cannot_be_set_back_is_an_error_and_holds_up_no_edit() {
     map["metadata"]["labels"] = json!({"new": "yes"});
     assert_eq!(harness.apply(&map).await.unwrap_err().code(), Some(422));
     let stored = harness.rig.get("ConfigMap", "x").await;
-    assert_eq!((&stored["metadata"]["labels"], harness.deletes()), (&map["metadata"]["labels"], 0));
+    assert_eq!((&given_labels(&stored), harness.deletes()), (&map["metadata"]["labels"], 0));
 }
 
 #[tokio::test]
@@ -187,7 +188,7 @@ async fn a_removed_field_goes_even_if_the_record_of_owners_was_wiped() {
         let map = object("ConfigMap", json!({"data": {"a": "1"}}));
         let stored = harness.apply(&map).await.unwrap();
         assert_eq!(
-            [&stored["data"], &stored["metadata"]["labels"]],
+            [&stored["data"], &given_labels(&stored)],
             [&map["data"], &json!({"theirs": "1"})]
         );
         let service = object("Service", json!({"spec": {"ports": [{"port": 80}]}}));

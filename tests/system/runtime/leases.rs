@@ -65,7 +65,7 @@ async fn a_leader_that_cannot_renew_starts_no_write_after_the_takeover() {
     pods.until(|counts| counts.created > 0).await.unwrap();
     let _blocked = rig.proxy.inject(Match::any().resource("leases"), Fault::Block);
 
-    leader.until_readiness(503, "Lease leader").await;
+    leader.until_metric("leader_election_master_status", |leading| leading == 0.0).await;
     assert!(pods.sync().await.unwrap().created < 200);
     rig.until_status("PodSet", "web", json!({"replicas": 200})).await;
     let takeover = second.requests(Match::update("leases"))[0].at;

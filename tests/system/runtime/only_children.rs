@@ -9,8 +9,8 @@ use trueup_testkit::{Match, eventually};
 use trueup_tests::{Operator, Rig};
 
 use super::{Cx, root, roots};
+use crate::CHILD_OF;
 
-const LABEL: &str = "trueup.dev/child-of";
 const HELD: &str = r#"trueup_store_objects{group="",version="v1",resource="configmaps""#;
 
 /// Keeps a child of each sort: named, generated, and made through a plain `Api`.
@@ -42,7 +42,7 @@ async fn children(rig: &Rig) -> Vec<Value> {
 }
 
 async fn uids_once_labelled(rig: &Rig, operator: &Operator) -> Vec<Value> {
-    let is_labelled = |map: &Value| map["metadata"]["labels"][LABEL] == "serviceaccount";
+    let is_labelled = |map: &Value| map["metadata"]["labels"][CHILD_OF] == "serviceaccount";
     eventually(|| children(rig), |all| all.len() >= 3 && all.iter().all(is_labelled))
         .await
         .unwrap();
@@ -61,7 +61,7 @@ async fn strangers_are_not_held_and_a_child_that_loses_its_label_gets_it_back() 
 
     for child in children(&rig).await {
         let name = child["metadata"]["name"].as_str().unwrap();
-        rig.patch("ConfigMap", name, json!({"metadata": {"labels": {LABEL: null}}})).await;
+        rig.patch("ConfigMap", name, json!({"metadata": {"labels": {CHILD_OF: null}}})).await;
     }
     assert_eq!(uids_once_labelled(&rig, &operator).await, uids);
     assert_eq!(rig.proxy.count(Match::create("configmaps")), 2);
@@ -93,7 +93,7 @@ async fn a_stranger_under_a_childs_name_is_left_alone_and_its_removal_wakes_the_
     rig.create(root("root")).await;
     let operator = rig.run(controller(Keeps::Children)).await;
     assert!(rig.until_event("ChildBlocked").await.contains("already exists, and doesn't belong"));
-    operator.until_metric(HELD, |held| held == 1.0).await;
+    operator.until_metric("controller_runtime_reconcile_total", |passes| passes == 2.0).await;
     assert_eq!(rig.get("ConfigMap", "named").await, stranger);
 
     rig.delete("ConfigMap", "named").await;

@@ -17,7 +17,7 @@ use serde_json::{from_value, json};
 use trueup::{Error, LeaderElection, Manager};
 use trueup_controllers::pod_set::{PodSet, controller};
 use trueup_testkit::{Fault, Match, Request};
-use trueup_tests::{Operator, Rig, pod, relay};
+use trueup_tests::{Operator, Rig, relay};
 
 use super::Puppet;
 use crate::pod_set;
@@ -65,14 +65,15 @@ async fn a_list_that_is_slightly_behind_is_asked_for_again_and_rebuilds_nothing(
     rig.proxy.expire_watches("pods");
     rig.until_watching("pods", 2).await;
     operator.until_rest().await;
-    let lists = ["pods", "podsets"].map(|resource| rig.proxy.count(Match::list(resource)));
+    let lists = ["pods", "podsets"]
+        .map(|resource| rig.proxy.count(Match::list(resource).when(|it| !crate::is_search(it))));
     assert_eq!((lists, operator.passes().await), ([1 + 3, 1], 1));
 }
 
 #[tokio::test]
 async fn a_failure_on_a_later_page_costs_only_that_page() {
     let rig = Rig::new().await;
-    let create = async |n| drop(rig.create(pod(&format!("filler-{n}"), json!({}))).await);
+    let create = async |n| drop(rig.create(crate::filler(&format!("filler-{n}"))).await);
     stream::iter(0..501).for_each_concurrent(8, create).await;
     let faults = [Fault::TimeOut, Fault::Cut, Fault::Throttle(Duration::from_secs(1))];
     for (n, fault) in faults.into_iter().enumerate() {

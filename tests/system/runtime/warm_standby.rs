@@ -6,7 +6,7 @@ use serde_json::json;
 use trueup::{ClusterSecrets, Settings};
 use trueup_controllers::pod_set::controller;
 use trueup_testkit::{Fault, Match, Proxy, Request};
-use trueup_tests::{Operator, Rig, pod};
+use trueup_tests::{Operator, Rig};
 
 use super::{Findings, custom, root};
 use crate::pod_set;
@@ -52,7 +52,7 @@ async fn a_standby_whose_watch_has_missed_the_leaders_creates_repeats_none() {
 async fn a_watch_that_passes_the_lists_version_spares_the_rest_of_the_list() {
     let rig = Rig::new().await;
     let second = rig.plane.proxy().await.unwrap();
-    let create = |n| rig.create(pod(&format!("pod-{n}"), json!({})));
+    let create = |n| rig.create(crate::filler(&format!("pod-{n}")));
     stream::iter(0..501).map(create).buffered(8).count().await;
     let (leader, _standby) = pair(&rig, &second).await;
     let stuck = second.inject(Match::list("pods").continued(), Fault::Block);

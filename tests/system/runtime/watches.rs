@@ -12,7 +12,7 @@ use trueup_controllers::{
     pod_set::{PodSet, controller},
 };
 use trueup_testkit::{ControlPlane, Fault, Match, eventually};
-use trueup_tests::{Operator, Rig, pod, root};
+use trueup_tests::{Operator, Rig, root};
 
 use crate::pod_set;
 
@@ -28,7 +28,7 @@ async fn lose_a_pod(rig: &Rig, meanwhile: impl FnOnce()) {
 #[tokio::test]
 async fn a_410_in_any_place_leads_to_a_fresh_list_that_shows_what_was_missed() {
     let rig = Rig::new().await;
-    let create = async |n| drop(rig.create(pod(&format!("filler-{n}"), json!({}))).await);
+    let create = async |n| drop(rig.create(crate::filler(&format!("filler-{n}"))).await);
     stream::iter(0..501).for_each_concurrent(8, create).await;
     let (pods, operator) = (rig.ledger("Pod").await, rig.run(controller()).await);
     rig.create(pod_set("web", 2)).await;

@@ -7,9 +7,10 @@ mod pods;
 mod website;
 
 use clap::{Parser, ValueEnum};
+use futures::Stream;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
-use kube::runtime::controller;
+use kube::runtime::{self, Controller, controller, reflector::Store, watcher};
 
 /// The allocator that `trueup run` has.
 #[global_allocator]
@@ -36,6 +37,14 @@ enum Kind {
     PodSet,
     PodHealthySet,
     Website,
+}
+
+fn controller_for(
+    _: &Client,
+    sites: impl Stream<Item = watcher::Result<website::Website>> + Send + 'static,
+    store: Store<website::Website>,
+) -> Controller<website::Website> {
+    Controller::for_stream(sites, store)
 }
 
 #[tokio::main]

@@ -13,8 +13,6 @@ use kube::{Api, Client, CustomResource, Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::pods::CachedPod;
-
 #[derive(Clone, CustomResource, Debug, Deserialize, Serialize)]
 #[kube(group = "trueup.dev", version = "v1alpha1", kind = "PodSet", namespaced)]
 #[kube(status = "Status", schema = "disabled")]
@@ -71,7 +69,7 @@ async fn reconcile(set: Arc<PodSet>, context: Arc<(Client, Store<Pod>)>) -> kube
     let mut status = Status {
         observed_generation: set.metadata.generation,
         replicas: pods.len(),
-        ready_replicas: pods.iter().filter(|pod| pod.is_ready()).count(),
+        ready_replicas: pods.iter().filter(|pod| is_ready(pod)).count(),
         pod_names: pods.iter().map(|pod| pod.name_any()).collect(),
     };
     status.pod_names.sort();
@@ -88,6 +86,11 @@ fn is_live_member(pod: &Pod, set: &PodSet) -> bool {
     pod.owner_references().iter().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
         && pod.metadata.deletion_timestamp.is_none()
         && !matches!(phase, Some("Failed" | "Succeeded"))
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 fn pod_for(set: &PodSet) -> Pod {

@@ -19,8 +19,7 @@ pub trait CachedPod:
 
 impl CachedPod for Pod {
     fn is_ready(&self) -> bool {
-        let mut conditions = self.status.iter().flat_map(|status| &status.conditions).flatten();
-        conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        crate::pod_set::is_ready(self)
     }
 }
 

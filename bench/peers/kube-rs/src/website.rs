@@ -3,6 +3,9 @@
 
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
+use crate::runtime::controller::{Action, Config};
+use crate::runtime::reflector::{self, ObjectRef, Store};
+use crate::runtime::{WatchStreamExt, predicates, watcher};
 use futures::{Stream, StreamExt};
 use k8s_openapi::{
     NamespaceResourceScope,
@@ -14,9 +17,6 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::api::{Patch, PatchParams};
-use kube::runtime::controller::{Action, Config};
-use kube::runtime::reflector::{self, ObjectRef, Store};
-use kube::runtime::{Controller, WatchStreamExt, predicates, watcher};
 use kube::{Api, Client, CustomResource, Resource, ResourceExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -80,7 +80,8 @@ pub async fn run(client: Client, config: Config, is_blind: bool) {
     let (services, service_events) = watch(&client, LABEL, !is_blind);
     let (deployments, deployment_events) = watch(&client, LABEL, !is_blind);
     let retry = |_, _: &_, _| Action::requeue(Duration::from_secs(1));
-    Controller::for_stream(
+    crate::controller_for(
+        &client,
         site_events.predicate_filter(predicates::generation, Default::default()),
         sites,
     )

@@ -1,7 +1,8 @@
-//! A shard, and a webhook.
+//! A shard, a webhook, and a reader of Secrets.
 
 mod admission;
 mod readiness;
+mod secrets;
 mod shard;
 
 use std::path::PathBuf;
@@ -27,6 +28,10 @@ enum Work {
         #[arg(long)]
         certificates: PathBuf,
     },
+    Secrets {
+        #[command(flatten)]
+        manager: Box<trueup::args::ManagerArgs>,
+    },
     Shard {
         #[arg(value_parser = trueup::args::duration)]
         wait: Duration,
@@ -42,6 +47,7 @@ async fn main() -> Result<()> {
     let home = Kubeconfig::read_from(kubeconfig)?.try_into()?;
     match work {
         Work::Admission { port, certificates } => admission::run(home, port, certificates).await,
+        Work::Secrets { manager } => secrets::run(*manager).await,
         Work::Shard { wait, manager } => shard::run(*manager, wait).await,
     }
 }

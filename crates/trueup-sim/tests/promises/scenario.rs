@@ -235,7 +235,8 @@ fn disturb(handle: &Handle, replicas: &mut [Replica]) {
             }
             "cuts the leader off from its lease".into()
         }
-        (6, Some(pod)) if world.keeps == Keeps::Children => {
+        // A terminating pod stays hidden, and costs a create whose name is taken.
+        (6, Some(pod)) if world.keeps == Keeps::Children && world.live_pods().contains(&&pod) => {
             let patch = json!({"metadata": {"labels": {"trueup.dev/child-of": null}}});
             write(&mut world.cluster, "patch", "pods", &pod, patch);
             format!("unlabels {}", pod["metadata"]["name"])

@@ -148,7 +148,9 @@ where
         let holder: V::Of = cx.send(request).await?;
         let is_child = cx.standing(&V::Of::kind(&()), holder.meta()) == Standing::Child;
         match self.reader(cx).selector()?.matches(holder.labels()) {
-            false if is_child => Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE)),
+            false if is_child && holder.meta().deletion_timestamp.is_none() => {
+                Err(Error::child(&V::Of::kind(&()), name, UNCOUNTABLE))
+            }
             selected => Ok(!selected || (!is_child && self.reader(cx).lacks_strangers()?)),
         }
     }

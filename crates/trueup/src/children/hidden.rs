@@ -4,33 +4,32 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::{
-    api::{ListParams, ObjectList, ObjectMeta},
-    core::PartialObjectMeta,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DynamicObject, ObjectMeta};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::sync::OnceCell;
 
 use super::fill::CREATES;
 use crate::{
-    AnyContext, Error, Key, Reader,
-    cluster::Extent,
+    AnyContext, Error, Key, Reader, View,
+    cluster::{Extent, Trouble},
     engine::{CacheId, StoreView},
     names::OWNER_LABEL,
-    object::marks::{CHILD_OF, Marks, ROOT, Role, annotation, label},
+    object::marks::{CHILD_OF, Marks, Role, label},
     object::{
-        Collection,
+        Collection, Plain,
         source::{AnySource, Purpose},
     },
-    pass::{Standing, collection},
+    pass::Standing,
     types::selector::Requirement,
 };
 
-const PAGE: u32 = 500;
+const PAGE: &str = "500";
 
-/// By store, what one list beyond its selector has found, after the take of buckets that it is good
-/// for. All of a controller's keys share it.
+/// By store, what a list beyond its selector has found, after the number of times that the store has
+/// had to catch up: a child may have come and lost its label meanwhile. All of a controller's keys share it.
 #[derive(Default)]
 struct Searches(HashMap<CacheId, (u64, Arc<Search>)>);
 
@@ -38,6 +37,41 @@ type Search = OnceCell<Mutex<Found>>;
 
 /// Hidden children, by their root's uid or name.
 type Found = HashMap<String, Vec<Key>>;
+
+/// What an object says of whose it is.
+#[derive(Deserialize, Serialize, PartialEq)]
+struct Claims {
+    metadata: Claimed,
+}
+
+#[derive(Default, Deserialize, Serialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct Claimed {
+    owner_references: Vec<OwnerReference>,
+    annotations: Named,
+}
+
+#[derive(Default, Deserialize, Serialize, PartialEq)]
+struct Named {
+    #[serde(rename = "trueup.dev/root")]
+    root: Option<String>,
+}
+
+impl View for Claims {
+    type Of = DynamicObject;
+    const METADATA_ONLY: bool = true;
+}
+
+impl Claims {
+    /// The uid or the name of its root, if that may be of this kind.
+    fn root(&self, kind: &str) -> Option<&str> {
+        let Claimed { owner_references, annotations } = &self.metadata;
+        match owner_references.iter().find(|owner| owner.controller == Some(true)) {
+            Some(owner) => (owner.kind == kind).then_some(&owner.uid),
+            None => annotations.root.as_deref(),
+        }
+    }
+}
 
 impl AnyContext {
     /// Gives the root's hidden children in one source the labels that it selects by.
@@ -47,15 +81,17 @@ impl AnyContext {
         let reader = Reader::<Marks>::new(&self.pass, self.target(), Some(source));
         let reader = if may_be_far { reader.all_namespaces() } else { reader };
         for store in reader.stores()? {
-            let (take, gone) = hub.with(|engine| {
-                let gone =
-                    engine.caches.get(store.cache).map(|it| it.unlabelled.of(&root.uid).cloned());
-                (engine.held.take_of(self.key()), Vec::from_iter(gone.into_iter().flatten()))
+            let (gaps, gone) = hub.with(|engine| {
+                let Some(cache) = engine.caches.get(store.cache) else { return Default::default() };
+                (
+                    cache.lists + cache.proven,
+                    Vec::from_iter(cache.unlabelled.of(&root.uid).cloned()),
+                )
             });
             let search = self.pass.declaration.memory.with(|Searches(all)| {
                 let search = all.entry(store.cache).or_default();
-                if search.0 < take {
-                    *search = (take, Arc::default());
+                if search.0 < gaps {
+                    *search = (gaps, Arc::default());
                 }
                 search.1.clone()
             });
@@ -100,39 +136,27 @@ impl AnyContext {
         }
     }
 
+    /// Lists as a store does, since there may be as many objects as a store of them all would hold.
     async fn search(&self, of: &Collection, labels: &str) -> Result<Found, Error> {
-        let (objects, mut found) =
-            (collection(&of.resource, of.namespace.as_deref()), Found::new());
-        let mut params =
-            ListParams::default().labels(labels).fields(&of.fields.to_string()).limit(PAGE);
-        loop {
-            let page: ObjectList<PartialObjectMeta> =
-                self.send(objects.list_metadata(&params)).await?;
-            for object in page.items.into_iter().map(|object| object.metadata) {
-                if let Some(root) = self
-                    .root_of(&object)
-                    .filter(|_| !of.selector.matches_with(|key| label(&object, key)))
-                {
-                    let [namespace, name] = [&object.namespace, &object.name]
-                        .map(|text| text.as_deref().unwrap_or_default());
-                    found.entry(root.into()).or_default().push(Key::namespaced(namespace, name));
+        let of = Collection { columns: vec![Arc::new(Plain::<Claims>::default())], ..of.clone() };
+        let (cluster, roots) = (self.target(), &self.pass.declaration.roots().resource.kind);
+        let search = async {
+            let (mut found, mut token) = (Found::new(), Some(String::new()));
+            while let Some(from) = token {
+                let query = [("limit", PAGE), ("labelSelector", labels), ("continue", &from)];
+                let page = cluster.later_page(&of, &query).await?;
+                token = page.next;
+                for (_, record) in page.items.decode(&of).await? {
+                    let claims =
+                        record.cells[0].downcast_ref::<Claims>().filter(|_| !of.selects(&record));
+                    if let Some(root) = claims.and_then(|claims| claims.root(roots)) {
+                        found.entry(root.into()).or_default().push(record.key());
+                    }
                 }
             }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(found);
-            }
-        }
-    }
-
-    fn root_of<'a>(&self, object: &'a ObjectMeta) -> Option<&'a str> {
-        match object.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
-        {
-            Some(owner) => {
-                (owner.kind == self.pass.declaration.roots().resource.kind).then_some(&owner.uid)
-            }
-            None => annotation(object, ROOT),
-        }
+            Ok::<_, Trouble>(found)
+        };
+        Ok(Box::pin(cluster.wait_for(Some(self.pass.id), search)).await?)
     }
 
     /// Gives a child the runtime's own label, and if `wholly`, those that the user selects by.
@@ -159,13 +183,7 @@ impl AnyContext {
             }
             match labels.is_empty() {
                 // Someone else has put the label back, and the watch may have yet to say so.
-                true => {
-                    _ = self
-                        .target()
-                        .refresh(store.cache, Extent::Name(&key))
-                        .await
-                        .map_err(|trouble| Error::transient("Failed", trouble.to_string()))?
-                }
+                true => _ = self.target().refresh(store.cache, Extent::Name(&key)).await?,
                 false => self.mark(&source.resource, &live, json!({"labels": labels})).await?,
             }
         }

@@ -7,6 +7,7 @@ use kube::core::Status;
 use crate::{Error, text::describe};
 
 /// Why there is no reply.
+#[derive(Debug)]
 pub enum Failure {
     /// The request never left.
     Unsent(Error),
@@ -15,6 +16,7 @@ pub enum Failure {
 }
 
 /// Why a list or a watch ended badly.
+#[derive(Debug)]
 pub enum Trouble {
     Answered {
         status: Box<Status>,
@@ -45,6 +47,15 @@ impl Trouble {
         match self {
             Self::Answered { status, .. } => Some(status.code),
             _ => None,
+        }
+    }
+}
+
+impl From<Trouble> for Error {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Failed(Failure::Unsent(error)) => error,
+            trouble => Self::transient("Failed", trouble.to_string()),
         }
     }
 }

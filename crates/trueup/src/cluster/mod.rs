@@ -22,7 +22,9 @@ pub use self::{
     list::collection_path,
     page::Page,
     refresh::Extent,
-    write::{Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, request},
+    write::{
+        Advisory, Author, CONNECTIONS, Repeatable, WriteLimit, Writer, client, handle, request,
+    },
 };
 use self::{pace::Pace, transport::Transport};
 use crate::{

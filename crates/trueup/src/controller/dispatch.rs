@@ -1,6 +1,6 @@
 //! Starting one controller's passes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::{
@@ -42,7 +42,13 @@ pub async fn dispatch(runner: Arc<Runner>, stop: CancellationToken) {
         }
     }
     let drain = async { while passes.join_next().await.is_some() {} };
-    if timeout(registry.hub.settings().shutdown_timeout, drain).await.is_err() {
+    // A guest is waited for as long as its own runtime would, unless the manager stops.
+    let patience = if declaration.pacing.is_guest {
+        Duration::MAX
+    } else {
+        registry.hub.settings().shutdown_timeout
+    };
+    if timeout(patience, drain).await.is_err() {
         runner.abandon.cancel();
         while passes.join_next().await.is_some() {}
     }

@@ -2,13 +2,26 @@
 
 use std::{fmt, time::Duration};
 
-use crate::types::error::LISTING;
+use crate::{Action, types::error::LISTING};
 
 pub enum PassFailure {
-    Error { reason: &'static str, message: String, is_permanent: bool },
+    /// `then` takes the place of a backoff.
+    Error {
+        reason: &'static str,
+        message: String,
+        then: Option<Action>,
+    },
     Panic(String),
     Timeout(Duration),
     Abandoned,
+}
+
+/// A guest's failure, with what its own policy has decided.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Handled {
+    pub message: String,
+    pub then: Action,
 }
 
 impl PassFailure {

@@ -12,6 +12,7 @@ pub struct Limits {
     backoff: Option<(Duration, Duration)>,
     min_interval: Duration,
     rate: Option<(usize, Duration)>,
+    pub is_guest: bool,
 }
 
 impl Controller {
@@ -64,6 +65,7 @@ impl Limits {
             max_backoff,
             min_interval: self.min_interval,
             rate: self.rate,
+            is_guest: self.is_guest,
         }
     }
 

@@ -233,7 +233,8 @@ impl PassMetrics {
         self.work_time.observe(took.as_secs_f64());
         let [success, requeue, requeue_after, error] = &self.results;
         let is_terminal = action.is_some_and(|action| action.firm);
-        match action.filter(|_| !is_terminal).map(|action| action.after) {
+        let has_failed = fault.is_some() || is_terminal;
+        match action.filter(|_| !has_failed).map(|action| action.after) {
             Some(None) => success.inc(),
             Some(Some(Duration::ZERO)) => requeue.inc(),
             Some(_) => requeue_after.inc(),
@@ -241,7 +242,7 @@ impl PassMetrics {
         };
         self.retries
             .inc_by(action.is_none_or(|action| action.after.is_some() && !is_terminal).into());
-        self.errors.inc_by((action.is_none() || is_terminal).into());
+        self.errors.inc_by(has_failed.into());
         self.terminal_errors.inc_by(is_terminal.into());
         self.panics.inc_by(matches!(fault, Some(PassFailure::Panic(_))).into());
         self.timeouts.inc_by(matches!(fault, Some(PassFailure::Timeout(_))).into());

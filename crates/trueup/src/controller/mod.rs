@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod failure;
+mod guest;
 mod limits;
 mod metrics;
 mod pass;
@@ -17,12 +18,13 @@ use kube::{Resource, core::ApiResource};
 
 #[cfg(feature = "internals")]
 pub use self::steps::ours;
-use self::{limits::Limits, steps::Steps};
 pub(crate) use self::{
+    failure::Handled,
     metrics::{Counters, Labels, labels},
     rights::Right,
     set::Controllers,
 };
+use self::{limits::Limits, steps::Steps};
 pub use self::{set::Running, trigger::Trigger};
 use crate::{
     Action, Applied, Context, Effect, Error, Keeps, ManagerError, ShardBy, Source, View, names,

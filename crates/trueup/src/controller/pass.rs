@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, field::Empty};
 
 use super::{
-    failure::PassFailure,
+    failure::{Handled, PassFailure},
     metrics::PassMetrics,
     steps::{Steps, ours},
 };
@@ -121,8 +121,11 @@ impl Runner {
         match outcome {
             Ok(_) => tracing::debug!(parent: &span, result, "the pass succeeded"),
             Err(_) if !is_news => tracing::debug!(parent: &span, result, "the pass was cut short"),
-            Err(PassFailure::Error { is_permanent: true, .. }) => {
+            Err(PassFailure::Error { then: Some(Action::FAILED), .. }) => {
                 tracing::warn!(parent: &span, result, "the pass failed: waiting for a change")
+            }
+            Err(PassFailure::Error { then: Some(then), .. }) => {
+                tracing::debug!(parent: &span, result, then = then.describe(), "the pass failed")
             }
             Err(_) => {
                 tracing::warn!(parent: &span, result, "the pass failed: retrying with backoff")
@@ -131,7 +134,7 @@ impl Runner {
         let has_failed = outcome.as_ref().map_or(is_news, |action| action.firm);
         span.record("outcome", &result).record("otel.status_code", has_failed.then_some("error"));
         let action = match &outcome {
-            Err(PassFailure::Error { is_permanent: true, .. }) => Some(Action::FAILED),
+            Err(PassFailure::Error { then, .. }) => *then,
             outcome => outcome.as_ref().ok().copied(),
         };
         self.metrics.ended(id, waited, began.elapsed(), action, outcome.as_ref().err());
@@ -164,7 +167,11 @@ impl Runner {
                 PassFailure::Error {
                     reason: ours(&*error).map_or("Failed", Error::reason),
                     message: describe(&*error),
-                    is_permanent: ours(&*error).is_some_and(|error| !error.is_transient()),
+                    then: (error.downcast_ref().map(|Handled { then, .. }| *then)).or(ours(
+                        &*error,
+                    )
+                    .filter(|it| !it.is_transient())
+                    .map(|_| Action::FAILED)),
                 }
             })
         };

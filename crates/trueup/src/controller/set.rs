@@ -17,7 +17,9 @@ pub(crate) struct Controllers {
     pub metrics: Metrics,
     /// The program's name, if it has given one.
     pub program: Mutex<Option<String>>,
-    /// Says that one is waiting to be launched.
+    /// Why a guest can't run. The manager stops with it.
+    pub failure: Mutex<Option<ManagerError>>,
+    /// Says that one is waiting to be launched, or has failed.
     pub added: Notify,
     /// Stops them all, for good.
     pub stopping: CancellationToken,
@@ -33,14 +35,26 @@ struct State {
 struct Waiting {
     controller: Controller,
     stop: CancellationToken,
+    abandon: CancellationToken,
+    launched: DropGuard,
     ended: DropGuard,
 }
 
 /// A controller that [`Handle::start`](crate::Handle::start) has started. Dropping this leaves it running.
 pub struct Running {
     set: Weak<Controllers>,
-    stop: CancellationToken,
+    pub(crate) stop: CancellationToken,
+    /// Cancels its passes.
+    pub(crate) abandon: CancellationToken,
+    pub(crate) launched: CancellationToken,
     ended: CancellationToken,
+}
+
+impl State {
+    fn has(&self, name: &str) -> bool {
+        self.waiting.iter().any(|it| it.controller.name == name)
+            || self.running.iter().any(|it| it.name == name)
+    }
 }
 
 impl Running {
@@ -69,8 +83,8 @@ impl fmt::Debug for Running {
 
 impl Controllers {
     pub fn new(registry: Registry) -> Self {
-        let (metrics, program, added, stopping, state) = Default::default();
-        Self { registry: Arc::new(registry), metrics, program, added, stopping, state }
+        let (metrics, program, failure, added, stopping, state) = Default::default();
+        Self { registry: Arc::new(registry), metrics, program, failure, added, stopping, state }
     }
 
     pub fn add(self: &Arc<Self>, controller: Controller) -> Result<Running, ManagerError> {
@@ -79,31 +93,32 @@ impl Controllers {
         if self.stopping.is_cancelled() {
             return Err(ManagerError::Stopped);
         }
-        let waiting = state.waiting.iter().map(|waiting| &waiting.controller.name);
-        if waiting
-            .chain(state.running.iter().map(|running| &running.name))
-            .any(|name| *name == controller.name)
-        {
+        if state.has(&controller.name) {
             return Err(ManagerError::Settings(format!(
                 "two controllers are named {:?}: rename one with `Controller::name`",
                 controller.name
             )));
         }
-        let (stop, ended) = (self.stopping.child_token(), CancellationToken::new());
+        let (stop, [abandon, launched, ended]) =
+            (self.stopping.child_token(), <[CancellationToken; 3]>::default());
         state.waiting.push(Waiting {
             controller,
             stop: stop.clone(),
+            abandon: abandon.clone(),
+            launched: launched.clone().drop_guard(),
             ended: ended.clone().drop_guard(),
         });
         self.added.notify_one();
-        Ok(Running { set: Arc::downgrade(self), stop, ended })
+        Ok(Running { set: Arc::downgrade(self), stop, abandon, launched, ended })
     }
 
     /// Gives those that wait their stores and a task. No pass starts until someone fills the stores.
     pub fn launch(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         let (hub, mut state) = (&self.registry.hub, self.state.lock());
         let (settings, mut launched) = (hub.settings(), Vec::new());
-        for Waiting { controller, stop, ended } in std::mem::take(&mut state.waiting) {
+        for Waiting { controller, stop, abandon, launched: _launched, ended } in
+            std::mem::take(&mut state.waiting)
+        {
             let sources = Vec::from_iter(controller.sources().cloned());
             let Controller { name, origin, roots, effects, limits, steps, trigger, .. } =
                 controller;
@@ -126,12 +141,16 @@ impl Controllers {
                 declaration,
                 steps,
                 timeout: limits.timeout(&settings),
-                abandon: CancellationToken::new(),
+                abandon,
             };
             launched.push(self.clone().run(runner, stop, ended));
         }
         // Only now has each met all the others.
         launched.into_iter().for_each(|task| _ = tasks.spawn(task));
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.state.lock().has(name)
     }
 
     pub fn running(&self) -> Vec<Arc<Declaration>> {

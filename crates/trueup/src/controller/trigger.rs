@@ -26,7 +26,7 @@ impl Trigger {
         self.with(|engine, controller| engine.trigger_all(controller, Instant::now()));
     }
 
-    fn with(&self, step: impl FnOnce(&mut Engine, ControllerId)) {
+    pub(crate) fn with(&self, step: impl FnOnce(&mut Engine, ControllerId)) {
         if let Some((hub, controller)) = self.0.get()
             && let Some(hub) = hub.upgrade()
         {

@@ -52,6 +52,7 @@ pub use self::{
         followers::Following,
         members::Link,
         recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
+        relays::Relayed,
     },
     store::{Input, Mark, Store},
 };
@@ -67,12 +68,12 @@ use self::{
         keys::{ControllerState, Keys},
         queue::{Lane, Queue},
     },
-    sources::{followers::Follower, members::Member},
+    sources::{followers::Follower, members::Member, relays::Relay},
     store::Delta,
 };
 use crate::{
     Key,
-    object::{Place, Raw},
+    object::{Place, Raw, Uid},
     types::cluster::ClusterId,
 };
 
@@ -108,6 +109,7 @@ pub struct Engine {
     deltas: u64,
     keys: Keys,
     facts: Facts,
+    relays: BTreeMap<ControllerId, Relay>,
     recent: VecDeque<Arc<Raw>>,
 }
 
@@ -136,6 +138,7 @@ impl Engine {
             deltas: 0,
             keys: Keys::default(),
             facts: Facts::default(),
+            relays: BTreeMap::new(),
             recent: VecDeque::new(),
         }
     }
@@ -147,6 +150,22 @@ impl Engine {
         for id in Vec::from_iter(clusters.filter_map(|ids| ids.get(key).copied())) {
             self.keys.wake(id, Cause::Trigger, now);
         }
+    }
+
+    /// Wakes a guest's key, now or when the engine comes to have it.
+    pub fn tell(
+        &mut self,
+        controller: ControllerId,
+        key: Key,
+        root: Uid,
+        cause: Cause,
+        now: Instant,
+    ) {
+        if let Some(id) = self.keys.find(controller, "", &key) {
+            self.keys.wake(id, cause, now);
+        }
+        let told = self.keys.controllers.get_mut(controller).and_then(|it| it.told.as_mut());
+        told.map(|told| told.insert(key, root));
     }
 
     pub fn trigger_all(&mut self, controller: ControllerId, now: Instant) {

@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use fastrand::Rng;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task, time::timeout};
 
 pub use self::recent_events::DELETED;
 pub use self::{fence::Fence, recent_events::RecentEvents, term::Term};
@@ -20,6 +20,9 @@ use crate::{
 
 /// The wall clock. Pauses and deadlines use Tokio's clock, which a test can stop.
 pub type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
+
+/// How long a relay's reader may deal with nothing, before it is no longer waited for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Hub {
     locked: Mutex<Locked>,
@@ -72,6 +75,20 @@ impl Hub {
                 Some(readers.before_asking(store, question, stage))
             });
             chores.into_iter().flatten().for_each(|chore| chore.run());
+        }
+    }
+
+    /// Waits until the readers of relays have dealt with all that the stores hold now.
+    pub async fn until_relayed(&self) {
+        for mut behind in self.with(|engine| engine.relays_behind(task::try_id())) {
+            while timeout(LONGEST_PAUSE, &mut behind.caught_up).await.is_err() {
+                if let Some(kind) = self.with(|engine| engine.give_up_if_stuck(&mut behind)) {
+                    tracing::warn!(
+                        kind,
+                        "nothing polls a watcher's stream, so its store lacks this process's writes"
+                    );
+                }
+            }
         }
     }
 

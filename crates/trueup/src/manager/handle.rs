@@ -50,7 +50,7 @@ impl Handle {
         }
     }
 
-    fn controllers(&self) -> Result<Arc<Controllers>, ManagerError> {
+    pub(crate) fn controllers(&self) -> Result<Arc<Controllers>, ManagerError> {
         let controllers =
             self.0.upgrade().filter(|controllers| !controllers.stopping.is_cancelled());
         controllers.ok_or(ManagerError::Stopped)

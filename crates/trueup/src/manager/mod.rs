@@ -17,7 +17,7 @@ use std::{fmt, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use kube::{Client, Config};
+use kube::{Client, Config, client::Body};
 use tokio::signal;
 
 pub use self::{
@@ -32,12 +32,17 @@ use self::{
 };
 use crate::{
     Controller, LeaderElection, ManagerError, Settings,
-    cluster::{Author, connect},
+    cluster::{self, Author, connect},
     controller::Controllers,
     hub::Hub,
     observe::Additions,
+    pass::Current,
     sync::{Access, Registry},
 };
+
+/// Marks a request that a manager's client answers itself, with a [`Handle`] as an extension.
+#[derive(Clone)]
+pub(crate) struct AskForHandle;
 
 /// Runs controllers on shared watches and stores.
 #[must_use]
@@ -112,8 +117,20 @@ impl Manager {
     /// refused while this process doesn't lead. They wake keys like anyone else's.
     /// Among shards, one replica leads.
     pub fn client(&self) -> Client {
-        let registry = &self.controllers.registry;
-        registry.client(&registry.home, Author::Leader)
+        let (Registry { home, term, .. }, handle) = (&*self.controllers.registry, self.handle());
+        let (home, term, namespace) =
+            (home.clone(), term.clone(), home.transport.default_namespace());
+        let send = move |request: http::Request<Body>| {
+            let (home, term, handle) = (home.clone(), term.clone(), handle.clone());
+            async move {
+                if request.extensions().get::<AskForHandle>().is_some() {
+                    return Ok(http::Response::builder().extension(handle).body(Body::empty())?);
+                }
+                let author = Current::author(&term).unwrap_or(Author::Leader);
+                cluster::handle(home, term, author, request).await
+            }
+        };
+        Client::new(tower::service_fn(send), namespace)
     }
 
     /// A client that writes whether or not this process leads, as a webhook's handler may have to. Its
@@ -157,7 +174,7 @@ impl fmt::Debug for Manager {
 }
 
 #[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
     let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
     Ok(async move {
@@ -169,6 +186,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 #[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(async { _ = signal::ctrl_c().await })
 }

@@ -175,6 +175,9 @@ impl Tasks {
     async fn supervise(&mut self, stop: impl Future<Output = ()>) -> Result<Ending, ManagerError> {
         let mut stop = pin!(stop);
         loop {
+            if let Some(failure) = self.set.failure.lock().take() {
+                return Ok(Err(failure));
+            }
             self.set.launch(&mut self.controllers);
             tokio::select! {
                 biased;
@@ -189,7 +192,7 @@ impl Tasks {
                 Some(ended) = self.last.join_next() => if let failure @ Err(_) = ended.map_err(crashed)? {
                     return Ok(failure);
                 },
-                () = &mut stop => return Ok(Ok(())),
+                () = &mut stop => return Ok(self.set.failure.lock().take().map_or(Ok(()), Err)),
                 () = self.set.added.notified() => {}
             }
         }

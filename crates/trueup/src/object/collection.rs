@@ -6,7 +6,7 @@ use kube::core::ApiResource;
 use smol_str::SmolStr;
 use trueup_protobuf::{Schema, Sight};
 
-use super::{Cell, Column, Raw, Record, ShardKey, Version, envelope::Envelope};
+use super::{Cell, Column, Raw, Record, ShardKey, Version, envelope::Envelope, marks::CHILD_OF};
 use crate::{
     Error, Keeps, Key, Selector,
     types::{cluster::ClusterId, fields::Fields},
@@ -127,6 +127,13 @@ impl Collection {
     /// By its labels. Its fields are checked before it becomes a record.
     pub fn selects(&self, record: &Record) -> bool {
         self.selector.matches_with(|key| record.label(key))
+    }
+
+    /// Whether it is a store of children, and this may be one that lacks their label.
+    pub fn misses(&self, record: &Record) -> bool {
+        self.keeps == Keeps::Children
+            && record.label(CHILD_OF).is_none()
+            && record.root_uid().is_some()
     }
 
     pub fn holds_secrets(&self) -> bool {

@@ -55,7 +55,7 @@ pub trait Column: Send + Sync {
     fn notes<'a>(&self, _: &'a Cell) -> Option<&'a Mutex<Notes>> {
         None
     }
-    /// The object as the server sent it, if it is kept so and the view is all of it.
+    /// The object as the server sent it, if it is kept so and the view is all that was asked for.
     fn raw<'a>(&self, _: &'a Cell) -> Option<Raw<Cow<'a, [u8]>>> {
         None
     }

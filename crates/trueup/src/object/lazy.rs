@@ -43,6 +43,8 @@ pub trait Wrapping: Default + Send + Sync + 'static {
     /// The same as [`KEPT_BRIEFLY`], for objects that a program has listed and looked inside. It grows for
     /// a program that keeps walking more.
     const KEPT_FOR_READS: usize;
+    /// Whether the metadata will do, whatever the view.
+    const METADATA_ONLY: bool = false;
 
     fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped>;
     fn unwrap<'a>(&self, wrapped: &'a Self::Wrapped) -> Result<Raw<Cow<'a, [u8]>>, String>;
@@ -50,7 +52,7 @@ pub trait Wrapping: Default + Send + Sync + 'static {
 
 /// Keeps the bytes as they came.
 #[derive(Default)]
-pub struct Verbatim;
+pub struct Verbatim<const METADATA_ONLY: bool = false>;
 
 pub struct Lazy<V, W: Wrapping> {
     plain: Plain<V>,
@@ -79,7 +81,7 @@ impl<V: View, W: Wrapping> Column for Lazy<V, W> {
     }
 
     fn metadata_only(&self) -> bool {
-        V::METADATA_ONLY
+        V::METADATA_ONLY || W::METADATA_ONLY
     }
 
     fn sight(&self, schema: Schema) -> Option<Sight> {
@@ -205,10 +207,11 @@ impl<T> Decoded<T> {
     }
 }
 
-impl Wrapping for Verbatim {
+impl<const METADATA_ONLY: bool> Wrapping for Verbatim<METADATA_ONLY> {
     type Wrapped = Raw<Box<[u8]>>;
     /// About 3,000 pods.
     const KEPT_FOR_READS: usize = 16 << 20;
+    const METADATA_ONLY: bool = METADATA_ONLY;
 
     fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped> {
         Ok(Raw { bytes: raw.bytes.into(), schema: raw.schema })

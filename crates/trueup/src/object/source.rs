@@ -253,6 +253,10 @@ impl<V: View> Source<V> {
         self
     }
 
+    pub(crate) fn of(any: AnySource) -> Self {
+        Self { any, view: PhantomData }
+    }
+
     fn new(resource: ApiResource, namespaced: bool) -> Self {
         let any = AnySource {
             column: usual_column::<V>(&resource),
@@ -291,6 +295,11 @@ impl AnySource {
     pub fn viewed_as<W: View>(&self, purpose: Purpose) -> Self {
         let (view, column) = (TypeId::of::<W>(), Arc::new(Plain::<W>::default()));
         Self { view, column, purpose, ..self.clone() }
+    }
+
+    /// The same objects, undecoded, and with no more than their metadata unless another view needs that.
+    pub fn undecoded_metadata(self) -> Self {
+        Self { column: Arc::new(Lazy::<DynamicObject, Verbatim<true>>::default()), ..self }
     }
 
     /// The source as a controller of these roots has it.

@@ -52,6 +52,9 @@ impl Declaration {
         effects: Vec<Arc<dyn AnyEffect>>,
         pacing: Pacing,
     ) -> Self {
+        // A guest's passes are usually unlimited.
+        let writes =
+            if pacing.is_guest { CONNECTIONS } else { pacing.concurrency.max(CONNECTIONS) };
         Self {
             id,
             identity: identity(program, &name),
@@ -60,7 +63,7 @@ impl Declaration {
             sources,
             effects,
             pacing,
-            write_limit: Arc::new(WriteLimit::new(pacing.concurrency.max(CONNECTIONS))),
+            write_limit: Arc::new(WriteLimit::new(writes)),
             history: Mutex::default(),
             memory: Memory::default(),
             leftovers: Gauge::default(),
@@ -71,6 +74,11 @@ impl Declaration {
 
     pub fn roots(&self) -> &AnySource {
         &self.sources[0]
+    }
+
+    /// Whether one of its passes has set a status through its context.
+    pub fn writes_status(&self) -> bool {
+        self.status_words.any()
     }
 
     pub fn has_custom_roots(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod context;
+mod current;
 mod declaration;
 mod deletion;
 mod effect;
@@ -44,6 +45,7 @@ pub use self::{
 };
 pub(crate) use self::{
     context::{AnyRoot, Seen},
+    current::Current,
     declaration::Declaration,
     deletion::Call,
     effect::AnyEffect,

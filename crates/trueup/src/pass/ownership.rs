@@ -139,9 +139,7 @@ impl AnyContext {
         let marks =
             if self.is_far(home) { metadata.labels.get_or_insert_default() } else { annotations };
         marks.insert(SEAL.into(), seal);
-        if let Some(value) = self.pass.declaration.child_label(&kind.resource) {
-            metadata.labels.get_or_insert_default().insert(CHILD_OF.into(), value.into());
-        }
+        self.label_as_child(metadata, &kind.resource);
         metadata.namespace = namespace;
         self.check_collectable(kind, metadata)?;
         let collection = collection(&kind.resource, metadata.namespace.as_deref());
@@ -162,6 +160,13 @@ impl AnyContext {
             let owners = metadata.owner_references.get_or_insert_default();
             owners.retain(|owner| owner.uid != root.uid);
             owners.push(root);
+        }
+    }
+
+    /// Adds the label by which a source of children selects, if the controller has one of this resource.
+    pub(crate) fn label_as_child(&self, metadata: &mut ObjectMeta, resource: &ApiResource) {
+        if let Some(value) = self.pass.declaration.child_label(resource) {
+            metadata.labels.get_or_insert_default().insert(CHILD_OF.into(), value.into());
         }
     }
 

@@ -202,8 +202,7 @@ impl<'a, V: View> Reader<'a, V> {
         let key = Key::namespaced(scope.namespace.unwrap_or_default(), name);
         for store in self.stores()? {
             let refresh = self.cluster.refresh(store.cache, Extent::Name(&key));
-            let refreshed = Box::pin(self.cluster.wait_for(Some(self.pass.id), refresh)).await;
-            refreshed.map_err(|trouble| Error::transient("Failed", trouble.to_string()))?;
+            Box::pin(self.cluster.wait_for(Some(self.pass.id), refresh)).await?;
         }
         Ok(())
     }

@@ -13,6 +13,28 @@ impl Fields {
         self.0.insert((path.into(), is_equal, value.into()));
     }
 
+    /// From the server's syntax.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (mut terms, mut chars) = (vec![String::new()], text.chars());
+        while let Some(c) = chars.next() {
+            match (c, terms.last_mut()) {
+                (',', _) | (_, None) => terms.push(String::new()),
+                ('\\', Some(term)) => term.extend(chars.next()),
+                (c, Some(term)) => term.push(c),
+            }
+        }
+        let mut fields = Self::default();
+        for term in terms.iter().filter(|term| !term.is_empty()) {
+            let (path, value) =
+                term.split_once('=').ok_or(format!("the field selector {term:?} has no `=`"))?;
+            match path.strip_suffix('!') {
+                Some(path) => fields.add(path, false, value),
+                None => fields.add(path, true, value.strip_prefix('=').unwrap_or(value)),
+            }
+        }
+        fields.check().map(|()| fields)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

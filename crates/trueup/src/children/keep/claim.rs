@@ -1,5 +1,6 @@
 //! Giving an object that has a child's name the marks that the call asks for.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -11,8 +12,9 @@ use super::{
 use crate::{
     Error, Object,
     children::adoption,
+    object::managed::APPLY_MANAGER,
     object::marks::{CHILD_OF, Life, Marks, SEAL, annotation, label},
-    pass::Standing,
+    pass::{ADOPTION_MANAGER, Standing},
 };
 
 /// How many times one call starts again with an object that keeps changing under it.
@@ -87,6 +89,9 @@ impl Keeper<'_> {
                 marks["labels"][&*requirement.key] = wanted[&*requirement.key].clone();
             }
         }
+        if let Some(entries) = self.taken_over(live) {
+            marks["managedFields"] = json!(entries);
+        }
         // Only now is the manifest of a child without a digest known, and the next edit will need it.
         // A restore is no edit either.
         let is_restored = self.manifest.kind != Kind::Secret && self.manifest.has_digest_of(live);
@@ -95,6 +100,26 @@ impl Keeper<'_> {
             marks["annotations"][PAST] = self.manifest.digest().into();
         }
         marks
+    }
+
+    /// The `managedFields` of a child that the operator has so far applied by itself, with that field
+    /// manager's fields as ours. A field that the manifest drops then goes.
+    fn taken_over(&self, live: &ObjectMeta) -> Option<Vec<ManagedFieldsEntry>> {
+        let mut entries =
+            live.managed_fields.clone().filter(|_| self.role.life == Life::Applied)?;
+        if entries.iter().any(|entry| entry.manager.as_deref() == Some(APPLY_MANAGER)) {
+            return None;
+        }
+        let reference = format!("k:{}", json!({"uid": self.cx.pass.root.uid.to_string()}));
+        let made_it = |entry: &&mut ManagedFieldsEntry| {
+            let owners =
+                entry.fields_v1.as_ref().map(|fields| &fields.0["f:metadata"]["f:ownerReferences"]);
+            entry.operation.as_deref() == Some("Apply")
+                && entry.manager.as_ref().is_some_and(|name| !name.starts_with(ADOPTION_MANAGER))
+                && owners.is_some_and(|owners| owners.get(&reference).is_some())
+        };
+        entries.iter_mut().find(made_it)?.manager = Some(APPLY_MANAGER.into());
+        Some(entries)
     }
 
     async fn is_unedited(&self, live: &ObjectMeta) -> Result<bool, Error> {

@@ -296,6 +296,7 @@ impl Keeper<'_> {
         self.end_trial(&key).await?;
         let mut metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
         self.cx.mark_as_child(&mut metadata, key.namespace());
+        self.cx.label_as_child(&mut metadata, &self.source.resource);
         let asked = ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"];
         let mut spec = Value::from_iter(asked.map(|field| (field, spec[field].clone())));
         spec["ports"] = json!([{"port": 1}]);

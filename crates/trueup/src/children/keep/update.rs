@@ -87,7 +87,8 @@ impl Keeper<'_> {
     /// The child with every field that the server has, if some view keeps it so.
     fn stored_whole(&self, child: &Object<Marks>) -> Option<Value> {
         let mut cells = child.collection.columns.iter().zip(&child.record.cells);
-        let raw = cells.find_map(|(column, cell)| column.raw(cell))?;
+        let raw = cells
+            .find_map(|(column, cell)| column.raw(cell).filter(|_| !column.metadata_only()))?;
         (raw.schema.is_none() || self.cx.target().is_in_protobuf_table())
             .then(|| raw.decode().ok())?
     }

@@ -84,7 +84,8 @@ pub async fn request(
     }
 }
 
-async fn handle(
+/// Sends one request as such a client would.
+pub async fn handle(
     cluster: Arc<Cluster>,
     term: Arc<Term>,
     author: Author,
@@ -117,6 +118,7 @@ async fn handle(
     let context = span.clone().or_current();
     let mut write =
         Write { cluster: cluster.clone(), term: term.clone(), writer: writer.clone(), intent };
+    let hub = cluster.hub.clone();
     // A task of its own, so that the reply is recorded even if the caller stops waiting.
     let task = async move {
         let perform = async {
@@ -129,7 +131,9 @@ async fn handle(
         drop(token);
         result
     };
-    Ok(term.writes.spawn(task.instrument(context)).await??.map(Body::from))
+    let result = term.writes.spawn(task.instrument(context)).await?;
+    hub.until_relayed().await;
+    Ok(result?.map(Body::from))
 }
 
 /// Under the caller's span, or else under its pass's.

@@ -1,5 +1,7 @@
 //! Putting a write's outcome into every store that it concerns, before the write returns.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use kube::api::ObjectMeta;
 use tokio::time::Instant;
@@ -10,10 +12,10 @@ use super::{
     target::Target,
 };
 use crate::{
-    Error, Keeps, Key,
+    Error, Key,
     cluster::{Cluster, Extent, Failure, StoreHandle, Trouble, transport::Reply},
     engine::{CacheId, Input, PassId, Receipt},
-    object::{Place, Raw, Record, ShardKey, Uid, Version, marks::CHILD_OF},
+    object::{Place, Raw, ShardKey, Uid, Version},
 };
 
 /// The stores that a write concerns, and what they held when it was first sent.
@@ -148,7 +150,8 @@ impl<'a> Recorder<'a> {
         };
         self.note(uid, receipt);
 
-        let raw = Raw::json(reply.body().clone());
+        let (raw, mut unsettled, mut is_missed) =
+            (Raw::json(reply.body().clone()), Vec::new(), false);
         for store in &self.stores {
             let is_object = summary.is_object_of(&store.handle.collection);
             let (mut recorded, mut undone) = (false, false);
@@ -168,9 +171,9 @@ impl<'a> Recorder<'a> {
                     && let Ok((version, record)) = store.handle.collection.decode(&raw) =>
                 {
                     recorded = true;
-                    if receipt == Some(Receipt::Created) {
-                        self.note_if_unlabelled(&store.handle, &record);
-                    }
+                    // A child that a plain `Api` has made gets its label in the next pass.
+                    is_missed |= receipt == Some(Receipt::Created)
+                        && store.handle.collection.misses(&record);
                     self.cluster.feed(&store.handle, None, |stored| {
                         undone = is_selected && stored.was_undone(version, &record);
                         let input = match is_selected {
@@ -185,27 +188,24 @@ impl<'a> Recorder<'a> {
             if let Some(pass) = self.pass.filter(|_| undone) {
                 self.cluster.hub.with(|engine| engine.wake_writer(pass, Instant::now()));
             }
-            if fed.is_err() || !recorded {
-                self.settle_in(store, target, &summary.item_names()).await?;
-            }
-            if let (true, Some(root), Some(key)) = (removed, &store.root, target.key()) {
-                _ = self.cluster.with_store(&store.handle, |engine| {
-                    engine.caches[store.handle.cache].unlabelled.clear(root, &key)
+            unsettled.extend((fed.is_err() || !recorded).then_some(store));
+        }
+        for store in unsettled {
+            self.settle_in(store, target, &summary.item_names()).await?;
+        }
+        if removed && let Some(key) = target.key() {
+            for (store, root) in
+                self.stores.iter().filter_map(|it| Some((&it.handle, it.root.as_ref()?)))
+            {
+                _ = self.cluster.with_store(store, |engine| {
+                    engine.caches[store.cache].unlabelled.clear(root, &key)
                 });
             }
         }
-        self.settle_newcomers(target, &summary.item_names()).await
-    }
-
-    /// A child that was created through a plain `Api` lacks the label of its store.
-    fn note_if_unlabelled(&self, store: &StoreHandle, created: &Record) {
-        let is_child = store.collection.keeps == Keeps::Children && created.root_uid().is_some();
-        if is_child && created.label(CHILD_OF).is_none() {
-            _ = self.cluster.with_store(store, |engine| {
-                engine.note_unlabelled(store.cache, created);
-                self.pass.inspect(|pass| engine.wake_writer(*pass, Instant::now()));
-            });
+        if let Some(pass) = self.pass.filter(|_| is_missed) {
+            self.cluster.hub.with(|engine| engine.wake_after(pass, Duration::ZERO));
         }
+        self.settle_newcomers(target, &summary.item_names()).await
     }
 
     /// Refreshes the target, and counts the change as the pass's own.

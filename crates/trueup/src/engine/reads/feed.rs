@@ -33,7 +33,10 @@ impl Engine {
             Keeps::All => {}
             Keeps::Children => {
                 let gone = deltas.iter().filter(|delta| delta.new.is_none());
-                gone.flat_map(|delta| &delta.old).for_each(|old| self.note_unlabelled(id, old));
+                let seen = std::mem::take(&mut self.caches[id].store.unlabelled);
+                for child in gone.filter_map(|delta| delta.old.as_deref()).chain(&seen) {
+                    self.note_unlabelled(id, child);
+                }
             }
             Keeps::WhatIsRead => self.share_with_siblings(id, &deltas, now),
         }
@@ -177,9 +180,22 @@ impl Engine {
     ) -> bool {
         let collection = &self.caches[cache].store.collection;
         let (old, new) = (delta.old.as_deref(), delta.new.as_deref());
-        if old.zip(new).is_some_and(|(old, new)| !collection.differs(user.column, old, new)) {
+        let told = &mut self.keys.controllers[user.controller].told;
+        let is_news = |(old, new): (&Record, &Record)| match told {
+            // A guest has its own idea of which changes matter.
+            Some(_) => old.uid != new.uid,
+            None => collection.differs(user.column, old, new),
+        };
+        if !old.zip(new).is_none_or(is_news) {
             return false;
         }
+        if let Some((told, old)) = told.as_mut().zip(old)
+            && told.get(&old.key()) == Some(&old.uid)
+        {
+            told.remove(&old.key());
+        }
+        let is_wanted =
+            told.as_ref().zip(new).is_none_or(|(told, new)| told.contains_key(&new.key()));
         let change = change(collection, user.column, delta, raw);
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             self.root_deleted(user.controller, &change.collection.cluster.name, &old.key());
@@ -188,7 +204,9 @@ impl Engine {
         let is_ours = |key: &Key| self.held.admits(key).is_some_and(|take| take <= proven);
         if let Some(key) = new.map(Record::key).filter(is_ours) {
             let id = self.keys.for_root(user, cache, &change.collection, key);
-            self.keys.changed(id, None, change, now);
+            if is_wanted {
+                self.keys.changed(id, None, change, now);
+            }
         }
         true
     }

@@ -20,7 +20,7 @@ use crate::{
         Queue, ReadId, StoreView,
         sources::{cache::User, wanted::Wanted},
     },
-    object::{Collection, Place},
+    object::{Collection, Place, Uid},
     types::cluster::ClusterId,
 };
 
@@ -43,6 +43,8 @@ pub struct ControllerState {
     pub must_reconsider: bool,
     pub departed: Vec<Departed>,
     pub follower: Option<Follower>,
+    /// For a guest, the roots that it has ever been told to reconcile. No other is woken.
+    pub told: Option<HashMap<Key, Uid>>,
 }
 
 /// A key whose root has gone out of sight, and so may still exist.
@@ -95,8 +97,8 @@ pub struct DoubtedName {
 
 impl ControllerState {
     pub fn new(sources: Vec<Wanted>, queue: Queue) -> Self {
-        let (ids, held, departed) = Default::default();
-        Self { ids, queue, sources, held, must_reconsider: false, departed, follower: None }
+        let (ids, held, departed, follower, told) = Default::default();
+        Self { ids, queue, sources, held, must_reconsider: false, departed, follower, told }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Pacing {
     pub min_interval: Duration,
     /// At most this many passes start in any period of this length.
     pub rate: Option<(usize, Duration)>,
+    /// The reconciler was written for another runtime. A change to a root doesn't wake its key.
+    pub is_guest: bool,
 }
 
 /// The starts that still count against a rate.
@@ -33,6 +35,7 @@ impl Default for Pacing {
         Self {
             concurrency,
             spare: 0,
+            is_guest: false,
             first_backoff: Duration::from_millis(5),
             max_backoff,
             min_interval,

@@ -136,6 +136,17 @@ impl Cache {
         self.availability == Availability::Absent && take <= self.proven
     }
 
+    pub fn is_listing(&self, column: usize, take: u64) -> bool {
+        matches!(self.check(column, take), Err(Error::Rebuilding { .. }))
+    }
+
+    /// What completes when its state has changed.
+    pub fn news(&mut self) -> oneshot::Receiver<()> {
+        let (waiter, news) = oneshot::channel();
+        self.waiters.push(waiter);
+        news
+    }
+
     /// Why a column can't be read for the buckets of a take, if it can't.
     pub fn check(&self, column: usize, take: u64) -> Result<(), Error> {
         let collection = &self.store.collection;

@@ -85,17 +85,8 @@ impl Engine {
     ) -> Result<Option<oneshot::Receiver<()>>, Error> {
         let stores = self.stores(pass, scope)?;
         let take = self.held.take_of(&self.keys.states[pass.key].key);
-        let listing = stores.iter().find(|store| {
-            matches!(
-                self.caches[store.cache].check(store.column, take),
-                Err(Error::Rebuilding { .. })
-            )
-        });
-        Ok(listing.map(|store| {
-            let (waiter, news) = oneshot::channel();
-            self.caches[store.cache].waiters.push(waiter);
-            news
-        }))
+        let listing = stores.iter().find(|it| self.caches[it.cache].is_listing(it.column, take));
+        Ok(listing.map(|store| self.caches[store.cache].news()))
     }
 
     /// Ends the stores that nobody has read since the last call.

@@ -101,11 +101,15 @@ impl Engine {
     }
 
     pub fn tell_follower(&mut self, cache: CacheId, user: User, delta: &Delta) {
-        let collection = &self.caches[cache].store.collection;
+        let (collection, is_filled) =
+            (&self.caches[cache].store.collection, self.caches[cache].has_filled(user.column));
         let is_news = match (&delta.old, &delta.new) {
-            (Some(old), Some(new)) => collection.differs(user.column, old, new),
+            (Some(old), Some(new)) if is_filled => collection.differs(user.column, old, new),
             _ => true,
         };
+        if is_news {
+            self.relay(cache, user, delta);
+        }
         if let Some(Follower { following: Following::EachChange, changed }) =
             &mut self.keys.controllers[user.controller].follower
             && is_news

@@ -5,5 +5,6 @@ pub mod demand;
 pub mod followers;
 pub mod members;
 pub mod recovery;
+pub mod relays;
 pub mod unlabelled;
 pub mod wanted;

@@ -35,7 +35,10 @@ impl Unlabelled {
 
 impl Engine {
     pub fn note_unlabelled(&mut self, id: CacheId, child: &Record) {
-        let Some(root) = child.root_uid().filter(|_| !child.terminating) else { return };
+        // Every pod is terminating before it goes, and they are too many to ask about.
+        let is_due =
+            child.terminating && self.caches[id].store.collection.resource.plural == "pods";
+        let Some(root) = child.root_uid().filter(|_| !is_due) else { return };
         // Most are deleted after their root. Looking for those this seldom costs little for each.
         if self.caches[id].unlabelled.0.len() > 2 * self.keys.states.len() + 64 {
             let roots = self.keys.states.iter().filter_map(|(_, state)| {

@@ -87,6 +87,7 @@ impl Engine {
             }
         }
         self.keys.controllers.remove(id);
+        self.relays.remove(&id);
     }
 
     /// The stores that a write at `place` concerns, to one name or to any.
@@ -222,8 +223,12 @@ impl Engine {
             let is_due =
                 |key: &Key| self.held.admits(key).is_some_and(|take| takes.contains(&take));
             for key in store.records().map(|(_, record)| record.key()).filter(is_due) {
+                let told = &self.keys.controllers[user.controller].told;
+                let is_wanted = told.as_ref().is_none_or(|told| told.contains_key(&key));
                 let key = self.keys.for_root(*user, id, &store.collection, key);
-                self.keys.wake(key, Cause::Startup, now);
+                if is_wanted {
+                    self.keys.wake(key, Cause::Startup, now);
+                }
             }
         }
     }
@@ -231,6 +236,7 @@ impl Engine {
     pub fn add_user(&mut self, sources: Vec<Wanted>, pacing: Pacing, now: Instant) -> ControllerId {
         let queue = Queue::new(pacing, self.random.fork());
         let id = self.keys.controllers.insert(ControllerState::new(sources, queue));
+        self.keys.controllers[id].told = pacing.is_guest.then(Default::default);
         for source in 0..self.keys.controllers[id].sources.len() {
             let clusters = match self.wanted(id, source).source.clusters {
                 Clusters::Members => self.members().map(|member| member.id.clone()).collect(),

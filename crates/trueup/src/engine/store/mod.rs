@@ -15,7 +15,7 @@ use hashbrown::HashSet;
 use self::table::Table;
 pub use self::{buckets::Mark, profiles::Profiles};
 use crate::{
-    Key,
+    Keeps, Key,
     object::{Collection, Column, Record, ShardKey, Uid, Version},
     types::buckets::Buckets,
 };
@@ -41,6 +41,8 @@ pub struct Store {
     /// The highest version when it last gained buckets, until a list has brought their objects.
     gained_at: Option<Version>,
     deltas: Vec<Delta>,
+    /// In a store of children, what replies have shown that lacks their label.
+    pub unlabelled: Vec<Record>,
 }
 
 /// The state of one name.
@@ -74,6 +76,7 @@ impl Store {
             kept: Buckets::new(),
             gained_at: None,
             deltas: Vec::new(),
+            unlabelled: Vec::new(),
         }
     }
 
@@ -88,6 +91,11 @@ impl Store {
 
     /// Takes what a write's reply, or the list that settles a write, says of a name.
     pub fn reply(&mut self, version: Version, input: Input) {
+        if let Input::Present(record) = &input
+            && self.collection.misses(record)
+        {
+            self.unlabelled.push(record.clone());
+        }
         if let Some(entry) = self.merge(version, input) {
             self.ahead.insert((version, entry));
         }
@@ -111,10 +119,15 @@ impl Store {
         }
         let entry = self.table.find(&key.namespace, &key.name);
         let known = entry.map_or(self.watched, |entry| self.known_until(entry));
-        version
-            .filter(|version| *version > known)
-            .map(|version| self.reply(version, Input::Absent(key)))
-            .is_some()
+        let is_shown = self.get(&key.namespace, &key.name).is_some_and(|it| it.uid == *uid);
+        match version {
+            Some(version) if version > known => self.reply(version, Input::Absent(key)),
+            // The watch was quicker than the reply.
+            Some(_)
+                if self.collection.keeps == Keeps::Children && held == Some(uid) && !is_shown => {}
+            _ => return false,
+        }
+        true
     }
 
     /// Drops what an unfinished list had found.

@@ -51,6 +51,9 @@ trait Role {
     /// Renews until another holds the Lease, and says how that came.
     async fn hold(&mut self, link: Link) -> String;
 
+    /// Runs when the hold is lost, and nothing else may be written.
+    async fn mourn(&mut self) {}
+
     /// Lets others take over at once.
     async fn release(&mut self) -> Result<(), Trouble>;
 }
@@ -177,6 +180,7 @@ async fn play(
             reason = role.hold(link) => reason,
         };
         term.fence.lapse();
+        role.mourn().await;
         reason
     };
     tokio::select! {

@@ -31,6 +31,7 @@ pub struct Shard {
     heartbeats: u64,
     /// The holder that this process has last said it waits for.
     rival: Option<String>,
+    was_deleted: bool,
 }
 
 impl Role for Shard {
@@ -67,6 +68,15 @@ impl Role for Shard {
         }
     }
 
+    /// With the Lease went the record of who holds what. One with no table makes every replica stop,
+    /// and makes whoever joins next wait until they all must have.
+    async fn mourn(&mut self) {
+        let claim = self.seat.election().decide(None, Instant::now(), self.seat.hub.now());
+        if let (true, Move::Claim(spec)) = (self.was_deleted, claim) {
+            _ = self.seat.write(Lease::default(), self.as_shards(spec)).await;
+        }
+    }
+
     async fn release(&mut self) -> Result<(), Trouble> {
         loop {
             let lease = self.seat.read().await?.unwrap_or_default();
@@ -83,7 +93,15 @@ impl Shard {
     pub fn new(seat: Arc<Seat>, by: ShardBy) -> Self {
         let assignment =
             Assignment::new(seat.id.clone(), seat.host.clone(), seat.settings.lease_duration);
-        Self { election: seat.election(), seat, by, assignment, heartbeats: 0, rival: None }
+        Self {
+            election: seat.election(),
+            seat,
+            by,
+            assignment,
+            heartbeats: 0,
+            rival: None,
+            was_deleted: false,
+        }
     }
 
     /// Ends once the table has this replica, or says when to try again at the latest.
@@ -128,7 +146,10 @@ impl Shard {
         let (mut sent, by) = (Instant::now(), self.by);
         let patch = self.heartbeat().patch(by);
         let mut lease = match self.seat.patch(patch).await {
-            Err(trouble) if trouble.code() == Some(404) => return Ok(Break(self.mourn().await)),
+            Err(trouble) if trouble.code() == Some(404) => {
+                self.was_deleted = true;
+                return Ok(Break("it was deleted".into()));
+            }
             Err(trouble) if trouble.code() == Some(TEST_FAILED) => {
                 let lease = self.seat.read().await?.unwrap_or_default();
                 return Shared::of(&lease, by).map_or(Ok(Break(taken(&lease))), |_| Err(trouble));
@@ -162,18 +183,6 @@ impl Shard {
             Err(trouble) if trouble.code() == Some(TEST_FAILED) => Ok(None),
             swapped => swapped.map(Some),
         }
-    }
-
-    /// The Lease was deleted, and with it the record of who holds what. One with no table makes every
-    /// replica stop, and makes whoever starts next wait until they all must have.
-    async fn mourn(&mut self) -> String {
-        self.seat.term.fence.lapse();
-        if let Move::Claim(spec) =
-            self.seat.election().decide(None, Instant::now(), self.seat.hub.now())
-        {
-            _ = self.seat.write(Lease::default(), self.as_shards(spec)).await;
-        }
-        "it was deleted".into()
     }
 
     fn look_at(&mut self, lease: &Lease) -> Option<Shared> {

@@ -1,0 +1,200 @@
+//! What `trueup-kube` is built on: controllers that are told when to run, and watches that are
+//! passed on. It is not part of the stable API.
+
+#![expect(missing_debug_implementations, reason = "it is not part of the API")]
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::{
+    Client,
+    client::Body,
+    core::{ApiResource, DynamicObject, discovery::Scope},
+};
+use tokio::{sync::Notify, task, time::Instant};
+
+pub use crate::engine::Relayed;
+use crate::{
+    Action, AnyContext, Controller, Error, Handle, Key, ManagerError, Running, Source, Trigger,
+    controller::{Controllers, Handled},
+    engine::{Cause, ControllerId},
+    hub::Hub,
+    manager::AskForHandle,
+    object::source::{AnySource, Namespaces},
+    pass::Current,
+    types::fields::Fields,
+};
+
+/// The manager behind a client.
+pub struct Host(Arc<Controllers>);
+
+/// The scope of a watch, as kube has it.
+#[derive(Clone)]
+pub struct Watched {
+    pub resource: ApiResource,
+    /// `None` for a kind that is known only at run time.
+    pub is_namespaced: Option<bool>,
+    pub namespace: Option<String>,
+    pub labels: String,
+    pub fields: String,
+    pub metadata_only: bool,
+}
+
+/// The changes to a store, in order.
+pub struct Feed {
+    hub: Arc<Hub>,
+    id: ControllerId,
+    news: Arc<Notify>,
+}
+
+/// How a guest's pass ended.
+pub struct Outcome {
+    pub failure: Option<String>,
+    pub requeue: Option<Duration>,
+}
+
+/// A guest that has been started. Dropping it cancels its passes.
+pub struct Guest {
+    running: Running,
+    trigger: Trigger,
+    _guards: [tokio_util::sync::DropGuard; 2],
+}
+
+/// `R` is the type of the user's reconciler. `reconcile` must do nothing until its future is polled.
+pub fn controller<R>(
+    roots: Source<DynamicObject>,
+    reconcile: impl Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync + 'static,
+) -> Controller {
+    let conclude = |Outcome { failure, requeue }| {
+        let then = requeue.map_or(Action::await_change(), Action::requeue);
+        failure.map_or(Ok(then), |message| Err(Handled { message, then }))
+    };
+    Controller::guest::<R>(roots, move |key| reconcile(key).map(conclude).boxed())
+}
+
+/// Completes at the next SIGTERM or Ctrl-C.
+pub async fn stop_signal() {
+    crate::manager::stop_signal().expect("the runtime should have signals enabled").await
+}
+
+pub fn context() -> Result<AnyContext, Error> {
+    Current::context()
+}
+
+impl Watched {
+    pub fn source(&self) -> Result<Source<DynamicObject>, ManagerError> {
+        let invalid =
+            |why| ManagerError::Settings(format!("a watcher of {}: {why}", self.resource.kind));
+        let scope =
+            if self.is_namespaced == Some(false) { Scope::Cluster } else { Scope::Namespaced };
+        let mut any = Source::<DynamicObject>::dynamic(self.resource.clone(), scope).any;
+        any.selector = self
+            .labels
+            .parse()
+            .map_err(|error: crate::SelectorError| invalid(error.to_string()))?;
+        any.fields = Fields::parse(&self.fields).map_err(invalid)?;
+        any.namespaces = match (&self.namespace, self.is_namespaced) {
+            (Some(namespace), _) => Namespaces::Named([namespace.clone()].into()),
+            (None, Some(_)) => Namespaces::Managers,
+            (None, None) => Namespaces::All,
+        };
+        any.check().map_err(invalid)?;
+        Ok(Source::of(if self.metadata_only { any.undecoded_metadata() } else { any }))
+    }
+}
+
+impl Host {
+    /// `None` unless the client is that of a manager which hasn't stopped.
+    pub async fn of(client: &Client) -> Option<Self> {
+        let request = http::Request::get("/version").extension(AskForHandle).body(Body::empty());
+        let response = client.send(request.ok()?).await.ok()?;
+        response.extensions().get::<Handle>()?.controllers().ok().map(Self)
+    }
+
+    /// Stops the manager with an error. One in a stream of results would usually go unseen.
+    pub fn fail(&self, error: ManagerError) {
+        self.0.failure.lock().get_or_insert(error);
+        self.0.added.notify_one();
+    }
+
+    pub fn feed(&self, source: Source<DynamicObject>) -> Result<Feed, ManagerError> {
+        let (hub, any) = (self.0.registry.hub.clone(), source.any);
+        let source = any.resolved(&hub.settings(), &any);
+        if matches!(source.namespaces, Namespaces::Matching(_)) {
+            return Err(ManagerError::Settings(
+                "a watcher can't follow a selector of namespaces".into(),
+            ));
+        }
+        let id = hub.with(|engine| engine.add_relay(source, Instant::now()));
+        Ok(Feed { news: hub.work_of(id), hub, id })
+    }
+
+    /// A source that has all that the feeds of a resource have.
+    pub fn fed(&self, resource: &ApiResource) -> Option<Source<DynamicObject>> {
+        let join = |mut all: AnySource, one: AnySource| {
+            all.namespaces = match (all.namespaces, one.namespaces) {
+                (Namespaces::Named(all), Namespaces::Named(one)) => Namespaces::Named(&all | &one),
+                _ => Namespaces::All,
+            };
+            if (&all.selector, &all.fields) != (&one.selector, &one.fields) {
+                (all.selector, all.fields) = Default::default();
+            }
+            all
+        };
+        let joined = self.0.registry.hub.with(|engine| {
+            engine.relayed_sources().filter(|it| it.is_of(resource)).cloned().reduce(join)
+        });
+        Some(Source::of(AnySource { resource: resource.clone(), ..joined? }))
+    }
+
+    /// A second guest of one kind gets a number, unless its name will be on children.
+    pub async fn start(&self, mut controller: Controller) -> Result<Guest, ManagerError> {
+        let stem = controller.name.clone();
+        for number in 2.. {
+            if !self.0.has(&controller.name) || !controller.reads.is_empty() {
+                break;
+            }
+            controller.name = format!("{stem}-{number}");
+        }
+        let (trigger, running) = (controller.trigger(), self.0.add(controller)?);
+        let (launched, _guards) = (
+            running.launched.clone(),
+            [&running.stop, &running.abandon].map(|it| it.clone().drop_guard()),
+        );
+        launched.cancelled().await;
+        Ok(Guest { running, trigger, _guards })
+    }
+}
+
+impl Feed {
+    pub async fn next(&mut self) -> Relayed {
+        loop {
+            task::consume_budget().await;
+            match self.hub.with(|engine| engine.next_relayed(self.id, task::try_id())) {
+                Some(next) => return next,
+                None => self.news.notified().await,
+            }
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.hub.remove_controller(self.id);
+    }
+}
+
+impl Guest {
+    /// Asks for a pass, because the object that is described has changed, if one is.
+    pub fn tell(&self, key: Key, uid: &str, changed: Option<Arc<str>>) {
+        let cause =
+            changed.map_or(Cause::Trigger, |object| Cause::Notice { object, reason: "changed" });
+        self.trigger.with(|engine, id| engine.tell(id, key, uid.into(), cause, Instant::now()));
+    }
+
+    /// Starts no more passes, and waits for those that are running.
+    pub async fn stop(self) {
+        let Self { running, _guards, .. } = self;
+        running.stop().await;
+    }
+}
