@@ -38,6 +38,6 @@ fn live(cx: &Context<PodSet>) -> Result<Vec<Object<Pod>>, Error> {
 #[tokio::main]
 async fn main() -> Result<(), ManagerError> {
     tracing_subscriber::fmt().init();
-    let controller = Controller::new(reconcile).reads(Source::<Pod>::all());
+    let controller = Controller::new(reconcile).reads(Source::<Pod>::children());
     Manager::infer().await?.controller(controller).run().await
 }

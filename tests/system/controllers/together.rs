@@ -39,13 +39,11 @@ async fn settled_roots_cause_no_write_when_poked_or_after_a_restart() {
     let watches = rig.proxy.requests(
         Match::any().verb(trueup_testkit::Verb::Watch).when(|watch| watch.status == Some(200)),
     );
-    assert_eq!(
-        BTreeSet::from_iter(
-            watches.iter().map(|watch| (&watch.resource, watch.query("labelSelector")))
-        )
-        .len(),
-        watches.len()
-    );
+    let watched = watches
+        .iter()
+        .map(|watch| (&watch.resource, watch.query("labelSelector"), watch.query("fieldSelector")));
+    let watched = Vec::from_iter(watched);
+    assert_eq!(BTreeSet::from_iter(&watched).len(), watched.len(), "{watched:#?}");
 
     let before = writes(&rig);
     for kind in KINDS {

@@ -151,6 +151,24 @@ async fn children_wake_their_owners_and_a_mapper_whom_it_names() {
 }
 
 #[tokio::test]
+async fn a_write_that_changes_nothing_wakes_nobody() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    let mut map = object("ConfigMap", "kept");
+    map["data"] = json!({"beyond": "its metadata"});
+    rig.create(map).await;
+    let reconcile = async |_, maps: Arc<Api<ConfigMap>>| {
+        maps.patch("kept", &Default::default(), &kube::api::Patch::Merge(json!({}))).await.map(|_| Action::await_change())
+    };
+    let controller = Controller::<Root>::new(api(&rig, &client), labelled()).owns::<ConfigMap>(api(&rig, &client), labelled());
+    let mut log = Log::of_results(controller.run(reconcile, |_, _, _| Action::await_change(), Arc::new(api(&rig, &client))));
+    for name in ["a", "b", "c", "last"] {
+        add_root(&rig, name).await;
+        log.expect(&[name]).await;
+    }
+}
+
+#[tokio::test]
 async fn the_reconciler_and_the_error_policy_choose_when_it_runs_again() {
     const DELAY: Duration = Duration::from_millis(400);
     let rig = Rig::new().await;

@@ -14,7 +14,7 @@ use trueup_testkit::Match;
 use trueup_tests::{Rig, pod};
 
 use super::{Cx, Pass, Puppet};
-use crate::writes;
+use crate::{CHILD_OF, writes};
 
 /// One long pass, in which the test applies whatever it likes.
 pub struct ApplyHarness {
@@ -94,7 +94,8 @@ impl ApplyHarness {
         body["metadata"]["name"] = "x".into();
         let params = PatchParams::apply("trueup-apply").force();
         let object = self.rig.api(kind).patch("x", &params, &Patch::Apply(body)).await.unwrap();
-        self.catch_up(kind).await;
+        // A new pass would begin with this, and there is only the one.
+        self.meddle(kind, json!({"metadata": {"labels": {CHILD_OF: "serviceaccount"}}})).await;
         let (object, taken) = (json!(object), self.edit(manifest).await);
         assert_eq!([&taken["spec"], &taken["data"]], [&object["spec"], &object["data"]]);
         object

@@ -194,7 +194,7 @@ async fn a_removed_field_goes_even_if_the_record_of_owners_was_wiped() {
         let service = object("Service", json!({"spec": {"ports": [{"port": 80}]}}));
         let stored = harness.apply(&service).await.unwrap();
         assert_eq!(
-            [&stored["spec"]["sessionAffinity"], &stored["metadata"]["labels"]],
+            [&stored["spec"]["sessionAffinity"], &given_labels(&stored)],
             [&json!("None"), &json!({"theirs": "1"})]
         );
         harness.assert_at_rest(&map).await;

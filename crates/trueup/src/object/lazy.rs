@@ -12,8 +12,10 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ObjectMeta;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use trueup_protobuf::{Schema, Sight};
 
 use super::{Cell, Column, Notes, Plain, Raw, trees};
@@ -63,6 +65,11 @@ pub struct Lazy<V, W: Wrapping> {
     sees_version: OnceLock<bool>,
 }
 
+#[derive(Deserialize, PartialEq)]
+struct Head<M> {
+    metadata: M,
+}
+
 struct Parcel<T> {
     wrapped: T,
     notes: Mutex<Notes>,
@@ -102,10 +109,14 @@ impl<V: View, W: Wrapping> Column for Lazy<V, W> {
     fn same(&self, a: &Cell, b: &Cell) -> bool {
         let raw = |cell| self.wrapping.unwrap(&Self::parcel(cell)?.wrapped).ok();
         let Some((one, other)) = raw(a).zip(raw(b)) else { return false };
-        // One version can come in two encodings, and after a restore, with two contents.
+        // One version can come in two encodings, whole or not, and after a restore, with two contents.
+        let metadata = |raw: &Raw<Cow<[u8]>>| raw.decode::<Head<ObjectMeta>>().ok();
+        let looks_the_same = || match W::METADATA_ONLY {
+            true => metadata(&one) == metadata(&other),
+            false => self.plain.same(&self.decode(&one), &self.decode(&other)),
+        };
         one.bytes == other.bytes
-            || ((!self.sees_version(&one) || one.version() == other.version())
-                && self.plain.same(&self.decode(&one), &self.decode(&other)))
+            || ((!self.sees_version(&one) || one.version() == other.version()) && looks_the_same())
     }
 
     fn open(&self, cell: &Cell) -> Result<Cell, String> {
@@ -214,7 +225,16 @@ impl<const METADATA_ONLY: bool> Wrapping for Verbatim<METADATA_ONLY> {
     const METADATA_ONLY: bool = METADATA_ONLY;
 
     fn wrap(&self, raw: &Raw<&[u8]>) -> io::Result<Self::Wrapped> {
-        Ok(Raw { bytes: raw.bytes.into(), schema: raw.schema })
+        // A write's reply is the whole object.
+        let bytes = match METADATA_ONLY && raw.schema.is_none() {
+            true => {
+                let Head::<&RawValue> { metadata } = serde_json::from_slice(raw.bytes)?;
+                let kind = r#""apiVersion":"meta.k8s.io/v1","kind":"PartialObjectMetadata""#;
+                format!(r#"{{{kind},"metadata":{metadata}}}"#).into_bytes()
+            }
+            false => raw.bytes.into(),
+        };
+        Ok(Raw { bytes: bytes.into(), schema: raw.schema })
     }
 
     fn unwrap<'a>(&self, raw: &'a Self::Wrapped) -> Result<Raw<Cow<'a, [u8]>>, String> {

@@ -31,6 +31,7 @@ struct Before {
     held: Option<Uid>,
     /// The root whose child that is.
     root: Option<Uid>,
+    watched: Version,
     highest: Version,
 }
 
@@ -49,6 +50,7 @@ impl<'a> Recorder<'a> {
                         handle,
                         held: held.map(|held| held.uid.clone()),
                         root: held.and_then(|held| held.root_uid()),
+                        watched: store.watched(),
                         highest: store.highest(),
                     }
                 });
@@ -175,7 +177,10 @@ impl<'a> Recorder<'a> {
                     is_missed |= receipt == Some(Receipt::Created)
                         && store.handle.collection.misses(&record);
                     self.cluster.feed(&store.handle, None, |stored| {
-                        undone = is_selected && stored.was_undone(version, &record);
+                        // A write that changed nothing has a version that the watch had shown.
+                        undone = is_selected
+                            && version > store.watched
+                            && stored.was_undone(version, &record);
                         let input = match is_selected {
                             true => Input::Present(record),
                             false => Input::Absent(record.key()),

@@ -52,7 +52,7 @@ impl Store {
             let since = self.known_until(entry);
             self.table.clear(entry, None);
             // An input that is yet to come may show it in a bucket that it has left.
-            if !self.ahead.contains(&(self.table[entry].as_of, entry)) {
+            if !self.ahead.contains_key(&(self.table[entry].as_of, entry)) {
                 self.forget_absence(entry);
             }
             self.deltas.push(Delta { entry, old: Some(old), new: None, since, version: since });
@@ -109,7 +109,7 @@ impl Store {
     /// Forgets the absences that were kept for a list.
     pub(super) fn forget_absences(&mut self) {
         let passed = self.table.iter().filter(|(id, entry)| {
-            entry.record().is_none() && !self.ahead.contains(&(entry.as_of, *id))
+            entry.record().is_none() && !self.ahead.contains_key(&(entry.as_of, *id))
         });
         for entry in Vec::from_iter(passed.map(|(id, _)| id)) {
             self.table.forget_if_absent(entry);

@@ -8,7 +8,7 @@ pub mod postings;
 mod profiles;
 mod table;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use hashbrown::HashSet;
 
@@ -29,8 +29,9 @@ pub struct Store {
     listed: Version,
     /// The highest version of any input.
     highest: Version,
-    /// Entries that writes have put ahead of the watch.
-    ahead: BTreeSet<(Version, u32)>,
+    /// Entries that writes have put ahead of the watch, and whether the write showed in this store.
+    /// If not, no event will confirm it, and it waits for a bookmark.
+    ahead: BTreeMap<(Version, u32), bool>,
     /// The differences that a relist has found so far.
     relisted: Vec<Record>,
     synced: bool,
@@ -69,7 +70,7 @@ impl Store {
             watched: Version::default(),
             listed: Version::default(),
             highest: Version::default(),
-            ahead: BTreeSet::new(),
+            ahead: BTreeMap::new(),
             relisted: Vec::new(),
             synced: false,
             has_narrow: false,
@@ -96,8 +97,9 @@ impl Store {
         {
             self.unlabelled.push(record.clone());
         }
+        let deltas = self.deltas.len();
         if let Some(entry) = self.merge(version, input) {
-            self.ahead.insert((version, entry));
+            self.ahead.insert((version, entry), self.deltas.len() > deltas);
         }
     }
 
@@ -243,7 +245,8 @@ impl Store {
     /// Whether a write's reply has already said what an event says, which is then as good as a bookmark.
     pub fn is_echo(&self, version: Version, record: &Record) -> bool {
         let mut entries = self.ahead.range((version, 0)..=(version, u32::MAX));
-        entries.any(|&(_, entry)| self.table[entry].name() == (record.namespace(), record.name()))
+        entries
+            .any(|(&(_, entry), _)| self.table[entry].name() == (record.namespace(), record.name()))
     }
 
     pub fn take_deltas(&mut self) -> Vec<Delta> {
@@ -288,9 +291,9 @@ impl Store {
         self.table.present()
     }
 
-    /// How many names a write has put ahead of the watch.
+    /// How many names show a write that the watch has yet to show.
     pub fn unconfirmed(&self) -> usize {
-        self.ahead.len()
+        self.ahead.values().filter(|has_shown| **has_shown).count()
     }
 
     /// Returns the entry, if the input was accepted.
@@ -370,7 +373,8 @@ impl Store {
     fn advance(&mut self, version: Version) {
         self.watched = self.watched.max(version);
         self.highest = self.highest.max(version);
-        while let Some(&(_, entry)) = self.ahead.first().filter(|(as_of, _)| *as_of <= self.watched)
+        while let Some((&(as_of, entry), _)) = self.ahead.first_key_value()
+            && as_of <= self.watched
         {
             self.ahead.pop_first();
             self.forget_absence(entry);
