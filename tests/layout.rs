@@ -23,7 +23,7 @@ fn race() {
     check(
         "",
         "ignore injection scenario webhooks operator stored schedule \
-         recording effects judge plan run report search builder",
+         recording effects judge plan run report search builder rehearsal",
     );
     check("judge", "census rewrites gap baseline story");
     check("run", "inventory cluster built_ins observer state settle inject rewind upheave play");

@@ -10,6 +10,8 @@ mod manifests;
 #[cfg(feature = "local")]
 mod new;
 #[cfg(feature = "local")]
+mod plan;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod settle;
@@ -35,6 +37,8 @@ const EXAMPLES: &[&str] = &[
     "trueup trace pod -l app=web                  see who changes which fields",
     #[cfg(feature = "local")]
     "trueup race --step web.yaml -- ./operator    find stale-cache races in any operator",
+    #[cfg(feature = "local")]
+    "trueup plan -n prod -- ./operator            see what an operator would do to a cluster",
 ];
 
 /// Kubernetes controllers that never act on a stale cache, and tools for those that do.
@@ -86,6 +90,9 @@ enum Command {
     /// Find stale-cache races in any operator, on a local control plane
     #[cfg(feature = "local")]
     Race(Box<race::Args>),
+    /// Show what any operator would do to a cluster, by running it on a copy
+    #[cfg(feature = "local")]
+    Plan(Box<plan::Args>),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -144,6 +151,8 @@ async fn dispatch_listed(command: Command) -> Result<ExitCode> {
         Command::Claim(root) => settle::claim(root).await?,
         #[cfg(feature = "local")]
         Command::Race(args) => return Ok(race::run(*args).await),
+        #[cfg(feature = "local")]
+        Command::Plan(args) => return Ok(plan::run(*args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             let bare = clap::Command::new("trueup").version(env!("CARGO_PKG_VERSION"));

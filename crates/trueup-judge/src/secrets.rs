@@ -35,7 +35,11 @@ impl Secrets {
 
     /// `text`, with each stretch that belongs to a value replaced.
     pub fn hide(&self, text: &str) -> String {
-        let mut found: Vec<_> = self.iter().flat_map(|value| text.match_indices(value)).collect();
+        let mut found: Vec<_> = self
+            .iter()
+            .filter(|value| value.len() <= text.len())
+            .flat_map(|value| text.match_indices(value))
+            .collect();
         found.sort_unstable();
         let (mut shown, mut end) = (String::new(), 0);
         for (start, value) in found {

@@ -9,6 +9,8 @@ mod local;
 #[cfg(feature = "local")]
 mod new;
 #[cfg(feature = "local")]
+mod plan;
+#[cfg(feature = "local")]
 mod race;
 mod run;
 mod scope;

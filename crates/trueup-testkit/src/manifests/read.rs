@@ -18,6 +18,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_BYTES: u64 = 32 << 20;
 const MAX_DEPTH: usize = 100;
 const MAX_OBJECTS: usize = 10_000;
+/// How many times larger than those a dump may be.
+const DUMP_SCALE: usize = 20;
 
 /// Kubernetes objects that are applied together. In a race, those without a namespace go to
 /// `default`. A namespace that doesn't exist is created.
@@ -31,6 +33,9 @@ pub(crate) struct Batch {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete: bool,
     pub objects: Vec<Manifest>,
+    /// Whether the objects keep what their server gave them.
+    #[serde(skip)]
+    pub is_dump: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +49,16 @@ impl Manifests {
     /// Reads a file, or a folder's `.yaml`, `.yml` and `.json` files in order of name. A folder with a
     /// `kustomization.yaml` is built by the control plane's kubectl, which may first be downloaded.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::read_as(path.as_ref(), false)
+    }
+
+    /// As [`read`](Self::read), for what `kubectl get -o yaml` has written. The objects keep their uids,
+    /// generations and managed fields, and there may be twenty times as many.
+    pub fn read_dump(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read_as(path.as_ref(), true)
+    }
+
+    fn read_as(path: &Path, is_dump: bool) -> Result<Self> {
         let name = path.display().to_string();
         if let Some(folder) = kustomize::folder(path) {
             let mut built = Self::parse(&name, &kustomize::build(folder)?)?;
@@ -66,9 +80,10 @@ impl Manifests {
             files.retain(|file| is_manifest(file));
             files.sort();
         }
-        let mut manifests = Batch::new(&name);
+        let mut manifests = Batch { is_dump, ..Batch::new(&name) };
         for file in files {
-            manifests.add_text(&file.display().to_string(), &read_text(&file)?)?;
+            let text = read_up_to(&file, MAX_BYTES * manifests.scale() as u64)?;
+            manifests.add_text(&file.display().to_string(), &text)?;
         }
         manifests.not_empty().map(Self)
     }
@@ -101,7 +116,11 @@ impl Manifests {
 
 impl Batch {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), delete: false, objects: Vec::new() }
+        Self { name: name.into(), delete: false, objects: Vec::new(), is_dump: false }
+    }
+
+    fn scale(&self) -> usize {
+        if self.is_dump { DUMP_SCALE } else { 1 }
     }
 
     fn add_text(&mut self, file: &str, text: &str) -> Result<()> {
@@ -109,9 +128,9 @@ impl Batch {
         let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
         let text = &text.replace("}\u{feff}{", "}{");
         // JSON is YAML, except for several values in a row, as `jq` prints them.
-        let documents = match json_documents(text) {
+        let documents = match json_documents(text, self.scale()) {
             Some(documents) => documents,
-            None => on_deep_stack(|| yaml_documents(file, text))
+            None => on_deep_stack(|| yaml_documents(file, text, self.scale()))
                 .map_err(|error| Error::input(file, error))??,
         };
         documents
@@ -128,9 +147,10 @@ impl Batch {
             _ if is_list && object.get("items").is_some() => {
                 self.add(place, object["items"].take())
             }
-            _ if self.objects.len() == MAX_OBJECTS => {
-                Err(Error::input(place, "more than 10,000 objects"))
-            }
+            _ if self.objects.len() == MAX_OBJECTS * self.scale() => Err(Error::input(
+                place,
+                format!("more than {},000 objects", self.objects.len() / 1000),
+            )),
             _ => {
                 let mut manifest = Manifest { place, object };
                 manifest.check()?;
@@ -142,7 +162,10 @@ impl Batch {
                     "resourceVersion",
                     "selfLink",
                     "uid",
-                ] {
+                ]
+                .into_iter()
+                .filter(|_| !self.is_dump)
+                {
                     manifest.object["metadata"]
                         .as_object_mut()
                         .map(|metadata| metadata.remove(field));
@@ -218,14 +241,17 @@ fn is_manifest(file: &Path) -> bool {
     wanted && !name.starts_with('.') && !file.is_dir()
 }
 
-/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
+    read_up_to(path, MAX_BYTES)
+}
+
+/// UTF-8, or the UTF-16 that PowerShell's `>` writes.
+fn read_up_to(path: &Path, most: u64) -> Result<String> {
     let file = path.display();
     let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|opened| opened.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| Error::input(&file, error))? as u64 > MAX_BYTES {
-        return Err(Error::input(file, "is larger than 32 MiB"));
+    let read = File::open(path).and_then(|opened| opened.take(most + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| Error::input(&file, error))? as u64 > most {
+        return Err(Error::input(file, format!("is larger than {} MiB", most >> 20)));
     }
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
@@ -244,10 +270,10 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     String::from_utf16(&units).map_err(|error| Error::input(file, error))
 }
 
-fn json_documents(text: &str) -> Option<Vec<(u64, Value)>> {
+fn json_documents(text: &str, scale: usize) -> Option<Vec<(u64, Value)>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
-    while documents.len() <= MAX_OBJECTS {
+    while documents.len() <= MAX_OBJECTS * scale {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         line += line_at(&text.as_bytes()[counted..], start - counted) - 1;
         counted = start;
@@ -257,9 +283,9 @@ fn json_documents(text: &str) -> Option<Vec<(u64, Value)>> {
     None
 }
 
-fn yaml_documents(file: &str, text: &str) -> Result<Vec<(u64, Value)>> {
+fn yaml_documents(file: &str, text: &str, scale: usize) -> Result<Vec<(u64, Value)>> {
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_OBJECTS, max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_OBJECTS * scale, max_nodes: 1_000_000 * scale, max_events: 2_000_000 * scale, max_total_scalar_bytes: 2 * MAX_BYTES as usize * scale, enforce_alias_anchor_ratio: false },
         // As kubectl reads `defaultMode: 0644`.
         legacy_octal_numbers: true,
         with_snippet: false,

@@ -29,6 +29,7 @@ mod judge;
 mod operator;
 mod plan;
 mod recording;
+mod rehearsal;
 mod report;
 mod run;
 mod scenario;
@@ -42,6 +43,7 @@ pub use trueup_judge::Fault as FaultKind;
 pub use self::{
     builder::Race,
     operator::Operator,
+    rehearsal::{Altered, Rehearsal, Rehearsed},
     report::{Finding, Report},
     schedule::Schedule,
 };

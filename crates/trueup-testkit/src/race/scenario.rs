@@ -55,6 +55,12 @@ impl Scenario {
         if self.steps.is_empty() {
             return Err(Error::input("steps", "there must be at least one"));
         }
+        self.check_times()?;
+        self.ignored.check()?;
+        self.manifests().try_for_each(Manifest::check)
+    }
+
+    pub fn check_times(&self) -> Result<()> {
         if self.timeout.is_zero() || self.timeout > LONGEST_WAIT {
             return Err(Error::input("timeout", "must be above zero, and at most a day"));
         }
@@ -64,8 +70,7 @@ impl Scenario {
                 format_args!("must be above zero, and at most the timeout of {:?}", self.timeout),
             ));
         }
-        self.ignored.check()?;
-        self.manifests().try_for_each(Manifest::check)
+        Ok(())
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Each controller, and the group and resource that it looks after.
-const CONTROLLERS: [(&str, &str, &str); 5] = [
+pub(in crate::race) const CONTROLLERS: [(&str, &str, &str); 5] = [
     ("daemonset", "apps", "daemonsets"),
     ("deployment", "apps", "deployments"),
     ("job", "batch", "jobs"),

@@ -29,7 +29,7 @@ use crate::{
 
 const MANAGER: &str = "trueup-race";
 
-pub(super) struct Cluster {
+pub(in crate::race) struct Cluster {
     pub client: Client,
     /// From before anything of this run was applied.
     pub start: Revision,
@@ -38,9 +38,9 @@ pub(super) struct Cluster {
     applier: Applier,
     /// By name, the manifests of the CRDs that are as the control plane started with them.
     crds: BTreeMap<String, Manifest>,
-    empty: Inventory,
+    empty: Option<Inventory>,
     _nodes: Option<FakeNodes>,
-    _volumes: volumes::FakeVolumes,
+    _volumes: Option<volumes::FakeVolumes>,
     pub plane: ControlPlane,
 }
 
@@ -89,19 +89,38 @@ impl Cluster {
             applied: BTreeMap::new(),
             applier: Applier::new(client.clone(), MANAGER, secrets),
             crds,
-            empty: Inventory::take(client.clone()).await?,
+            empty: Some(Inventory::take(client.clone()).await?),
             _nodes: nodes,
-            _volumes: volumes::provide(client.clone()).await?,
+            _volumes: Some(volumes::provide(client.clone()).await?),
             client,
+            plane,
+        })
+    }
+
+    /// A control plane as it is, for one run.
+    pub async fn around(plane: ControlPlane) -> Result<Self> {
+        let (client, (applied, crds, empty, _nodes, _volumes)) =
+            (plane.client(), Default::default());
+        let applier = Applier::new(client.clone(), MANAGER, Default::default());
+        Ok(Self {
+            client,
+            start: plane.revision().await?,
+            applied,
+            applier,
+            crds,
+            empty,
+            _nodes,
+            _volumes,
             plane,
         })
     }
 
     /// Returns whether the cluster is now as it started.
     pub async fn clean(&mut self) -> bool {
+        let Some(empty) = &self.empty else { return false };
         self.applied.clear();
         self.applier.start_over();
-        let is_clean = self.empty.restore(&self.plane).await;
+        let is_clean = empty.restore(&self.plane).await;
         tracing::debug!(?is_clean, "cleaned the cluster");
         is_clean.unwrap_or(false)
     }

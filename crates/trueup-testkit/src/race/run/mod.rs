@@ -13,8 +13,12 @@ mod upheave;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub(super) use self::state::Purpose;
-use self::{cluster::Cluster, play::Played, state::Run};
+use self::play::Played;
+pub(super) use self::{
+    built_ins::CONTROLLERS,
+    cluster::Cluster,
+    state::{Purpose, Run},
+};
 use super::{operator::Operator, recording::Recording, scenario::Scenario, webhooks::Webhooks};
 use crate::Result;
 

@@ -27,7 +27,7 @@ const REPEATS: usize = 3;
 /// A write that is unanswered for longer has failed on the way.
 const LONGEST_WRITE: Duration = Duration::from_secs(10);
 
-pub(super) struct Observer {
+pub(in crate::race) struct Observer {
     /// By group and plural name.
     ledgers: BTreeMap<(String, String), Observed>,
     /// Without what is ignored.

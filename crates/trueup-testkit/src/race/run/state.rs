@@ -48,7 +48,7 @@ impl Purpose<'_> {
     }
 }
 
-pub(super) struct Run<'a> {
+pub(in crate::race) struct Run<'a> {
     // In the order of teardown.
     running: Option<Running>,
     pub observer: Observer,
@@ -226,11 +226,13 @@ impl<'a> Run<'a> {
         let deadline = Instant::now() + limit;
         loop {
             if let Some(how) = self.running.as_mut().and_then(Running::ended) {
-                let phase = self.scenario.phase_name(self.phases.len());
-                return Err(self.operator_error(format_args!(
-                    "ended ({how}) during {phase} of the run \"{}\".",
-                    self.purpose.name()
-                )));
+                let (phase, run) =
+                    (self.scenario.phase_name(self.phases.len()), self.purpose.name());
+                let when = match self.scenario.steps.is_empty() {
+                    true => "before it came to rest".into(),
+                    false => format!("during {phase} of the run \"{run}\""),
+                };
+                return Err(self.operator_error(format_args!("ended ({how}) {when}.")));
             }
             self.observer.look(self.cluster, &self.proxy, self.scenario).await;
             if done(self) {
@@ -265,7 +267,18 @@ impl<'a> Run<'a> {
         self.observer.note_activity();
     }
 
-    fn operator_error(&self, reason: std::fmt::Arguments<'_>) -> Error {
+    /// How much CPU the operator has used, where the system says.
+    pub fn cpu(&self) -> Option<Duration> {
+        let Some(Running::Process(process)) = &self.running else { return None };
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).ok()?;
+        // User and system time, in hundredths of a second.
+        let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        Some(Duration::from_millis(
+            10 * ticks.map(|it| it.parse::<u64>().ok()).sum::<Option<u64>>()?,
+        ))
+    }
+
+    pub fn operator_error(&self, reason: std::fmt::Arguments<'_>) -> Error {
         let Recording { secrets, output, .. } = self.recording();
         Error::Operator { reason: secrets.hide(&plain_line(&reason.to_string())), output }
     }

@@ -1,0 +1,117 @@
+//! Which changes hurt.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use trueup::why::diff;
+
+/// From the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Harm {
+    /// A claim, a volume, a Secret or a workload is deleted, or whatever holds those.
+    DataDeleted,
+    Deleted,
+    Replaced,
+    SecretChanged,
+    Restarts,
+    ScaledDown,
+    Rerouted,
+    /// The server refuses the write, so the operator would be stuck.
+    Refused,
+}
+
+const HOLD_DATA: [&str; 8] = [
+    "CustomResourceDefinition",
+    "DaemonSet",
+    "Deployment",
+    "Namespace",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "Secret",
+    "StatefulSet",
+];
+
+/// Each way in which an object's course hurts, in words. `after` is `None` if it is gone.
+pub fn of(before: &Value, between: &[Value], after: Option<&Value>) -> Vec<(Harm, String)> {
+    let (kind, uid) = (before["kind"].as_str().unwrap_or_default(), &before["metadata"]["uid"]);
+    let is_going = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
+    let deleted = if HOLD_DATA.contains(&kind) { Harm::DataDeleted } else { Harm::Deleted };
+    match after {
+        _ if is_going(before) || is_spent(kind, before) => Vec::new(),
+        Some(after) if after["metadata"]["uid"] != *uid => {
+            let harm = if matches!(kind, "PersistentVolumeClaim" | "Secret") {
+                deleted
+            } else {
+                Harm::Replaced
+            };
+            vec![(harm, "is deleted and made again".into())]
+        }
+        Some(after) if !is_going(after) => {
+            // An operator may undo what it did, as when it scales to zero and back.
+            let mut harms = Vec::from_iter(
+                [after].into_iter().chain(between).flat_map(|state| of_edit(kind, before, state)),
+            );
+            harms.sort_by_key(|(harm, _)| *harm);
+            harms.dedup_by_key(|(harm, _)| *harm);
+            harms
+        }
+        _ => vec![(deleted, "is deleted".into())],
+    }
+}
+
+/// Whether it is only a record of something that is over.
+fn is_spent(kind: &str, object: &Value) -> bool {
+    let status = &object["status"];
+    match kind {
+        "ControllerRevision" | "Event" => true,
+        "Job" => status["completionTime"].is_string(),
+        "Pod" => status["phase"] == "Succeeded" || status["phase"] == "Failed",
+        "ReplicaSet" => object["spec"]["replicas"] == 0,
+        _ => false,
+    }
+}
+
+fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
+    let changed = |part: &str, matters: fn(&trueup::why::FieldChange) -> bool| {
+        let [old, new] = [old, new].map(|it| {
+            part.rsplit('.').fold(
+                it.pointer(&format!("/{}", part.replace('.', "/"))).cloned().unwrap_or_default(),
+                |value, field| json!({field: value}),
+            )
+        });
+        let paths =
+            Vec::from_iter(diff(&old, &new).into_iter().filter(matters).map(|change| change.path));
+        (!paths.is_empty()).then(|| paths.join(", "))
+    };
+    let by_kind = match kind {
+        "DaemonSet" | "Deployment" | "StatefulSet" => {
+            changed("spec.template", |_| true).map(|fields| {
+                let when = if new["spec"]["updateStrategy"]["type"] == "OnDelete" {
+                    " when they are deleted"
+                } else {
+                    ""
+                };
+                (Harm::Restarts, format!("restarts its pods{when}, for {fields}"))
+            })
+        }
+        "Pod" => changed("spec", |it| it.path.ends_with(".image"))
+            .map(|fields| (Harm::Restarts, format!("restarts, for {fields}"))),
+        "Secret" => changed("data", |it| it.old.is_some())
+            .map(|fields| (Harm::SecretChanged, format!("loses the value of {fields}"))),
+        "Service" => changed("spec.selector", |_| true)
+            .map(|fields| (Harm::Rerouted, format!("leads to other pods, for {fields}"))),
+        _ => None,
+    };
+    let replicas = old["spec"]["replicas"]
+        .as_u64()
+        .zip(new["spec"]["replicas"].as_u64())
+        .filter(|(old, new)| new < old);
+    by_kind
+        .into_iter()
+        .chain(
+            replicas.map(|(old, new)| {
+                (Harm::ScaledDown, format!("is scaled down from {old} to {new}"))
+            }),
+        )
+        .collect()
+}

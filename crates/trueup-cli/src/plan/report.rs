@@ -1,0 +1,262 @@
+//! The plan, as text and as JSON.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use trueup::{text::printable, why::diff};
+use trueup_testkit::race::{Altered, Rehearsed};
+
+use super::{
+    harm::{self, Harm},
+    source::Source,
+};
+use crate::terminal::{BOLD, GREEN, RED, YELLOW};
+
+const LONGEST_VALUE: usize = 200;
+const HIDDEN: &str = "(hidden)";
+
+#[derive(Serialize)]
+pub struct Report {
+    /// The version of this form.
+    format: u32,
+    pub verdict: Verdict,
+    /// Why there is no verdict.
+    troubles: Vec<String>,
+    harms: Vec<Harmed>,
+    changes: Vec<Change>,
+    unknowns: Vec<String>,
+}
+
+/// Each is its exit status.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    NoChange = 0,
+    Changes = 1,
+    Unknown = 2,
+    Destructive = 3,
+}
+
+#[derive(Serialize)]
+struct Harmed {
+    harm: Harm,
+    message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Change {
+    action: &'static str,
+    api_version: Value,
+    kind: Value,
+    namespace: Value,
+    name: Value,
+    fields: Vec<Field>,
+}
+
+#[derive(Serialize)]
+struct Field {
+    path: String,
+    old: Option<Value>,
+    new: Option<Value>,
+}
+
+impl Report {
+    pub fn new(
+        rehearsed: &Rehearsed,
+        source: &Source,
+        with_status: bool,
+        with_events: bool,
+    ) -> Self {
+        let (mut harms, mut changes, mut elsewhere, mut matters) =
+            (Vec::new(), Vec::new(), BTreeSet::new(), false);
+        for altered @ Altered { before, between, after, .. } in &rehearsed.altered {
+            let Some(mut change) = Change::of(altered, rehearsed) else { continue };
+            let is_event = change.kind == "Event" && change.api_version == "v1";
+            if !source.has_namespace(&change.namespace) {
+                elsewhere
+                    .extend(change.namespace.as_str().filter(|_| !is_event).map(str::to_owned));
+                continue;
+            }
+            for (harm, what) in
+                before.iter().flat_map(|before| harm::of(before, between, after.as_ref()))
+            {
+                harms.push(Harmed { harm, message: format!("{} {what}", change.object()) });
+            }
+            let is_status = |field: &Field| field.path.split(['.', '[']).next() == Some("status");
+            matters |=
+                !is_event && (change.action != "update" || !change.fields.iter().all(is_status));
+            change.fields.retain(|field| with_status || !is_status(field));
+            if (with_events || !is_event)
+                && (change.action != "update" || !change.fields.is_empty())
+            {
+                changes.push(change);
+            }
+        }
+        harms.extend(
+            rehearsed
+                .refused
+                .iter()
+                .map(|write| Harmed { harm: Harm::Refused, message: format!("refused: {write}") }),
+        );
+        harms.sort_by_key(|harmed| harmed.harm);
+
+        let (mut troubles, mut unknowns) = (rehearsed.troubles.clone(), rehearsed.notes.clone());
+        let mut unread = BTreeMap::<_, Vec<_>>::new();
+        for (resource, reason) in &source.unread {
+            unread.entry(reason).or_default().push(&**resource);
+            if rehearsed.read.contains(resource)
+                && !resource.starts_with("customresourcedefinitions")
+            {
+                troubles.push(format!(
+                    "the operator uses {resource}, which couldn't be copied ({reason})"
+                ));
+            }
+        }
+        unknowns.extend(unread.iter().map(|(reason, names)| {
+            format!("these couldn't be copied ({reason}): {}", names.join(", "))
+        }));
+        if !elsewhere.is_empty() {
+            unknowns.push(format!(
+                "it also wrote in namespaces that weren't copied: {}",
+                Vec::from_iter(elsewhere).join(", ")
+            ));
+        }
+        let verdict = match () {
+            () if !troubles.is_empty() => Verdict::Unknown,
+            () if !harms.is_empty() => Verdict::Destructive,
+            () if matters => Verdict::Changes,
+            () => Verdict::NoChange,
+        };
+        Self { format: 1, verdict, troubles, harms, changes, unknowns }
+    }
+}
+
+impl Change {
+    fn of(Altered { before, after, .. }: &Altered, rehearsed: &Rehearsed) -> Option<Self> {
+        let metadata = |object: &Value, field| object["metadata"][field].clone();
+        let action = match (before, after) {
+            (None, _) => "create",
+            (Some(old), Some(new)) if metadata(old, "uid") != metadata(new, "uid") => "replace",
+            (Some(old), Some(new))
+                if metadata(old, "deletionTimestamp") == metadata(new, "deletionTimestamp") =>
+            {
+                "update"
+            }
+            (Some(_), _) => "delete",
+        };
+        let object = after.as_ref().or(before.as_ref())?;
+        let [old, new] =
+            [before, after].map(|side| content(side.as_ref().filter(|_| action != "delete")));
+        let fields = diff(&old, &new).into_iter().map(|change| {
+            // Tools copy a whole Secret into an annotation.
+            let is_confidential = object["kind"] == "Secret"
+                && (change.path.starts_with("data")
+                    || change.path.starts_with("metadata.annotations"));
+            let shown = |value: &Value| {
+                if is_confidential { HIDDEN.into() } else { hidden(value, rehearsed) }
+            };
+            Field { old: change.old.map(shown), new: change.new.map(shown), path: change.path }
+        });
+        let (api_version, kind) = (object["apiVersion"].clone(), object["kind"].clone());
+        Some(Self {
+            action,
+            api_version,
+            kind,
+            namespace: metadata(object, "namespace"),
+            name: metadata(object, "name"),
+            fields: fields.collect(),
+        })
+    }
+
+    fn object(&self) -> String {
+        let [kind, namespace, name] =
+            [&self.kind, &self.namespace, &self.name].map(|it| it.as_str().unwrap_or_default());
+        format!("{kind} {}", format!("{namespace}/{name}").trim_start_matches('/'))
+    }
+}
+
+/// An object without its identity, and without what the server notes of every write.
+fn content(object: Option<&Value>) -> Value {
+    let mut object = object.cloned().unwrap_or_else(|| json!({"metadata": {}}));
+    (object["apiVersion"], object["kind"]) = Default::default();
+    for field in ["creationTimestamp", "generation", "name", "namespace", "uid"] {
+        object["metadata"][field].take();
+    }
+    object
+}
+
+fn hidden(value: &Value, rehearsed: &Rehearsed) -> Value {
+    match value {
+        Value::String(text) => rehearsed.hide(text).into(),
+        Value::Array(items) => items.iter().map(|item| hidden(item, rehearsed)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name, hidden(value, rehearsed))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let harms = Vec::from_iter(self.harms.iter().map(|harmed| harmed.message.clone()));
+        section(f, "No verdict, so what follows may not be all", &self.troubles)?;
+        section(f, "What hurts", &harms)?;
+        for change in &self.changes {
+            let style = match change.action {
+                "create" => GREEN,
+                "update" => YELLOW,
+                _ => RED,
+            };
+            writeln!(f, "{style}{}{style:#} {}", change.action, printable(&change.object()))?;
+            for Field { path, old, new } in &change.fields {
+                match [old, new].map(|value| value.as_ref().map(short)) {
+                    [Some(old), Some(new)] => {
+                        writeln!(f, "  ~ {}: {old} -> {new}", printable(path))
+                    }
+                    [Some(old), None] => writeln!(f, "  - {}: {old}", printable(path)),
+                    [None, new] => {
+                        writeln!(f, "  + {}: {}", printable(path), new.unwrap_or_default())
+                    }
+                }?;
+            }
+            writeln!(f)?;
+        }
+        section(f, "What can't be known", &self.unknowns)?;
+        let counts = ["create", "update", "replace", "delete"].map(|action| {
+            format!(
+                "{} to {action}",
+                self.changes.iter().filter(|change| change.action == action).count()
+            )
+        });
+        match self.verdict {
+            Verdict::NoChange => writeln!(f, "No changes."),
+            Verdict::Changes => {
+                writeln!(f, "Changes: {}. Nothing is deleted or restarted.", counts.join(", "))
+            }
+            Verdict::Unknown => writeln!(f, "No verdict."),
+            Verdict::Destructive => writeln!(f, "Destructive: {}.", counts.join(", ")),
+        }
+    }
+}
+
+fn section(f: &mut fmt::Formatter<'_>, title: &str, items: &[String]) -> fmt::Result {
+    if items.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "{BOLD}{title}:{BOLD:#}")?;
+    for item in items {
+        writeln!(f, "  {}", Vec::from_iter(item.lines().map(printable)).join("\n    "))?;
+    }
+    writeln!(f)
+}
+
+fn short(value: &Value) -> String {
+    let text = value.to_string();
+    let shown = &text[..text.floor_char_boundary(LONGEST_VALUE)];
+    printable(shown) + if shown.len() < text.len() { "..." } else { "" }
+}

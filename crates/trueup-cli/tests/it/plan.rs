@@ -1,0 +1,241 @@
+//! `trueup plan`, as a user runs it.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+use trueup_testkit::{Match, PodState, Process, Verb, eventually};
+use trueup_tests::{Rig, root};
+
+use crate::{finish, operate_in, trueup, until_printed};
+
+const RUN: [&str; 4] = [
+    env!("CARGO_BIN_EXE_trueup"),
+    "run",
+    "--metrics-bind-address=0",
+    "--health-probe-bind-address=0",
+];
+const PASSWORD: &str = "correct horse";
+
+/// Many containers allow none.
+fn has_sandbox() -> bool {
+    Command::new("unshare").args(["-rn", "true"]).output().is_ok_and(|it| it.status.success())
+}
+
+fn command(kubeconfig: &Path, options: &[&str], operator: &[&str]) -> Command {
+    let mut command = trueup(kubeconfig, &["plan", "--quiet-period=2s"]);
+    command.args((!has_sandbox()).then_some("--allow-network"));
+    command.args(options).arg("--").args(operator);
+    command
+}
+
+/// Checks the exit status, and returns the plan.
+async fn plan(mut command: Command, status: i32) -> String {
+    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    let [plan, progress] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert_eq!(output.status.code(), Some(status), "{plan}{progress}");
+    assert!(!(progress + &plan).contains(PASSWORD), "{plan}");
+    plan
+}
+
+/// An operator that runs these lines once, with `k` for kubectl, and then rests.
+fn script(rig: &Rig, lines: &str) -> String {
+    let (kubectl, namespace) = (rig.plane.kubectl().display(), &rig.namespace);
+    format!(
+        r#"k() {{ "{kubectl}" --cache-dir= -n {namespace} "$@"; }}; {lines}; k get secrets --watch"#
+    )
+}
+
+fn workload(kind: &str, name: &str) -> Value {
+    let (labels, pod) = (json!({"app": name}), trueup_tests::pod("", json!({})));
+    let template = json!({"metadata": {"labels": labels}, "spec": pod["spec"]});
+    json!({"kind": kind, "metadata": {"name": name}, "spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}})
+}
+
+#[tokio::test]
+async fn a_settled_operator_plans_nothing_and_an_edit_shows_what_it_would_do() {
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let (_nodes, operator) = (rig.nodes(PodState::Ready).await, operate_in(&rig, "podset").await);
+    rig.create(root("PodSet", "web", json!({"replicas": 2}))).await;
+    rig.until_status("PodSet", "web", json!({"readyReplicas": 2})).await;
+    drop(operator);
+
+    let source = rig.plane.proxy().await.unwrap();
+    let settled =
+        plan(command(source.kubeconfig(), &["-n", &rig.namespace, "--status"], &RUN), 0).await;
+    assert!(settled.ends_with("No changes.\n") && !settled.contains("update"), "{settled}");
+
+    let edit = folder.path().join("edit.yaml");
+    fs::write(&edit, "\u{feff}apiVersion: trueup.dev/v1alpha1\r\nkind: PodSet\r\nmetadata: {name: web}\r\nspec: {replicas: 3}\r\n").unwrap();
+    let options = ["-n", &rig.namespace, "--json", "-f", edit.to_str().unwrap()];
+    let grown: Value =
+        serde_json::from_str(&plan(command(source.kubeconfig(), &options, &RUN), 1).await).unwrap();
+    let changes = grown["changes"].as_array().unwrap();
+    assert_eq!(
+        (&grown["verdict"], changes.len(), &changes[0]["action"], &changes[0]["kind"]),
+        (&json!("changes"), 1, &json!("create"), &json!("Pod"))
+    );
+    assert_eq!(source.count(Match::any().when(|it| !matches!(it.verb, Verb::Get | Verb::List))), 0);
+}
+
+#[tokio::test]
+async fn every_sort_of_harm_comes_first_and_no_secret_is_shown() {
+    let rig = Rig::new().await;
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let owner = rig.create(json!({"kind": "ConfigMap", "metadata": {"name": "owner"}})).await;
+    let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}]);
+    for object in [
+        workload("StatefulSet", "labelled"),
+        workload("Deployment", "selected"),
+        workload("Deployment", "bounced"),
+        workload("StatefulSet", "renamed"),
+        trueup_tests::pod("single", json!({})),
+        json!({"kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": PASSWORD}}),
+        json!({"kind": "Secret", "metadata": {"name": "owned", "ownerReferences": owners}}),
+        json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim}),
+        json!({"kind": "Service", "metadata": {"name": "db"}, "spec": {"selector": {"app": "a"}, "ports": [{"port": 1}]}}),
+        json!({"kind": "ConfigMap", "metadata": {"name": "remade"}}),
+    ] {
+        rig.create(object).await;
+    }
+    let lines = format!(
+        r#"k patch sts labelled -p '{{"spec":{{"template":{{"metadata":{{"labels":{{"version":"2"}}}}}}}}}}'
+        k patch deploy selected -p '{{"spec":{{"selector":{{"matchLabels":{{"new":"yes"}}}},"template":{{"metadata":{{"labels":{{"new":"yes"}}}}}}}}}}'
+        k scale deploy bounced --replicas=0; k scale deploy bounced --replicas=2
+        k get sts renamed -o yaml | sed 's/name: renamed/name: new-name/' | k create -f -; k delete sts renamed
+        k set image pod/single main=other
+        k patch secret db -p '{{"stringData":{{"password":"{PASSWORD} battery"}}}}'
+        k delete pvc data --wait=false; k delete cm owner remade
+        k create cm remade --from-literal="leak={PASSWORD}" --from-literal="escape=$(printf '\033[2J')"
+        k patch svc db -p '{{"spec":{{"selector":{{"app":"b"}}}}}}'"#
+    );
+    let printed = plan(
+        command(
+            rig.plane.kubeconfig(),
+            &["-n", &rig.namespace],
+            &["sh", "-c", &script(&rig, &lines)],
+        ),
+        3,
+    )
+    .await;
+    let printed = printed.replace(&format!("{}/", rig.namespace), "");
+    let expected = [
+        "What hurts:",
+        "PersistentVolumeClaim data is deleted",
+        "Secret owned is deleted",
+        "StatefulSet renamed is deleted",
+        "ConfigMap owner is deleted",
+        "ConfigMap remade is deleted and made again",
+        "Secret db loses the value of data.password",
+        "Pod single restarts, for spec.containers[name=main].image",
+        "StatefulSet labelled restarts its pods, for spec.template.metadata.labels.version",
+        "Deployment bounced is scaled down from 2 to 0",
+        "Service db leads to other pods, for spec.selector.app",
+        r#"refused: patch deployments selected: Deployment.apps "selected" is invalid: spec.selector"#,
+    ];
+    for (line, expected) in printed.lines().zip(expected) {
+        assert!(line.trim().starts_with(expected), "{expected}:\n{printed}");
+    }
+    assert!(
+        printed.contains("create StatefulSet new-name")
+            && printed.contains(r#"+ data.leak: "(hidden)""#),
+        "{printed}"
+    );
+    assert!(!printed.contains('\u{1b}') && !printed.contains("Y29ycmVjd"), "{printed}");
+}
+
+#[tokio::test]
+async fn an_operator_that_crashes_never_rests_or_never_looks_gets_no_verdict() {
+    let rig = Rig::new().await;
+    rig.create(root("PodSet", "web", json!({"replicas": 0}))).await;
+    let restless = script(
+        &rig,
+        "while k annotate podset web --overwrite at=$(date +%s%N); do sleep 0.3; done",
+    );
+    for (operator, complaint) in [
+        (
+            &["sh", "-c", "echo no licence; exit 7"][..],
+            "ended (exit status: 7) before it came to rest",
+        ),
+        (&["sh", "-c", &restless], "never came to rest"),
+        (&[&RUN[..], &["--namespace=elsewhere"]].concat(), "never looked at the objects"),
+    ] {
+        let printed = plan(
+            command(rig.plane.kubeconfig(), &["-n", &rig.namespace, "--timeout=7s"], operator),
+            2,
+        )
+        .await;
+        assert!(printed.contains(complaint) && !printed.contains("No changes"), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn kinds_that_could_not_be_read_are_named() {
+    let rig = Rig::new().await;
+    rig.create(json!({"kind": "ConfigMap", "metadata": {"name": "a"}})).await;
+    rig.grant(false, json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]}]))
+        .await;
+    let reader = rig.plane.service_account(&rig.namespace, "operator").await.unwrap();
+    let printed =
+        plan(command(reader.kubeconfig(), &[], &["sh", "-c", &script(&rig, "k get cm")]), 2).await;
+    for part in ["uses secrets, which couldn't be copied (forbidden)", "deployments.apps, "] {
+        assert!(printed.contains(part), "{part}:\n{printed}");
+    }
+}
+
+#[tokio::test]
+async fn the_operator_cannot_reach_the_source_unless_the_user_agrees() {
+    let rig = Rig::new().await;
+    rig.create(json!({"kind": "ConfigMap", "metadata": {"name": "a"}})).await;
+    let at_source = format!("k --kubeconfig {} delete cm a", rig.plane.kubeconfig().display());
+    let operator = script(
+        &rig,
+        &format!("{at_source}; k --server https://billing.invalid get --raw /; k get cm"),
+    );
+    let options =
+        ["plan", "--quiet-period=2s", "-n", &rig.namespace, "--", "/bin/sh", "-c", &operator];
+
+    let mut without = trueup(rig.plane.kubeconfig(), &options);
+    let (status, printed) = finish(without.env("PATH", "/nowhere")).await;
+    assert!(status == Some(2) && printed.contains("give --allow-network"), "{printed}");
+    let (status, said) =
+        if has_sandbox() { (0, "tried to reach: billing.invalid\n") } else { (2, "") };
+    let mut with = trueup(rig.plane.kubeconfig(), &options);
+    with.env("HTTPS_PROXY", "http://127.0.0.1:1");
+    let printed = plan(with, status).await;
+    assert!(printed.contains(said), "{printed}");
+    assert!(rig.names("ConfigMap").await.contains(&"a".into()));
+}
+
+#[tokio::test]
+async fn this_release_does_nothing_destructive_to_what_the_last_one_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let (stored, crds) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/system/stored-by-efb17bd.jsonl"),
+        folder.path().join("crds.yaml"),
+    );
+    fs::write(&crds, trueup("", &["crds"]).output().unwrap().stdout).unwrap();
+    let printed =
+        plan(command(Path::new(""), &["--from", stored, "-f", crds.to_str().unwrap()], &RUN), 1)
+            .await;
+    assert!(
+        printed.contains("trueup.dev/child-of") && printed.contains("0 to replace, 0 to delete"),
+        "{printed}"
+    );
+}
+
+#[tokio::test]
+async fn the_copy_is_private_and_goes_however_the_command_ends() {
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let mut command = command(rig.plane.kubeconfig(), &["-n", &rig.namespace], &["sleep", "600"]);
+    let mut process = Process::spawn(command.env("TMPDIR", folder.path())).unwrap();
+    until_printed(&process, "starting the operator").await;
+    let modes = async || {
+        let entries =
+            fs::read_dir(&folder).unwrap().filter_map(|entry| entry.ok()?.metadata().ok());
+        Vec::from_iter(entries.map(|it| std::os::unix::fs::MetadataExt::mode(&it) & 0o777))
+    };
+    assert_eq!(modes().await, [0o700]);
+    process.terminate();
+    eventually(modes, Vec::is_empty).await.unwrap();
+}
