@@ -20,6 +20,7 @@ pub use self::{
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/tutorial.md")]
 #[doc = include_str!("../../docs/children.md")]
+#[doc = include_str!("../../docs/sources.md")]
 #[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/effects.md")]
 #[doc = include_str!("../../docs/survival.md")]
