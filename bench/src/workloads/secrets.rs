@@ -208,8 +208,7 @@ impl<'a> Cluster<'a> {
     }
 
     async fn set_secret(&self, namespace: &str, site: usize, size: usize) -> Result<()> {
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"key": "x".repeat(size)}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name(site)}, "stringData": {"key": "x".repeat(size)}});
         let api = Api::<Secret>::namespaced(self.plane.client(), namespace);
         Ok(api
             .patch_metadata(&name(site), &PatchParams::apply("bench"), &Patch::Apply(secret))

@@ -174,7 +174,9 @@ impl Queue {
             None
         } else if working >= concurrency {
             // Others' slow passes must not keep a tenant that has none running from starting one.
-            live.filter(|key| !self.busy.contains_key(&self.slots[key].tenant))
+            self.ready[Lane::Live.line()]
+                .soon()
+                .find(|key| !self.busy.contains_key(&self.slots[key].tenant))
         } else if self.starts % STARTUP_SHARE == STARTUP_SHARE - 1 {
             startup.or(live)
         } else {

@@ -38,14 +38,21 @@ impl Turns {
     }
 
     pub fn leave(&mut self, tenant: Tenant, position: Position, starts: bool) {
-        self.keys.remove(&position);
-        self.tenants.entry(tenant).and_modify(|(_, waiting)| *waiting -= 1);
-        if starts {
+        // One that starts on a spare worker, ahead of its turn, doesn't pass over the others' turns.
+        if starts && self.keys.keys().next() == Some(&position) {
             self.current = self.current.max(position.0);
         }
+        self.keys.remove(&position);
+        self.tenants.entry(tenant).and_modify(|(_, waiting)| *waiting -= 1);
     }
 
     pub fn first(&self) -> Option<KeyId> {
         self.keys.values().next().copied()
+    }
+
+    /// The keys of the next few turns, which include that of any tenant who has only one.
+    pub fn soon(&self) -> impl Iterator<Item = KeyId> {
+        let first = self.keys.keys().next().map_or(0, |(turn, _)| *turn);
+        self.keys.range(..(first + 4, 0)).map(|(_, key)| *key)
     }
 }

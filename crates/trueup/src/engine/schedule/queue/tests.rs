@@ -234,3 +234,16 @@ fn a_tenant_alone_has_every_worker_and_a_quiet_one_gets_a_spare() {
     let started = Vec::from_iter(std::iter::from_fn(|| Some(queue.start(now)?.key)));
     assert_eq!(started, [10_000, 20_000]);
 }
+
+#[test]
+fn a_quiet_tenant_gets_a_spare_however_often_it_has_had_one() {
+    let (mut queue, now) = queue(8);
+    queue.pacing.spare = 2;
+    (0..10_000).for_each(|key| wake_as_tenant(&mut queue, key, Lane::Live, now));
+    while queue.start(now).is_some() {}
+    for key in [10_000; 100].into_iter().chain([20_000]) {
+        wake_as_tenant(&mut queue, key, Lane::Live, now);
+        assert_eq!(queue.start(now).map(|start| start.key), Some(key));
+        queue.finish(key, DONE, now);
+    }
+}
