@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use trueup::why::diff;
+use trueup_testkit::race::Altered;
 
 /// From the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -31,8 +32,9 @@ const HOLD_DATA: [&str; 8] = [
     "StatefulSet",
 ];
 
-/// Each way in which an object's course hurts, in words. `after` is `None` if it is gone.
-pub fn of(before: &Value, between: &[Value], after: Option<&Value>) -> Vec<(Harm, String)> {
+/// Each way in which an object's course hurts, in words.
+pub fn of(Altered { before, between, after, has_new_schema, .. }: &Altered) -> Vec<(Harm, String)> {
+    let Some(before) = before else { return Vec::new() };
     let (kind, uid) = (before["kind"].as_str().unwrap_or_default(), &before["metadata"]["uid"]);
     let is_going = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
     let deleted = if HOLD_DATA.contains(&kind) { Harm::DataDeleted } else { Harm::Deleted };
@@ -51,12 +53,23 @@ pub fn of(before: &Value, between: &[Value], after: Option<&Value>) -> Vec<(Harm
             let mut harms = Vec::from_iter(
                 [after].into_iter().chain(between).flat_map(|state| of_edit(kind, before, state)),
             );
+            harms.extend(has_new_schema.then(|| pruned(before, after)).flatten());
             harms.sort_by_key(|(harm, _)| *harm);
             harms.dedup_by_key(|(harm, _)| *harm);
             harms
         }
         _ => vec![(deleted, "is deleted".into())],
     }
+}
+
+fn pruned(old: &Value, new: &Value) -> Option<(Harm, String)> {
+    let lost =
+        diff(old, new).into_iter().filter(|change| change.new.is_none()).map(|change| change.path);
+    let lost = Vec::from_iter(
+        lost.filter(|path| !path.starts_with("metadata.") && !path.starts_with("status.")),
+    );
+    (!lost.is_empty())
+        .then(|| (Harm::DataDeleted, format!("loses {}, under its new CRD", lost.join(", "))))
 }
 
 /// Whether it is only a record of something that is over.
@@ -99,7 +112,24 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
         "Secret" => changed("data", |it| it.old.is_some())
             .map(|fields| (Harm::SecretChanged, format!("loses the value of {fields}"))),
         "Service" => changed("spec.selector", |_| true)
-            .map(|fields| (Harm::Rerouted, format!("leads to other pods, for {fields}"))),
+            .map(|fields| (Harm::Rerouted, format!("leads to other pods, for {fields}")))
+            .or_else(|| {
+                let ports = |it: &Value| {
+                    Vec::from_iter(
+                        it["spec"]["ports"]
+                            .as_array()
+                            .into_iter()
+                            .flatten()
+                            .map(|port| port["port"].clone()),
+                    )
+                };
+                let closed = ports(old).into_iter().find(|port| !ports(new).contains(port))?;
+                Some((Harm::Rerouted, format!("no longer has the port {closed}")))
+            }),
+        "PersistentVolume" => {
+            changed("spec.persistentVolumeReclaimPolicy", |it| it.new == Some(&json!("Delete")))
+                .map(|_| (Harm::DataDeleted, "is now deleted when its claim is".into()))
+        }
         _ => None,
     };
     let replicas = old["spec"]["replicas"]

@@ -74,7 +74,7 @@ impl Report {
     ) -> Self {
         let (mut harms, mut changes, mut elsewhere, mut matters) =
             (Vec::new(), Vec::new(), BTreeSet::new(), false);
-        for altered @ Altered { before, between, after, .. } in &rehearsed.altered {
+        for altered in &rehearsed.altered {
             let Some(mut change) = Change::of(altered, rehearsed) else { continue };
             let is_event = change.kind == "Event" && change.api_version == "v1";
             if !source.has_namespace(&change.namespace) {
@@ -82,9 +82,7 @@ impl Report {
                     .extend(change.namespace.as_str().filter(|_| !is_event).map(str::to_owned));
                 continue;
             }
-            for (harm, what) in
-                before.iter().flat_map(|before| harm::of(before, between, after.as_ref()))
-            {
+            for (harm, what) in harm::of(altered) {
                 harms.push(Harmed { harm, message: format!("{} {what}", change.object()) });
             }
             let is_status = |field: &Field| field.path.split(['.', '[']).next() == Some("status");
@@ -137,9 +135,10 @@ impl Report {
 }
 
 impl Change {
-    fn of(Altered { before, after, .. }: &Altered, rehearsed: &Rehearsed) -> Option<Self> {
+    fn of(Altered { before, between, after, .. }: &Altered, rehearsed: &Rehearsed) -> Option<Self> {
         let metadata = |object: &Value, field| object["metadata"][field].clone();
         let action = match (before, after) {
+            (None, None) => "temporary",
             (None, _) => "create",
             (Some(old), Some(new)) if metadata(old, "uid") != metadata(new, "uid") => "replace",
             (Some(old), Some(new))
@@ -149,9 +148,9 @@ impl Change {
             }
             (Some(_), _) => "delete",
         };
-        let object = after.as_ref().or(before.as_ref())?;
-        let [old, new] =
-            [before, after].map(|side| content(side.as_ref().filter(|_| action != "delete")));
+        let object = after.as_ref().or(before.as_ref()).or(between.first())?;
+        let [old, new] = [before.as_ref(), Some(object)]
+            .map(|side| content(side.filter(|_| action != "delete")));
         let fields = diff(&old, &new).into_iter().map(|change| {
             // Tools copy a whole Secret into an annotation.
             let is_confidential = object["kind"] == "Secret"
@@ -187,6 +186,8 @@ fn content(object: Option<&Value>) -> Value {
     for field in ["creationTimestamp", "generation", "name", "namespace", "uid"] {
         object["metadata"][field].take();
     }
+    let annotations = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    annotations.map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
     object
 }
 
@@ -208,13 +209,13 @@ impl fmt::Display for Report {
         section(f, "What hurts", &harms)?;
         for change in &self.changes {
             let style = match change.action {
-                "create" => GREEN,
+                "create" | "temporary" => GREEN,
                 "update" => YELLOW,
                 _ => RED,
             };
             writeln!(f, "{style}{}{style:#} {}", change.action, printable(&change.object()))?;
             for Field { path, old, new } in &change.fields {
-                match [old, new].map(|value| value.as_ref().map(short)) {
+                match short([old, new]) {
                     [Some(old), Some(new)] => {
                         writeln!(f, "  ~ {}: {old} -> {new}", printable(path))
                     }
@@ -227,16 +228,21 @@ impl fmt::Display for Report {
             writeln!(f)?;
         }
         section(f, "What can't be known", &self.unknowns)?;
-        let counts = ["create", "update", "replace", "delete"].map(|action| {
-            format!(
-                "{} to {action}",
-                self.changes.iter().filter(|change| change.action == action).count()
-            )
-        });
+        let count = |action| self.changes.iter().filter(|change| change.action == action).count();
+        let mut counts = Vec::from(
+            ["create", "update", "replace", "delete"]
+                .map(|action| format!("{} to {action}", count(action))),
+        );
+        counts
+            .extend((count("temporary") > 0).then(|| format!("{} temporary", count("temporary"))));
         match self.verdict {
             Verdict::NoChange => writeln!(f, "No changes."),
             Verdict::Changes => {
-                writeln!(f, "Changes: {}. Nothing is deleted or restarted.", counts.join(", "))
+                writeln!(
+                    f,
+                    "Changes: {}. Nothing that exists is deleted or restarted.",
+                    counts.join(", ")
+                )
             }
             Verdict::Unknown => writeln!(f, "No verdict."),
             Verdict::Destructive => writeln!(f, "Destructive: {}.", counts.join(", ")),
@@ -255,8 +261,19 @@ fn section(f: &mut fmt::Formatter<'_>, title: &str, items: &[String]) -> fmt::Re
     writeln!(f)
 }
 
-fn short(value: &Value) -> String {
-    let text = value.to_string();
-    let shown = &text[..text.floor_char_boundary(LONGEST_VALUE)];
-    printable(shown) + if shown.len() < text.len() { "..." } else { "" }
+/// Long values are shown from a little before their first difference.
+fn short(values: [&Option<Value>; 2]) -> [Option<String>; 2] {
+    let texts = values.map(|value| value.as_ref().map(Value::to_string));
+    let same = match &texts {
+        [Some(old), Some(new)] => old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count(),
+        _ => 0,
+    };
+    let skipped = if same > LONGEST_VALUE / 2 { same - LONGEST_VALUE / 4 } else { 0 };
+    let dots = |is_cut| if is_cut { "..." } else { "" };
+    texts.map(|text| {
+        let text = text?;
+        let [start, end] =
+            [skipped, skipped + LONGEST_VALUE].map(|at| text.floor_char_boundary(at));
+        Some([dots(start > 0), &printable(&text[start..end]), dots(end < text.len())].concat())
+    })
 }

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use kube::{
     Client,
@@ -44,6 +44,9 @@ impl Source {
         let held = BTreeSet::from_iter(
             objects.iter().filter_map(|it| Some(it["metadata"]["namespace"].as_str()?.to_owned())),
         );
+        if let Some(name) = namespaces.iter().find(|name| !held.contains(*name)) {
+            bail!("the files have nothing in the namespace {name:?}");
+        }
         let only = held.first().filter(|_| held.len() == 1);
         let default_namespace = namespaces.first().or(only).map_or("default", |name| name).into();
         let namespaces = (!namespaces.is_empty()).then(|| namespaces.iter().cloned().collect());

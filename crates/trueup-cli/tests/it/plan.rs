@@ -69,11 +69,10 @@ async fn a_settled_operator_plans_nothing_and_an_edit_shows_what_it_would_do() {
     let options = ["-n", &rig.namespace, "--json", "-f", edit.to_str().unwrap()];
     let grown: Value =
         serde_json::from_str(&plan(command(source.kubeconfig(), &options, &RUN), 1).await).unwrap();
-    let changes = grown["changes"].as_array().unwrap();
-    assert_eq!(
-        (&grown["verdict"], changes.len(), &changes[0]["action"], &changes[0]["kind"]),
-        (&json!("changes"), 1, &json!("create"), &json!("Pod"))
-    );
+    let changes = grown["changes"].as_array().unwrap().iter();
+    let changes = Value::from_iter(changes.map(|it| json!([it["action"], it["kind"]])));
+    assert_eq!(grown["verdict"], "changes");
+    assert_eq!(changes, json!([["create", "Pod"], ["update", "PodSet"]]));
     assert_eq!(source.count(Match::any().when(|it| !matches!(it.verb, Verb::Get | Verb::List))), 0);
 }
 
@@ -142,6 +141,70 @@ async fn every_sort_of_harm_comes_first_and_no_secret_is_shown() {
         "{printed}"
     );
     assert!(!printed.contains('\u{1b}') && !printed.contains("Y29ycmVjd"), "{printed}");
+}
+
+#[tokio::test]
+async fn what_edits_do_and_what_is_undone_are_shown_too() {
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let crd = |fields: Value| {
+        let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+        let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}]);
+        let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
+        json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec})
+    };
+    let object = |version: &str, kind: &str, name: &str, mut body: Value| {
+        (body["apiVersion"], body["kind"]) = (version.into(), kind.into());
+        body["metadata"] = json!({"name": name, "namespace": rig.namespace});
+        body
+    };
+    let secret = |password: &str| {
+        object("v1", "Secret", "db", json!({"stringData": {"password": password}}))
+    };
+    let settings = format!("{}fsync=on", "# nothing\n".repeat(50));
+    let source = [
+        crd(json!({"backup": {"type": "string"}, "size": {"type": "integer"}})),
+        object("example.com/v1", "Widget", "kept", json!({"spec": {"backup": "daily", "size": 3}})),
+        object("v1", "ConfigMap", "db", json!({"data": {"url": PASSWORD, "settings": settings}})),
+        secret(PASSWORD),
+    ];
+    let map = object(
+        "v1",
+        "ConfigMap",
+        "db",
+        json!({"data": {"url": "none", "settings": settings.replace("=on", "=off")}}),
+    );
+    let edits = [crd(json!({"size": {"type": "integer"}})), secret("rotated"), map];
+    let [source, edits] = [("source", &source[..]), ("edits", &edits)].map(|(name, items)| {
+        let file = folder.path().join(name).display().to_string();
+        fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())
+            .unwrap();
+        file
+    });
+    let operator = script(&rig, "k get widgets; k create job wipe --image=x; k delete job wipe");
+    let run = |options: &[&str]| command(Path::new(""), options, &["sh", "-c", &operator]);
+    let printed = plan(run(&["--from", &source, "-f", &edits]), 3).await;
+    for part in [
+        "kept loses spec.backup",
+        "db loses the value of data.password",
+        "temporary Job",
+        "fsync=on\" -> ...",
+    ] {
+        assert!(printed.contains(part), "{part}:\n{printed}");
+    }
+    let (status, printed) = finish(&run(&["--from", &source, "-n", "mistyped"])).await;
+    assert!(
+        status == Some(2) && printed.contains("nothing in the namespace \"mistyped\""),
+        "{printed}"
+    );
+}
+
+#[tokio::test]
+async fn an_operator_that_deletes_all_that_it_looks_at_has_looked() {
+    let rig = Rig::new().await;
+    rig.create(root("PodSet", "web", json!({"replicas": 0}))).await;
+    let operator = script(&rig, "k get podsets; k delete podset web");
+    plan(command(rig.plane.kubeconfig(), &["-n", &rig.namespace], &["sh", "-c", &operator]), 3)
+        .await;
 }
 
 #[tokio::test]

@@ -54,6 +54,12 @@ pub struct Local {
     /// The resources whose versions only a webhook can convert, each with the one that the copy holds.
     converted: BTreeMap<String, String>,
     pub custom: BTreeSet<String>,
+    /// Those of the source and of the edits.
+    pub secrets: Secrets,
+    /// What is yet to be applied.
+    edits: Vec<Manifest>,
+    /// The resources whose CRDs the edits change.
+    pub redefined: BTreeSet<String>,
 }
 
 impl Local {
@@ -64,25 +70,30 @@ impl Local {
     ) -> Result<(ControlPlane, Self)> {
         let (mut plane, mut local) =
             (ControlPlane::builder().api_server_flag(WITHOUT).start().await?, Self::default());
-        let secrets = || {
-            Secrets::new(
-                objects.iter().chain(edits.iter().flat_map(|it| it.iter().map(|(_, it)| it))),
-                [],
-            )
-        };
-        let (mut applier, secrets) =
-            (Applier::new(plane.client(), "trueup-plan", secrets()), secrets());
-        let edits = edits.into_iter().flat_map(|edits| edits.0.objects);
-        let (new_crds, edits): (Vec<_>, Vec<_>) =
-            edits.partition(|edit| edit.object["kind"] == CRD);
+        let edits = Vec::from_iter(edits.into_iter().flat_map(|edits| edits.0.objects));
+        local.secrets = Secrets::new(objects.iter().chain(edits.iter().map(|it| &it.object)), []);
+        let mut applier = local.applier(&plane);
         let objects = local.chosen(objects).into_iter().map(|object| {
             let place = format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));
             Manifest { place, object }
         });
         let (crds, objects): (Vec<_>, Vec<_>) = objects.partition(|it| it.object["kind"] == CRD);
 
-        let mut loaded = Vec::new();
-        for mut crd in crds.into_iter().chain(new_crds) {
+        // A CRD that the source lacks is needed to load its objects. One that it has is changed later.
+        let (mut loaded, mut lacking) = (Vec::new(), Vec::new());
+        for mut edit in edits {
+            let name = edit.text("/metadata/name").to_owned();
+            if edit.object["kind"] != CRD {
+                local.edits.push(edit);
+            } else if crds.iter().any(|crd| crd.text("/metadata/name") == name) {
+                local.without_webhook(&mut edit.object, &objects);
+                local.redefined.insert(name);
+                local.edits.push(edit);
+            } else {
+                lacking.push(edit);
+            }
+        }
+        for mut crd in crds.into_iter().chain(lacking) {
             local.without_webhook(&mut crd.object, &objects);
             match crd.object["metadata"]["uid"].is_string() {
                 true => {
@@ -98,13 +109,27 @@ impl Local {
             .try_for_each_concurrent(AT_ONCE, |crd| await_crd(&client, crd))
             .await?;
         local.load(&plane, &mut applier, objects, namespace).await?;
-        if !edits.is_empty() {
-            apply(&plane, &edits, namespace)
-                .await
-                .map_err(|why| Error::input("the edits", secrets.hide(&why)))?;
-        }
         plane.start_controllers(&["garbagecollector", "namespace"]).await?;
         Ok((plane, local))
+    }
+
+    /// Applies the edits, and says whether there were any.
+    pub async fn edit(&self, plane: &ControlPlane, namespace: &str) -> Result<bool> {
+        let mut applier = self.applier(plane);
+        let (crds, edits): (Vec<_>, Vec<_>) =
+            self.edits.iter().partition(|edit| edit.object["kind"] == CRD);
+        for crd in crds {
+            applier.apply(crd, namespace).await?;
+        }
+        if !edits.is_empty() {
+            let applied = apply(plane, &edits, namespace).await;
+            applied.map_err(|why| Error::input("the edits", self.secrets.hide(&why)))?;
+        }
+        Ok(!self.edits.is_empty())
+    }
+
+    fn applier(&self, plane: &ControlPlane) -> Applier {
+        Applier::new(plane.client(), "trueup-plan", self.secrets.clone())
     }
 
     /// Every object that the copy holds now.
@@ -285,6 +310,11 @@ impl Local {
     }
 }
 
+/// Whether an object is of a sort that the copy has, and a plan shows.
+pub fn is_shown(object: &Value) -> bool {
+    !LEFT_OUT.contains(&text(&object["kind"])) && !is_lock(object)
+}
+
 impl Id {
     pub fn of(resource: &ApiResource, object: &Value) -> Self {
         let [namespace, name] =
@@ -314,7 +344,7 @@ impl Id {
 }
 
 /// kubectl itself, so that a field which an edit leaves out goes exactly when it would in the source.
-async fn apply(plane: &ControlPlane, edits: &[Manifest], namespace: &str) -> Result<(), String> {
+async fn apply(plane: &ControlPlane, edits: &[&Manifest], namespace: &str) -> Result<(), String> {
     let scratch = plane.access().scratch.clone();
     let apply = async {
         let items = Vec::from_iter(edits.iter().map(|edit| {

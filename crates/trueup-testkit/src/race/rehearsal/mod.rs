@@ -12,7 +12,7 @@ use std::{
 use serde_json::Value;
 use trueup_judge::Secrets;
 
-use self::copy::{Id, Local};
+use self::copy::{Id, Local, is_shown};
 use super::{
     Operator,
     run::{CONTROLLERS, Cluster, Purpose, Run},
@@ -39,7 +39,7 @@ pub struct Rehearsal {
 /// What an operator did to a copy.
 #[non_exhaustive]
 pub struct Rehearsed {
-    /// The objects that it wrote, and those that went as a result. Secrets have their values.
+    /// The objects that it or the edits wrote, and those that went as a result. Secrets have their values.
     pub altered: Vec<Altered>,
     /// Its writes that the server refused to the end, each with the reason.
     pub refused: Vec<String>,
@@ -61,6 +61,8 @@ pub struct Altered {
     pub between: Vec<Value>,
     /// `None` if it is gone.
     pub after: Option<Value>,
+    /// Whether the edits changed its CRD, and not the object itself.
+    pub has_new_schema: bool,
 }
 
 impl Rehearsal {
@@ -98,6 +100,10 @@ impl Rehearsal {
         progress(&format!("loading {} objects into a local control plane", objects.len()));
         let (plane, mut local) = Local::start(objects, edits, &namespace).await?;
         let before = local.list(&plane).await?;
+        let edited = match local.edit(&plane, &namespace).await? {
+            true => written_since(&before, &local.list(&plane).await?),
+            false => BTreeSet::new(),
+        };
         let webhooks = Webhooks::serve(&mut scenario, operator.takes_webhook_port())?;
         let mut cluster = Cluster::around(plane).await?;
         let mut run =
@@ -114,13 +120,7 @@ impl Rehearsal {
         drop(run);
 
         let (client, mut after) = (cluster.client.clone(), local.list(&cluster.plane).await?);
-        let secrets = Secrets::new(before.values().chain(after.values()), &secrets);
-        if troubles.is_empty() && !requests::has_looked(&client, &calls, &local).await {
-            troubles.push(
-                "the operator never looked at the objects: none that it asked for is in the copy"
-                    .into(),
-            );
-        }
+        let secrets = Secrets::new(after.values(), &secrets).join(local.secrets.clone());
         troubles.extend(local.misconverted(&calls));
         let mut between = BTreeMap::<Id, Vec<Value>>::new();
         for change in &history {
@@ -133,9 +133,24 @@ impl Rehearsal {
             calls.iter().filter(|call| call.verb.is_write()).map(Id::of_request),
         );
         let is_written = |id: &Id| written.contains(id) || written.contains(&id.of_any_name());
+        let has_looked =
+            before.keys().any(|id| written.contains(id) && !requests::is_surrounding(&id.plural))
+                || requests::has_looked(&client, &calls, &local).await;
+        if troubles.is_empty() && !has_looked {
+            troubles.push(
+                "the operator never looked at the objects: none that it asked for is in the copy"
+                    .into(),
+            );
+        }
         let (mut before, mut altered) = (before, Vec::new());
-        for id in BTreeSet::from_iter(before.keys().chain(after.keys()).cloned()) {
+        for id in
+            BTreeSet::from_iter(before.keys().chain(after.keys()).chain(between.keys()).cloned())
+        {
             let (before, after) = (before.remove(&id), after.remove(&id));
+            let between = between.remove(&id).unwrap_or_default();
+            let was_temporary = before.is_none() && after.is_none() && between.iter().any(is_shown);
+            let is_edited = edited.contains(&id);
+            let has_new_schema = local.redefined.contains(&id.resource()) && !is_edited;
             let fate = |object: &Option<Value>| {
                 object.as_ref().map(|it| {
                     (it["metadata"]["uid"].clone(), it["metadata"]["deletionTimestamp"].clone())
@@ -144,12 +159,13 @@ impl Rehearsal {
             let has_gone = before.is_some()
                 && fate(&before) != fate(&after)
                 && !TRANSIENT.contains(&&*id.plural);
-            if before != after && (is_written(&id) || has_gone) {
-                altered.push(Altered {
-                    before,
-                    between: between.remove(&id).unwrap_or_default(),
-                    after,
-                });
+            // A CRD's own change is what the user gave.
+            let is_news = is_written(&id)
+                || has_gone
+                || has_new_schema
+                || is_edited && id.plural != "customresourcedefinitions";
+            if (before != after || was_temporary) && is_news {
+                altered.push(Altered { before, between, after, has_new_schema });
             }
         }
         let refused =
@@ -176,6 +192,13 @@ impl fmt::Debug for Altered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Altered").finish_non_exhaustive()
     }
+}
+
+fn written_since(before: &BTreeMap<Id, Value>, now: &BTreeMap<Id, Value>) -> BTreeSet<Id> {
+    let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+    let written =
+        now.iter().filter(|(id, object)| before.get(id).map(version) != Some(version(object)));
+    written.map(|(id, _)| id.clone()).collect()
 }
 
 /// The operator first runs alone, so that it sees the copy as it was. If it touches a workload, that is

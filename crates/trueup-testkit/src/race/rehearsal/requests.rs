@@ -10,15 +10,15 @@ use trueup_judge::qualified;
 use super::copy::{Id, Local};
 use crate::{Request, Verb};
 
-/// What every operator may read, whatever it looks after.
-const SURROUNDINGS: [&str; 6] =
-    ["", "customresourcedefinitions", "events", "leases", "namespaces", "nodes"];
+/// Whether every operator may use a resource, whatever it looks after.
+pub fn is_surrounding(plural: &str) -> bool {
+    ["", "customresourcedefinitions", "events", "leases", "namespaces", "nodes"].contains(&plural)
+}
 
 /// Whether something that it read has objects in it: of a custom kind, if it read any such kind.
 pub async fn has_looked(client: &Client, calls: &[Request], local: &Local) -> bool {
-    let reads = calls
-        .iter()
-        .filter(|call| !call.verb.is_write() && !SURROUNDINGS.contains(&&*call.resource));
+    let reads =
+        calls.iter().filter(|call| !call.verb.is_write() && !is_surrounding(&call.resource));
     let (custom, built_in): (Vec<_>, Vec<_>) =
         reads.partition(|call| local.custom.contains(&Id::of_request(call).resource()));
     let again = |call: &Request| {
