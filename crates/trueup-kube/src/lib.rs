@@ -34,7 +34,7 @@ pub mod watcher;
 
 pub use kube::runtime::{
     Predicate, PredicateConfig, WatchStreamExt, conditions, events, finalizer, predicates,
-    reflector, utils, wait,
+    reflector, scheduler, utils, wait,
 };
 pub use trueup::{self, Manager};
 

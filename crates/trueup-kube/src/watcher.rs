@@ -1,13 +1,17 @@
 //! kube-runtime's watchers, fed from the manager's stores.
 
-use std::any::{Any, TypeId};
+use std::{
+    any::{Any, TypeId},
+    future::ready,
+};
 
 use futures::{Stream, StreamExt, stream};
 pub use kube::runtime::watcher::{
-    Config, DefaultBackoff, Error, Event, InitialListStrategy, ListSemantic, Result, watch_object,
+    Config, DefaultBackoff, Error, Event, ExponentialBackoff, InitialListStrategy, ListSemantic,
+    Result,
 };
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     core::{ApiResource, ClusterResourceScope, DynamicResourceScope, PartialObjectMeta},
 };
 use serde::de::DeserializeOwned;
@@ -40,12 +44,32 @@ where
     events(Watched { metadata_only: true, ..watched(&api, &config, None) }, api.into_client())
 }
 
+/// Each state of one object, which is `None` while it doesn't exist.
+pub fn watch_object<K>(
+    api: Api<K>,
+    name: &str,
+) -> impl Stream<Item = Result<Option<K>>> + Send + use<K>
+where
+    K: Resource + DeserializeOwned + Send + 'static,
+{
+    let mut listed = None;
+    let mut state = move |event| match event {
+        Event::Init => None,
+        Event::InitApply(object) => listed.replace(object).and(None),
+        Event::InitDone => Some(listed.take()),
+        Event::Apply(object) => Some(Some(object)),
+        Event::Delete(_) => Some(None),
+    };
+    let events = watcher(api, Config::default().fields(&format!("metadata.name={name}")));
+    events.filter_map(move |event| ready(event.map(&mut state).transpose()))
+}
+
 pub(crate) fn watched<K: Resource + 'static>(
     api: &Api<K>,
     config: &Config,
     dyntype: Option<&K::DynamicType>,
 ) -> Watched {
-    // The `Api` of a dynamic kind tells only its URL, which is enough to watch it in JSON.
+    // The `Api` of a dynamic kind tells only its URL, so its plural stands in for its kind.
     let from_url = || {
         let segments = Vec::from_iter(api.resource_url().split('/'));
         let (group, version) = match segments[..] {
@@ -72,17 +96,23 @@ pub(crate) fn watched<K: Resource + 'static>(
     }
 }
 
-pub(crate) fn events<K: DeserializeOwned>(
-    watched: Watched,
+pub(crate) fn events<K: Resource + DeserializeOwned>(
+    mut watched: Watched,
     client: Client,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
     let subscribe = async move {
         let host = host(&client).await;
+        host.until_running().await;
+        if watched.resource.kind == watched.resource.plural
+            && let Some(kind) = kind_of(&client, &watched.resource).await
+        {
+            watched.resource.kind = kind;
+        }
         watched.source().and_then(|source| host.feed(source)).map_err(|error| host.fail(error)).ok()
     };
     let follow =
         |feed| stream::unfold(feed, async |mut feed: Feed| Some((feed.next().await, feed)));
-    stream::once(subscribe).filter_map(std::future::ready).flat_map(follow).map(event)
+    stream::once(subscribe).filter_map(ready).flat_map(follow).map(event)
 }
 
 pub(crate) async fn host(client: &Client) -> Host {
@@ -92,17 +122,43 @@ pub(crate) async fn host(client: &Client) -> Host {
     )
 }
 
-fn event<K: DeserializeOwned>(relayed: Relayed) -> Result<Event<K>> {
+/// Without it, the watch still works, in JSON.
+async fn kind_of(client: &Client, resource: &ApiResource) -> Option<String> {
+    let served = match resource.group.is_empty() {
+        true => client.list_core_api_resources(&resource.api_version).await,
+        false => client.list_api_group_resources(&resource.api_version).await,
+    };
+    served.ok()?.resources.into_iter().find(|it| it.name == resource.plural).map(|it| it.kind)
+}
+
+fn event<K: Resource + DeserializeOwned>(relayed: Relayed) -> Result<Event<K>> {
     let event = match relayed {
         Relayed::ListBegins => Ok(Event::Init),
         Relayed::Listed(object) => object.decode().map(Event::InitApply),
         Relayed::ListEnds => Ok(Event::InitDone),
         Relayed::Applied(object) => object.decode().map(Event::Apply),
-        Relayed::Deleted(object) => object.decode().map(Event::Delete),
-        Relayed::Unavailable(error) => Err(error),
+        Relayed::Deleted(object, version) => object.decode().map(|it| deletion(it, &version)),
+        Relayed::Failed { status, reason, has_listed } => {
+            let error =
+                status.map_or_else(|| kube::Error::Service(reason.into()), kube::Error::Api);
+            return Err(if has_listed {
+                Error::WatchStartFailed(error)
+            } else {
+                Error::InitialListFailed(error)
+            });
+        }
     };
     event.map_err(|error| {
-        tracing::warn!(%error, "a watcher has an error");
+        tracing::warn!(%error, "a watcher skips an object");
         Error::WatchFailed(kube::Error::Service(error.into()))
     })
+}
+
+/// A deletion has a version of its own, or a predicate on versions would drop it. The reply to a delete
+/// may not tell which, and then the lowest that it could be stands in.
+fn deletion<K: Resource>(mut object: K, version: &str) -> Event<K> {
+    let [last, known] = [&object.resource_version().unwrap_or_default(), version]
+        .map(|it| it.parse::<u128>().unwrap_or(0));
+    object.meta_mut().resource_version = Some(known.max(last.saturating_add(1)).to_string());
+    Event::Delete(object)
 }

@@ -11,7 +11,11 @@ use kube::{
     client::Body,
     core::{ApiResource, DynamicObject, discovery::Scope},
 };
-use tokio::{sync::Notify, task, time::Instant};
+use tokio::{
+    sync::Notify,
+    task,
+    time::{Instant, timeout},
+};
 
 pub use crate::engine::Relayed;
 use crate::{
@@ -117,6 +121,15 @@ impl Host {
         self.0.added.notify_one();
     }
 
+    /// Nothing is listed until the manager runs, so a program that first waits for a store would hang in silence.
+    pub async fn until_running(&self) {
+        if timeout(Duration::from_secs(5), self.0.begun.cancelled()).await.is_err() {
+            tracing::warn!(
+                "a watcher waits for the manager to run: wait for stores inside `Manager::run_until`"
+            );
+        }
+    }
+
     pub fn feed(&self, source: Source<DynamicObject>) -> Result<Feed, ManagerError> {
         let (hub, any) = (self.0.registry.hub.clone(), source.any);
         let source = any.resolved(&hub.settings(), &any);
@@ -129,7 +142,7 @@ impl Host {
         Ok(Feed { news: hub.work_of(id), hub, id })
     }
 
-    /// A source that has all that the feeds of a resource have.
+    /// A source that has all that the feeds of a resource have: those that this task reads, if any.
     pub fn fed(&self, resource: &ApiResource) -> Option<Source<DynamicObject>> {
         let join = |mut all: AnySource, one: AnySource| {
             all.namespaces = match (all.namespaces, one.namespaces) {
@@ -142,7 +155,11 @@ impl Host {
             all
         };
         let joined = self.0.registry.hub.with(|engine| {
-            engine.relayed_sources().filter(|it| it.is_of(resource)).cloned().reduce(join)
+            let feeds = engine.relays().filter(|(_, source, _)| source.is_of(resource));
+            let (own, others): (Vec<_>, _) =
+                feeds.partition(|(.., reader)| *reader == task::try_id());
+            let feeds = if own.is_empty() { others } else { own };
+            feeds.into_iter().map(|(_, source, _)| source.clone()).reduce(join)
         });
         Some(Source::of(AnySource { resource: resource.clone(), ..joined? }))
     }
@@ -170,7 +187,10 @@ impl Feed {
     pub async fn next(&mut self) -> Relayed {
         loop {
             task::consume_budget().await;
-            match self.hub.with(|engine| engine.next_relayed(self.id, task::try_id())) {
+            match self
+                .hub
+                .with(|engine| engine.next_relayed(self.id, task::try_id(), Instant::now()))
+            {
                 Some(next) => return next,
                 None => self.news.notified().await,
             }

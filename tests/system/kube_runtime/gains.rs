@@ -100,6 +100,25 @@ async fn a_stream_that_writes_or_that_nobody_polls_holds_up_no_write_for_ever() 
 }
 
 #[tokio::test]
+async fn a_slow_stream_holds_up_writes_only_for_a_while() {
+    let rig = Rig::new().await;
+    let (client, _operator) = connect(&rig);
+    for name in 0..100 {
+        rig.create(json!({"kind": "ConfigMap", "metadata": {"name": name.to_string()}})).await;
+    }
+    let (maps, (sender, mut taken)) =
+        (Api::<ConfigMap>::namespaced(client, &rig.namespace), mpsc::unbounded_channel());
+    let slowly = move |_| {
+        _ = sender.send(());
+        tokio::time::sleep(Duration::from_secs(1))
+    };
+    tokio::spawn(watcher(maps.clone(), Default::default()).for_each(slowly));
+    taken.recv().await;
+    maps.delete("0", &Default::default()).await.unwrap();
+    assert!(taken.len() < 90);
+}
+
+#[tokio::test]
 async fn only_the_leader_or_the_roots_shard_reconciles_and_its_successor_does_after_it() {
     for shard_by in [None, Some(ShardBy::Namespace)] {
         let (rig, (sender, mut reconciled)) = (Rig::new().await, mpsc::unbounded_channel());

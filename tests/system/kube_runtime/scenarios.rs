@@ -23,6 +23,7 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, timeout},
 };
+use trueup_testkit::{Fault, Match};
 use trueup_tests::Rig;
 
 type Root = ServiceAccount;
@@ -348,6 +349,8 @@ async fn dynamic_kinds_and_guarded_types_are_reconciled() {
     let [accounts, maps] = [ApiResource::erase::<Root>(&()), ApiResource::erase::<ConfigMap>(&())];
     let dynamic = |resource| Api::<DynamicObject>::namespaced_with(client.clone(), &rig.namespace, resource);
     let a = add_root(&rig, "a").await;
+    let listed = watcher(dynamic(&accounts), labelled()).applied_objects().boxed().next().await.unwrap().unwrap();
+    assert!(listed.types.is_none_or(|types| types.kind == "ServiceAccount"));
     let children = watcher(dynamic(&maps), labelled()).touched_objects();
     let mut log = Log::of(Controller::new_with(dynamic(&accounts), labelled(), accounts.clone()).owns_stream_with(children, maps.clone()));
     log.expect(&["a"]).await;
@@ -364,10 +367,71 @@ async fn dynamic_kinds_and_guarded_types_are_reconciled() {
 }
 
 #[tokio::test]
-async fn a_watch_that_is_refused_is_an_item_of_the_results() {
+async fn each_refusal_of_a_list_is_an_item_of_the_results() {
     let rig = Rig::new().await;
-    let _refused = rig.proxy.inject(trueup_testkit::Match::any().resource("serviceaccounts"), trueup_testkit::Fault::Status(403));
+    let _refused = rig.proxy.inject(Match::any().resource("serviceaccounts"), Fault::Status(403));
     let (client, _runtime) = connect(&rig);
     let line = Log::of(Controller::<Root>::new(api(&rig, &client), labelled())).next().await.unwrap();
     assert!(line.starts_with("queue: ") && line.contains("403"), "{line}");
+    let errors = watcher(api::<Root>(&rig, &client), labelled()).applied_objects();
+    for event in errors.take(3).collect::<Vec<_>>().await {
+        assert!(matches!(&event, Err(watcher::Error::InitialListFailed(kube::Error::Api(it))) if it.code == 403), "{event:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_kind_that_is_no_longer_served_has_errors_and_no_deletions() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    add_root(&rig, "a").await;
+    let mut events = watcher(api::<Root>(&rig, &client), labelled()).touched_objects().boxed();
+    events.next().await.unwrap().unwrap();
+    add_root(&rig, "watched").await;
+    events.next().await.unwrap().unwrap();
+    let _gone = rig.proxy.inject(Match::any().resource("serviceaccounts"), Fault::Status(404));
+    rig.proxy.cut_watches("serviceaccounts");
+    let next = events.take(4).collect::<Vec<_>>().await;
+    assert!(next.iter().all(Result::is_err), "{next:?}");
+}
+
+#[tokio::test]
+async fn a_deletion_passes_a_predicate_on_versions() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    let (roots, name) = (api::<Root>(&rig, &client), "a");
+    let touched = watcher(roots.clone(), labelled()).touched_objects().predicate_filter(predicates::resource_version, Default::default());
+    let (mut touched, mut states) = (touched.boxed(), watcher::watch_object(roots.clone(), name).boxed());
+    assert_eq!(states.next().await.unwrap().unwrap(), None);
+    for is_own in [false, true] {
+        add_root(&rig, name).await;
+        touched.next().await.unwrap().unwrap();
+        assert!(states.next().await.unwrap().unwrap().is_some());
+        match is_own {
+            true => _ = roots.delete(name, &Default::default()).await.unwrap(),
+            false => rig.delete("ServiceAccount", name).await,
+        }
+        assert_eq!(timeout(Duration::from_secs(60), touched.next()).await.unwrap().unwrap().unwrap().name_any(), name);
+        assert_eq!(states.next().await.unwrap().unwrap(), None);
+    }
+}
+
+#[tokio::test]
+async fn nothing_starts_while_the_results_are_not_polled() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    let reconcile = async |_, begun: Arc<Semaphore>| {
+        begun.add_permits(1);
+        Ok::<_, Infallible>(Action::await_change())
+    };
+    let (controller, begun) = (|| Controller::<Root>::new(api(&rig, &client), labelled()), Arc::new(Semaphore::new(0)));
+    let (mut results, mut other) = (controller().run(reconcile, |_, _, _| unreachable!(), begun.clone()).boxed(), Log::of(controller()));
+    add_root(&rig, "a").await;
+    results.next().await.unwrap().unwrap();
+    other.expect(&["a"]).await;
+    for name in ["b", "c"] {
+        add_root(&rig, name).await;
+        other.expect(&[name]).await;
+    }
+    assert_eq!(begun.available_permits(), 1);
+    assert_eq!(results.take(2).count().await, 2);
 }

@@ -11,7 +11,10 @@ use futures::{
     future::BoxFuture,
     stream::{BoxStream, SelectAll},
 };
-pub use kube::runtime::controller::{Action, Error};
+pub use kube::runtime::controller::{
+    Action, Error, ReconcileReason, ReconcileRequest, RunnerError, trigger_owners, trigger_self,
+    trigger_with,
+};
 use kube::{
     Api, Client, Resource,
     runtime::{

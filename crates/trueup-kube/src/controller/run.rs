@@ -24,7 +24,11 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{sync::mpsc, task::JoinError, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinError,
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 use trueup::{
     Key, ManagerError,
@@ -46,7 +50,7 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
     K::DynamicType: Eq + Hash + Clone + Debug + Send + Sync + Unpin,
 {
-    /// The results of the reconciles. Nothing runs until it is polled and the manager runs, and
+    /// The results of the reconciles. None starts unless it is polled and the manager runs, and
     /// dropping it cancels the reconciles that are running.
     ///
     /// A controller that can't start stops the manager, which returns why.
@@ -66,6 +70,7 @@ where
         Ctx: Send + Sync + 'static,
     {
         let (sender, mut results) = mpsc::unbounded_channel();
+        let (asker, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
         let shared = (
             Mutex::new(reconciler),
             Mutex::new(error_policy),
@@ -79,10 +84,13 @@ where
             let (shared, mut root) =
                 (shared.clone(), ObjectRef::new_with(key.name(), dyntype.clone()));
             root.namespace = key.namespace().map(Into::into);
-            let dyntype = dyntype.clone();
+            let (dyntype, asker) = (dyntype.clone(), asker.clone());
             Box::pin(async move {
+                let (turn, is_polled) = oneshot::channel();
+                _ = asker.send(turn);
                 let (reconciler, error_policy, context, store, sender) = &*shared;
-                let Some(object) = find(store, &root, sender) else {
+                let Some(object) = is_polled.await.ok().and_then(|()| find(store, &root, sender))
+                else {
                     return Outcome { failure: None, requeue: None };
                 };
                 let root = ObjectRef::from_obj_with(&*object, dyntype);
@@ -116,6 +124,9 @@ where
                 if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
                     std::panic::resume_unwind(panic);
                 }
+            }
+            while let std::task::Poll::Ready(Some(turn)) = asked.poll_recv(cx) {
+                _ = turn.send(());
             }
             results.poll_recv(cx)
         })

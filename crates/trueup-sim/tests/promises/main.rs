@@ -77,6 +77,14 @@ fn check(simulate: Simulation, default_seeds: u64) {
     assert!(broken.is_empty(), "replay one of these with TRUEUP_SEED: {broken:#?}");
 }
 
+/// A label that is lost again just as it is put back, and one that is lost while a create is in doubt.
+#[test]
+fn rare_histories_keep_every_promise() {
+    for seed in [6746, 36024, 46494, 47907] {
+        assert_eq!(scenario::simulate(seed, false).violation, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for simulate in [scenario::simulate, shards::simulate] {

@@ -167,6 +167,8 @@ impl AnyContext {
         key: Key,
         wholly: bool,
     ) -> Result<(), Error> {
+        let hub = self.pass.hub();
+        let notes = hub.with(|engine| Some(engine.caches.get(store.cache)?.unlabelled.notes()));
         let live = self.live_metadata(&source.resource, &key).await?;
         let is_child = |live: &ObjectMeta| {
             matches!(
@@ -187,11 +189,10 @@ impl AnyContext {
                 false => self.mark(&source.resource, &live, json!({"labels": labels})).await?,
             }
         }
-        self.pass.hub().with(|engine| {
-            engine
-                .caches
-                .get_mut(store.cache)
-                .map(|it| it.unlabelled.clear(&self.pass.root.uid, &key))
+        hub.with(|engine| {
+            if let Some((cache, notes)) = engine.caches.get_mut(store.cache).zip(notes) {
+                cache.unlabelled.clear(&self.pass.root.uid, &key, notes);
+            }
         });
         Ok(())
     }

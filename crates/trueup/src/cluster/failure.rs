@@ -43,11 +43,15 @@ impl Trouble {
         Self::Garbled(error.to_string())
     }
 
-    pub fn code(&self) -> Option<u16> {
+    pub fn status(&self) -> Option<&Status> {
         match self {
-            Self::Answered { status, .. } => Some(status.code),
+            Self::Answered { status, .. } => Some(status),
             _ => None,
         }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
     }
 }
 

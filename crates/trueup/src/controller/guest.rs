@@ -1,6 +1,10 @@
 //! The controller of a reconciler that was written for another runtime. See [`crate::guest`].
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{
+    future::ready,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::core::DynamicObject;
@@ -19,16 +23,23 @@ impl Controller {
         roots: Source<DynamicObject>,
         reconcile: impl Fn(Key) -> Outcome + Send + Sync + 'static,
     ) -> Self {
+        // A watcher that is opened after the first pass, as for one request, holds up no pass.
+        let awaited = Arc::new(OnceLock::new());
         let run = Arc::new(move |pass: Arc<Pass>, cx: Option<AnyContext>| {
-            let reconcile = reconcile(pass.key.clone());
+            let (reconcile, awaited) = (reconcile(pass.key.clone()), awaited.clone());
             async move {
                 let hub = pass.hub();
-                while let Some(news) =
-                    hub.with(|engine| engine.relay_listing(engine.held.take_of(&pass.key)))
+                let so_far =
+                    || hub.with(|engine| Vec::from_iter(engine.relays().map(|(id, ..)| id)));
+                while let relays = awaited.get().cloned().unwrap_or_else(so_far)
+                    && let Some(news) = hub.with(|engine| {
+                        engine.relay_listing(&relays, engine.held.take_of(&pass.key))
+                    })
                 {
                     _ = news.await;
                 }
-                hub.until_relayed().await;
+                let relays = awaited.get_or_init(so_far);
+                hub.until_relayed(|id, _| relays.contains(&id)).await;
                 Current::scope(pass, cx, reconcile).await
             }
         });

@@ -21,6 +21,8 @@ pub(crate) struct Controllers {
     pub failure: Mutex<Option<ManagerError>>,
     /// Says that one is waiting to be launched, or has failed.
     pub added: Notify,
+    /// Says that the manager has begun to run.
+    pub begun: CancellationToken,
     /// Stops them all, for good.
     pub stopping: CancellationToken,
     state: Mutex<State>,
@@ -83,8 +85,17 @@ impl fmt::Debug for Running {
 
 impl Controllers {
     pub fn new(registry: Registry) -> Self {
-        let (metrics, program, failure, added, stopping, state) = Default::default();
-        Self { registry: Arc::new(registry), metrics, program, failure, added, stopping, state }
+        let (metrics, program, failure, added, begun, stopping, state) = Default::default();
+        Self {
+            registry: Arc::new(registry),
+            metrics,
+            program,
+            failure,
+            added,
+            begun,
+            stopping,
+            state,
+        }
     }
 
     pub fn add(self: &Arc<Self>, controller: Controller) -> Result<Running, ManagerError> {

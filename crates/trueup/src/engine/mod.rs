@@ -52,7 +52,7 @@ pub use self::{
         followers::Following,
         members::Link,
         recovery::{HEALTHY, Next, Recovery, Setback, WATCH_MARGIN},
-        relays::Relayed,
+        relays::{Behind, Relayed},
     },
     store::{Input, Mark, Store},
 };

@@ -7,21 +7,27 @@ mod term;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
+use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task, time::timeout};
+use tokio::{
+    sync::Notify,
+    task,
+    time::{Instant, timeout},
+};
 
 pub use self::recent_events::DELETED;
 pub use self::{fence::Fence, recent_events::RecentEvents, term::Term};
 use crate::{
     Settings,
-    engine::{Cache, ControllerId, Engine, Question, Stage, StoreView, backoff},
+    engine::{Behind, Cache, ControllerId, Engine, Question, Stage, StoreView, backoff},
+    object::source::AnySource,
 };
 
 /// The wall clock. Pauses and deadlines use Tokio's clock, which a test can stop.
 pub type Clock = Box<dyn Fn() -> Timestamp + Send + Sync>;
 
-/// How long a relay's reader may deal with nothing, before it is no longer waited for.
+/// How long a relay's reader is waited for, before its progress is checked.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Hub {
@@ -78,18 +84,28 @@ impl Hub {
         }
     }
 
-    /// Waits until the readers of relays have dealt with all that the stores hold now.
-    pub async fn until_relayed(&self) {
-        for mut behind in self.with(|engine| engine.relays_behind(task::try_id())) {
+    /// Waits until the readers of the chosen relays have dealt with all that their stores hold now.
+    pub async fn until_relayed(&self, is_chosen: impl Fn(ControllerId, &AnySource) -> bool) {
+        let waits = self.with(|engine| {
+            let chosen = engine.relays().filter(|(id, source, _)| is_chosen(*id, source));
+            let chosen = Vec::from_iter(chosen.map(|(id, ..)| id));
+            Vec::from_iter(
+                chosen.into_iter().filter_map(|id| engine.relay_behind(id, task::try_id())),
+            )
+        });
+        let wait = |mut behind: Behind| async move {
             while timeout(LONGEST_PAUSE, &mut behind.caught_up).await.is_err() {
-                if let Some(kind) = self.with(|engine| engine.give_up_if_stuck(&mut behind)) {
+                if let Some(kind) =
+                    self.with(|engine| engine.give_up_if_slow(&mut behind, Instant::now()))
+                {
                     tracing::warn!(
                         kind,
-                        "nothing polls a watcher's stream, so its store lacks this process's writes"
+                        "a watcher's stream is read slowly, so it lags this process's writes"
                     );
                 }
             }
-        }
+        };
+        join_all(waits.into_iter().map(wait)).await;
     }
 
     /// What is notified from now on, whenever the engine rouses this controller.

@@ -51,6 +51,7 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
     }
     declared.into_iter().try_for_each(|controller| set.add(controller).map(drop))?;
     set.launch(&mut tasks.controllers);
+    set.begun.cancel();
     stores.open().map_err(ManagerError::Settings)?;
     let endpoints = Arc::new(Endpoints { controllers: set.clone(), additions });
     for (address, port) in

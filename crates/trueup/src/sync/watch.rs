@@ -208,6 +208,9 @@ impl Watch {
                 stalled.take().map_or_else(Instant::now, |(since, _)| since),
                 trouble.to_string(),
             ));
+            if setback != Setback::Expired {
+                engine.relay_failure(self.cache, trouble.status(), &trouble.to_string());
+            }
         });
         if self.recovery.set_back(setback) {
             let (cache, now) = (self.cache, Instant::now());

@@ -116,6 +116,7 @@ pub async fn handle(
     let span = span(&intent, writer.as_deref());
     // If that span is filtered out, what is logged still belongs to the pass.
     let context = span.clone().or_current();
+    let place = intent.target.place(&cluster.id);
     let mut write =
         Write { cluster: cluster.clone(), term: term.clone(), writer: writer.clone(), intent };
     let hub = cluster.hub.clone();
@@ -132,7 +133,7 @@ pub async fn handle(
         result
     };
     let result = term.writes.spawn(task.instrument(context)).await?;
-    hub.until_relayed().await;
+    hub.until_relayed(|_, source| source.resource.plural == place.plural).await;
     Ok(result?.map(Body::from))
 }
 

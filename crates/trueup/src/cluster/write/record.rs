@@ -12,9 +12,9 @@ use super::{
     target::Target,
 };
 use crate::{
-    Error, Key,
+    Error, Keeps, Key,
     cluster::{Cluster, Extent, Failure, StoreHandle, Trouble, transport::Reply},
-    engine::{CacheId, Input, PassId, Receipt},
+    engine::{Cache, CacheId, Input, PassId, Receipt},
     object::{Place, Raw, ShardKey, Uid, Version},
 };
 
@@ -31,6 +31,7 @@ struct Before {
     held: Option<Uid>,
     /// The root whose child that is.
     root: Option<Uid>,
+    lists: u64,
     watched: Version,
     highest: Version,
 }
@@ -44,12 +45,13 @@ impl<'a> Recorder<'a> {
                 .filter_map(|cache| StoreHandle::new(engine, cache));
             let stores =
                 handles.filter(|handle| handle.collection.cluster == cluster.id).map(|handle| {
-                    let store = &engine.caches[handle.cache].store;
+                    let Cache { store, lists, .. } = &engine.caches[handle.cache];
                     let held = key.as_ref().and_then(|key| store.get(&key.namespace, &key.name));
                     Before {
                         handle,
                         held: held.map(|held| held.uid.clone()),
                         root: held.and_then(|held| held.root_uid()),
+                        lists: *lists,
                         watched: store.watched(),
                         highest: store.highest(),
                     }
@@ -126,6 +128,19 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Notes that the write may have made an object, or may yet.
+    pub fn doubted(&self) {
+        let hides =
+            |it: &&Before| it.held.is_none() && it.handle.collection.keeps == Keeps::Children;
+        for (Before { handle, lists, .. }, pass) in
+            self.stores.iter().filter(hides).filter_map(|it| Some((it, self.pass?)))
+        {
+            _ = self.cluster.with_store(handle, |engine| {
+                engine.note_doubter(handle.cache, pass, *lists, Instant::now())
+            });
+        }
+    }
+
     /// Asks the server what the target is now, for a write whose effect is unknown.
     pub async fn settle(&self, target: &Target) -> Result<(), Trouble> {
         for store in &self.stores {
@@ -174,7 +189,7 @@ impl<'a> Recorder<'a> {
                 {
                     recorded = true;
                     // A child that a plain `Api` has made gets its label in the next pass.
-                    is_missed |= receipt == Some(Receipt::Created)
+                    is_missed |= (receipt == Some(Receipt::Created) || intent.verb == Verb::Create)
                         && store.handle.collection.misses(&record);
                     self.cluster.feed(&store.handle, None, |stored| {
                         // A write that changed nothing has a version that the watch had shown.
@@ -203,7 +218,7 @@ impl<'a> Recorder<'a> {
                 self.stores.iter().filter_map(|it| Some((&it.handle, it.root.as_ref()?)))
             {
                 _ = self.cluster.with_store(store, |engine| {
-                    engine.caches[store.cache].unlabelled.clear(root, &key)
+                    engine.caches[store.cache].unlabelled.clear(root, &key, u64::MAX)
                 });
             }
         }

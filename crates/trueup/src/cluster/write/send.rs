@@ -131,6 +131,7 @@ impl Write {
             (_, Err(Failure::Lost(reason))) => Err(in_doubt(reason)),
         };
         if doubt.arose() {
+            recorder.doubted();
             cluster.doubts[usize::from(may_land)].fetch_add(1, Ordering::Relaxed);
             // Even if one copy has settled the outcome, another may be on its way. No successor
             // starts before that has landed.

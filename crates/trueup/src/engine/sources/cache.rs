@@ -173,12 +173,14 @@ impl Engine {
         }
         self.set_availability(id, Availability::Current, now);
         self.prove(id, now);
+        self.wake_doubters(id, now);
     }
 
     /// The server no longer has the resource, so nothing that the store holds exists.
     pub fn evict(&mut self, id: CacheId, now: Instant) {
         let was_absent = self.caches[id].availability == Availability::Absent;
         self.set_availability(id, Availability::Absent, now);
+        self.suspend_relays(id);
         self.feed(id, None, now, Store::empty);
         let cache = &mut self.caches[id];
         if std::mem::replace(&mut cache.proven, cache.proving) < cache.proving && was_absent {

@@ -3,8 +3,9 @@
 //! A reader has dealt with a change when it asks for the next. Writes and passes wait for that, so its
 //! store is as current as the engine's.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use kube::core::Status;
 use serde::de::DeserializeOwned;
 use tokio::{sync::oneshot, task, time::Instant};
 
@@ -17,6 +18,10 @@ use crate::{
 
 /// A reader that is further behind than this, and twice its store, starts again from a list.
 const LONGEST_BACKLOG: usize = 10_000;
+/// A reader that deals with fewer between two checks is doing more than feeding a store.
+const SLOWEST: u64 = 1_000;
+/// After a failure, kube-runtime's default backoff may keep a reader away for so long.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 #[expect(missing_docs, missing_debug_implementations, reason = "it is not part of the API")]
 pub enum Relayed {
@@ -24,8 +29,13 @@ pub enum Relayed {
     Listed(Undecoded),
     ListEnds,
     Applied(Undecoded),
-    Deleted(Undecoded),
-    Unavailable(Error),
+    /// The object's last state, and the version as of which it is gone, as far as is known.
+    Deleted(Undecoded, String),
+    Failed {
+        status: Option<Box<Status>>,
+        reason: String,
+        has_listed: bool,
+    },
 }
 
 #[expect(missing_debug_implementations, reason = "it is not part of the API")]
@@ -45,7 +55,10 @@ impl Undecoded {
 pub struct Relay {
     queue: VecDeque<Relayed>,
     has_listed: bool,
-    is_unavailable: bool,
+    /// A store's last failure, which is told only while it lasts, and only to a reader with nothing else to read.
+    failure: Option<(CacheId, Relayed)>,
+    /// When the reader was told of a failure, if it hasn't read since.
+    failed_at: Option<Instant>,
     /// How many items the reader has been given, and how many of those it has dealt with.
     given: u64,
     handled: u64,
@@ -53,8 +66,8 @@ pub struct Relay {
     waiters: VecDeque<(u64, oneshot::Sender<()>)>,
     /// The task that last read. It can't read while it waits.
     reader: Option<task::Id>,
-    /// It isn't waited for until it reads again.
-    is_stuck: bool,
+    /// It isn't waited for until it has caught up.
+    is_slow: bool,
 }
 
 /// A wait for one relay's reader.
@@ -71,23 +84,41 @@ impl Engine {
         id
     }
 
-    pub fn relayed_sources(&self) -> impl Iterator<Item = &AnySource> {
-        self.relays.keys().map(|id| &self.keys.controllers[*id].sources[0].source)
+    /// Each relay, with its source and the task that last read it.
+    pub fn relays(&self) -> impl Iterator<Item = (ControllerId, &AnySource, Option<task::Id>)> {
+        let source = |id| &self.keys.controllers[id].sources[0].source;
+        self.relays.iter().map(move |(&id, relay)| (id, source(id), relay.reader))
     }
 
-    pub fn next_relayed(&mut self, id: ControllerId, reader: Option<task::Id>) -> Option<Relayed> {
-        if self.relays.get(&id)?.queue.is_empty() {
-            self.relay_state(id);
-        }
+    pub fn next_relayed(
+        &mut self,
+        id: ControllerId,
+        reader: Option<task::Id>,
+        now: Instant,
+    ) -> Option<Relayed> {
+        self.relay_list(id);
         let relay = self.relays.get_mut(&id)?;
-        (relay.handled, relay.reader, relay.is_stuck) = (relay.given, reader, false);
+        (relay.handled, relay.reader, relay.failed_at) = (relay.given, reader, None);
         while relay.waiters.pop_front_if(|(due, _)| *due <= relay.handled).is_some() {}
-        relay.queue.pop_front().inspect(|_| relay.given += 1)
+        if let Some(next) = relay.queue.pop_front() {
+            relay.given += 1;
+            return Some(next);
+        }
+        relay.is_slow = false;
+        let (cache, failure) = relay.failure.take()?;
+        self.caches.get(cache)?.stalled.as_ref()?;
+        relay.failed_at = Some(now);
+        Some(failure)
     }
 
-    /// If a relay's store has yet to be shown current for a take, what completes when that may have changed.
-    pub fn relay_listing(&mut self, take: u64) -> Option<oneshot::Receiver<()>> {
-        let sources = self.relays.keys().map(|id| &self.keys.controllers[*id].sources[0]);
+    /// If one of these relays' stores has yet to be shown current for a take, what completes when that may have changed.
+    pub fn relay_listing(
+        &mut self,
+        relays: &[ControllerId],
+        take: u64,
+    ) -> Option<oneshot::Receiver<()>> {
+        let sources =
+            relays.iter().filter_map(|id| self.keys.controllers.get(*id)?.sources.first());
         let mut stores =
             sources.flat_map(|it| it.clusters.values()).flat_map(|it| it.by_namespace.values());
         let &(cache, _) =
@@ -95,68 +126,83 @@ impl Engine {
         Some(self.caches[cache].news())
     }
 
-    /// The relays whose readers have yet to deal with all that their stores hold now.
-    pub fn relays_behind(&mut self, waiter: Option<task::Id>) -> Vec<Behind> {
-        let unlisted = self.relays.iter().filter(|(_, relay)| !relay.has_listed);
-        Vec::from_iter(unlisted.map(|(id, _)| *id)).into_iter().for_each(|id| self.relay_state(id));
-        let behind = self.relays.iter_mut().filter_map(|(id, relay)| {
-            let due = relay.given + relay.queue.len() as u64;
-            (relay.handled < due && relay.reader != waiter && !relay.is_stuck).then(|| {
-                let (sender, caught_up) = oneshot::channel();
-                relay.waiters.push_back((due, sender));
-                Behind { relay: *id, handled: relay.handled, caught_up }
-            })
-        });
-        behind.collect()
+    /// A wait for a relay's reader, if it has yet to deal with all that its stores hold now.
+    pub fn relay_behind(&mut self, id: ControllerId, waiter: Option<task::Id>) -> Option<Behind> {
+        self.relay_list(id);
+        let relay = self.relays.get_mut(&id)?;
+        let due = relay.given + relay.queue.len() as u64;
+        (relay.handled < due && relay.reader != waiter && !relay.is_slow).then(|| {
+            let (sender, caught_up) = oneshot::channel();
+            relay.waiters.push_back((due, sender));
+            Behind { relay: id, handled: relay.handled, caught_up }
+        })
     }
 
-    /// Ends all waits for a reader that has dealt with nothing since the last call, and says what it reads.
-    pub fn give_up_if_stuck(&mut self, behind: &mut Behind) -> Option<String> {
-        let relay = self.relays.get_mut(&behind.relay).filter(|relay| !relay.is_stuck)?;
-        relay.is_stuck = std::mem::replace(&mut behind.handled, relay.handled) == relay.handled;
+    /// Ends all waits for a reader that has dealt with little since the last call, and says what it reads.
+    pub fn give_up_if_slow(&mut self, behind: &mut Behind, now: Instant) -> Option<String> {
+        let relay = self.relays.get_mut(&behind.relay).filter(|relay| !relay.is_slow)?;
+        let progress = relay.handled - std::mem::replace(&mut behind.handled, relay.handled);
+        relay.is_slow =
+            progress < SLOWEST && relay.failed_at.is_none_or(|at| now - at > LONGEST_BACKOFF);
         let kind = &self.keys.controllers[behind.relay].sources[0].source.resource.kind;
-        relay.is_stuck.then(|| relay.waiters.clear()).map(|()| kind.clone())
+        relay.is_slow.then(|| relay.waiters.clear()).map(|()| kind.clone())
     }
 
-    pub(super) fn relay(&mut self, cache: CacheId, user: User, Delta { old, new, .. }: &Delta) {
+    /// Tells a store's relays that a list or a watch has failed.
+    pub fn relay_failure(&mut self, cache: CacheId, status: Option<&Status>, reason: &str) {
+        for user in &self.caches[cache].users {
+            if let Some(relay) = self.relays.get_mut(&user.controller) {
+                let (status, has_listed) = (status.cloned().map(Box::new), relay.has_listed);
+                relay.failure =
+                    Some((cache, Relayed::Failed { status, reason: reason.into(), has_listed }));
+                self.keys.rouse(user.controller);
+            }
+        }
+    }
+
+    /// A store's relays pass on nothing more until its next list. A resource that is no longer served
+    /// may still have its objects, and a reader might clean up after each that it was told is gone.
+    pub(super) fn suspend_relays(&mut self, cache: CacheId) {
+        for user in &self.caches[cache].users {
+            self.relays.entry(user.controller).and_modify(|relay| relay.has_listed = false);
+        }
+    }
+
+    pub(super) fn relay(
+        &mut self,
+        cache: CacheId,
+        user: User,
+        Delta { old, new, version, .. }: &Delta,
+    ) {
         let (store, objects) =
             (self.view((cache, user.column)), self.caches[cache].store.objects());
         let Some(relay) = self.relays.get_mut(&user.controller).filter(|it| it.has_listed) else {
             return;
         };
         let gone = old.clone().filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid));
-        relay.queue.extend(gone.map(|old| Relayed::Deleted(Undecoded(store.clone(), old))));
+        relay.queue.extend(
+            gone.map(|old| Relayed::Deleted(Undecoded(store.clone(), old), version.to_string())),
+        );
         relay.queue.extend(new.clone().map(|new| Relayed::Applied(Undecoded(store, new))));
         if relay.waiters.is_empty() && relay.queue.len() > LONGEST_BACKLOG + 2 * objects {
             (relay.queue, relay.has_listed) = Default::default();
         }
     }
 
-    /// Queues the list if that is due, or why there is none.
-    fn relay_state(&mut self, id: ControllerId) {
-        let (stores, Some(relay)) = (self.followed(id, None, false), self.relays.get_mut(&id))
-        else {
-            return;
-        };
-        let is_unavailable = matches!(stores, Err(Error::Unavailable { .. }));
-        let is_news =
-            std::mem::replace(&mut relay.is_unavailable, is_unavailable) != is_unavailable;
-        match stores {
-            Ok(stores) if !std::mem::replace(&mut relay.has_listed, true) => {
-                relay.queue.push_back(Relayed::ListBegins);
-                for store in stores {
-                    let records = self.caches[store.cache].store.records();
-                    relay.queue.extend(
-                        records
-                            .map(|(_, it)| Relayed::Listed(Undecoded(store.clone(), it.clone()))),
-                    );
-                }
-                relay.queue.push_back(Relayed::ListEnds);
+    /// Queues the list, if that is due.
+    fn relay_list(&mut self, id: ControllerId) {
+        if self.relays.get(&id).is_some_and(|relay| !relay.has_listed)
+            && let (Ok(stores), Some(relay)) =
+                (self.followed(id, None, false), self.relays.get_mut(&id))
+        {
+            relay.has_listed = true;
+            relay.queue.push_back(Relayed::ListBegins);
+            for store in stores {
+                let records = self.caches[store.cache].store.records();
+                let listed = records.map(|(_, it)| Undecoded(store.clone(), it.clone()));
+                relay.queue.extend(listed.map(Relayed::Listed));
             }
-            Err(error) if is_unavailable && is_news => {
-                relay.queue.push_back(Relayed::Unavailable(error))
-            }
-            _ => {}
+            relay.queue.push_back(Relayed::ListEnds);
         }
     }
 }
