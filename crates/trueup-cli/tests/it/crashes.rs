@@ -93,7 +93,7 @@ async fn creates_that_outlive_their_process_make_no_surplus() {
 }
 
 #[tokio::test]
-async fn a_leader_that_wakes_after_its_lease_writes_nothing_and_exits() {
+async fn a_leader_that_wakes_after_its_lease_writes_nothing_and_stands_by() {
     let rig = Rig::new().await;
     let (pods, second) = (rig.ledger("Pod").await, rig.plane.proxy().await.unwrap());
     let flags = [
@@ -118,10 +118,8 @@ async fn a_leader_that_wakes_after_its_lease_writes_nothing_and_exits() {
     rig.until_status("PodSet", "web", json!({"replicas": 60})).await;
     let writes = rig.proxy.count(Match::writes().when(|write| write.resource != "leases"));
     leader.thaw();
-    assert_eq!(leader.wait().await.unwrap().code(), Some(1));
-    eventually(|| async { leader.output() }, |output| output.contains("lost the lease"))
-        .await
-        .unwrap();
+    let stands_by = |output: &String| output.matches("waiting for the lease").count() >= 2;
+    eventually(|| async { leader.output() }, stands_by).await.unwrap();
     assert_eq!(rig.proxy.count(Match::writes().when(|write| write.resource != "leases")), writes);
     assert_eq!(pods.sync().await.unwrap().created, 60);
 }

@@ -47,7 +47,8 @@ async fn three_replicas_fill_300_sets_exactly_while_they_are_killed_frozen_and_a
     eventually(full, |full| *full == SETS).await.unwrap();
 
     frozen.thaw();
-    assert_eq!(frozen.wait().await.unwrap().code(), Some(1));
+    let has_rejoined = |output: &String| output.matches("joined the shards").count() >= 2;
+    eventually(|| async { frozen.output() }, has_rejoined).await.unwrap();
     let counts = pods.sync().await.unwrap();
     assert_eq!((counts.created, counts.deleted), (SETS * PODS, 0));
 }
