@@ -20,7 +20,7 @@ pub use crate::{
     scrub::{NUDGE, Scrubber},
     secrets::{HIDDEN, Secrets},
     state::{State, end_state, state, subject_of},
-    stored::{Change, Stored, qualified},
+    stored::{Change, Stored, is_built_in, qualified},
     story::{Line, Story, Trouble, advice, plain_line},
     upheaval::{Family, Member, Upheaval},
 };

@@ -55,6 +55,15 @@ impl Stored {
     }
 }
 
+/// Whether the API server itself has this group. Others under `k8s.io`, such as the Gateway API's, come as CRDs.
+pub fn is_built_in(group: &str) -> bool {
+    const KNOWN: &str = "admissionregistration apiextensions apiregistration certificates coordination \
+        discovery events flowcontrol.apiserver internal.apiserver networking node rbac.authorization \
+        resource scheduling storage storagemigration";
+    !group.contains('.')
+        || KNOWN.split(' ').any(|known| group.strip_suffix(".k8s.io") == Some(known))
+}
+
 pub fn qualified(namespace: &str, name: &str) -> String {
     if matches!(namespace, "" | "default") { name.into() } else { format!("{namespace}/{name}") }
 }

@@ -62,15 +62,8 @@ fn prefix(api_version: &str, plural: &str) -> String {
         ("", "nodes") => "minions".into(),
         ("", "replicationcontrollers") => "controllers".into(),
         ("networking.k8s.io", "ingresses") => "ingress".into(),
-        _ if BUILT_IN.split(' ').any(|known| group.strip_suffix(".k8s.io") == Some(known))
-            || !group.contains('.') =>
-        {
-            plural.into()
-        }
+        ("apiextensions.k8s.io" | "apiregistration.k8s.io", _) => format!("{group}/{plural}"),
+        _ if trueup_judge::is_built_in(group) => plural.into(),
         _ => format!("{group}/{plural}"),
     }
 }
-
-/// The groups under `k8s.io` that the API server itself keeps.
-const BUILT_IN: &str = "admissionregistration certificates coordination discovery flowcontrol.apiserver \
-    networking node rbac.authorization resource scheduling storage";

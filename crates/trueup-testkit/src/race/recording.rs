@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use trueup_judge::{Difference, Scrubber, Secrets};
+use trueup_judge::{Difference, Scrubber, Secrets, is_built_in};
 
 use trueup_judge::Fault as FaultKind;
 
@@ -132,10 +132,7 @@ impl Recording {
     /// The custom resources from manifests that are alive before the version `end`.
     pub fn roots(&self, end: u64) -> Vec<&StoredChange> {
         let is_root = |stored: &&StoredChange| {
-            let group = &stored.resource.group;
-            group.contains('.')
-                && !group.ends_with(".k8s.io")
-                && self.applied.contains(stored.judged().uid())
+            !is_built_in(&stored.resource.group) && self.applied.contains(stored.judged().uid())
         };
         let latest = BTreeMap::from_iter(
             self.changes_in(0..end).filter(is_root).map(|it| (it.judged().uid(), it)),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use trueup_judge::{Difference, Group, Measure, subject_of};
+use trueup_judge::{Difference, Group, Measure, is_built_in, subject_of};
 
 use crate::{
     Change,
@@ -40,11 +40,9 @@ pub(super) fn excuse(differences: &mut Vec<Difference>, runs: [&Recording; 2], p
         let subject = difference.subject();
         let Some(stored) = objects.get(&subject) else { return true };
         let is_history = difference.field().is_some_and(|field| {
-            let is_built_in =
-                !stored.resource.group.contains('.') || stored.resource.group.ends_with(".k8s.io");
             is_replica(stored)
                 || field.starts_with("spec.volumeClaimTemplates")
-                || is_built_in
+                || is_built_in(&stored.resource.group)
                     && field.starts_with("status.")
                     && !found.applied.contains(stored.judged().uid())
         });

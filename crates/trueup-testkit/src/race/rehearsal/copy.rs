@@ -13,7 +13,7 @@ use kube::{
     discovery::verbs,
 };
 use serde_json::{Value, json};
-use trueup_judge::{Secrets, plain_line};
+use trueup_judge::{Secrets, is_built_in, plain_line};
 
 use crate::{
     ControlPlane, Error, Manifests, Process, Request, Result,
@@ -188,13 +188,11 @@ impl Local {
         let is_servers = |it: &Value| {
             it["metadata"]["namespace"] == "default" && it["metadata"]["name"] == "kubernetes"
         };
-        let is_built_in = |it: &Value| {
-            text(&it["apiVersion"])
-                .split_once('/')
-                .is_none_or(|(group, _)| group.ends_with(".k8s.io"))
+        let is_core = |it: &Value| {
+            text(&it["apiVersion"]).split_once('/').is_none_or(|(group, _)| is_built_in(group))
         };
         objects.retain(|it| {
-            !(is_built_in(it)
+            !(is_core(it)
                 && (LEFT_OUT.contains(&text(&it["kind"])) || is_servers(it) || is_lock(it)))
         });
 
