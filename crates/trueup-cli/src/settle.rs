@@ -11,6 +11,9 @@ use trueup::text::printable;
 
 use crate::{kinds, terminal};
 
+/// With an effect's name, the condition and the finalizer of its record.
+const RECORD: &str = "once.trueup.dev/";
+
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  trueup settle backup/nightly bucket '\"b-17\"'\n  trueup settle backup/nightly bucket none"
@@ -39,8 +42,7 @@ pub struct Root {
 
 pub async fn settle(Args { root, effect, answer }: Args) -> Result<()> {
     let (api, object) = root.find().await?;
-    let (record, key) =
-        (format!("once.trueup.dev/{effect}"), format!("settle.trueup.dev/{effect}"));
+    let (record, key) = (format!("{RECORD}{effect}"), format!("settle.trueup.dev/{effect}"));
     if conditions(&object).iter().any(|condition| condition["type"] == record) {
         attest(&api, object, &key, &answer).await?;
     } else {
@@ -58,11 +60,22 @@ pub async fn settle(Args { root, effect, answer }: Args) -> Result<()> {
 
 pub async fn claim(root: Root) -> Result<()> {
     let (api, object) = root.find().await?;
+    let mut text = format!(
+        "{} may now change what it has inherited, and its deletion will remove that\n",
+        printable(&root.object)
+    );
+    for condition in conditions(&object).iter().filter(|it| it["reason"] == "Inherited") {
+        let [type_, message] =
+            ["type", "message"].map(|it| condition[it].as_str().unwrap_or_default());
+        if let Some((effect, (_, record))) = type_.strip_prefix(RECORD).zip(message.split_once(' '))
+        {
+            let record = serde_json::from_str::<Value>(record).unwrap_or_default();
+            let thing = record["state"].get("made").unwrap_or(&record["state"]);
+            text += &format!("  {}\n", printable(&format!("{effect}: {thing}")));
+        }
+    }
     attest(&api, object, "trueup.dev/claimed", "").await?;
-    let name = printable(&root.object);
-    Ok(terminal::print(&format!(
-        "{name} may now change what it has inherited, and its deletion will remove that\n"
-    ))?)
+    Ok(terminal::print(&text)?)
 }
 
 impl Root {

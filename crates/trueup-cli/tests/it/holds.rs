@@ -91,7 +91,8 @@ async fn a_person_settles_and_claims_and_a_roots_author_can_do_neither() {
     let (code, printed) = run(&rig, "settle podset/web pail none").await;
     assert!(code == Some(1) && printed.contains("has no effect \"pail\""), "{printed}");
 
-    assert_eq!(run(&rig, "claim podset/web").await.0, Some(0));
+    let (code, printed) = run(&rig, "claim podset/web").await;
+    assert!(code == Some(0) && printed.contains("  bucket: 17\n"), "{printed}");
     rig.delete("PodSet", "web").await;
     rig.until_gone("PodSet", "web").await;
     assert_eq!(removed.load(Ordering::Relaxed), 17);
