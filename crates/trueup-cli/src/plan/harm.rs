@@ -21,13 +21,16 @@ pub enum Harm {
     Refused,
 }
 
-const HOLD_DATA: [&str; 8] = [
+const HOLD_DATA: [&str; 11] = [
+    "CronJob",
     "CustomResourceDefinition",
     "DaemonSet",
     "Deployment",
+    "Job",
     "Namespace",
     "PersistentVolume",
     "PersistentVolumeClaim",
+    "ReplicaSet",
     "Secret",
     "StatefulSet",
 ];
@@ -126,22 +129,25 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
                 let closed = ports(old).into_iter().find(|port| !ports(new).contains(port))?;
                 Some((Harm::Rerouted, format!("no longer has the port {closed}")))
             }),
-        "PersistentVolume" => {
-            changed("spec.persistentVolumeReclaimPolicy", |it| it.new == Some(&json!("Delete")))
-                .map(|_| (Harm::DataDeleted, "is now deleted when its claim is".into()))
+        "PersistentVolumeClaim" => {
+            let is_owned = |it: &Value| it["metadata"]["ownerReferences"][0].is_object();
+            (is_owned(new) && !is_owned(old))
+                .then(|| (Harm::DataDeleted, "is now deleted when its new owner is".into()))
         }
+        "CronJob" => changed("spec.suspend", |it| it.new == Some(&json!(true)))
+            .map(|_| (Harm::ScaledDown, "is suspended".into())),
         _ => None,
     };
-    let replicas = old["spec"]["replicas"]
+    let policies =
+        ["spec.persistentVolumeReclaimPolicy", "spec.persistentVolumeClaimRetentionPolicy"];
+    let unretained = policies
+        .into_iter()
+        .find_map(|policy| changed(policy, |it| it.new == Some(&json!("Delete"))))
+        .map(|fields| (Harm::DataDeleted, format!("no longer retains its data, for {fields}")));
+    let scaled_down = old["spec"]["replicas"]
         .as_u64()
         .zip(new["spec"]["replicas"].as_u64())
-        .filter(|(old, new)| new < old);
-    by_kind
-        .into_iter()
-        .chain(
-            replicas.map(|(old, new)| {
-                (Harm::ScaledDown, format!("is scaled down from {old} to {new}"))
-            }),
-        )
-        .collect()
+        .filter(|(old, new)| new < old)
+        .map(|(old, new)| (Harm::ScaledDown, format!("is scaled down from {old} to {new}")));
+    [by_kind, unretained, scaled_down].into_iter().flatten().collect()
 }

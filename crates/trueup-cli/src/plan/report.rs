@@ -78,8 +78,10 @@ impl Report {
             let Some(mut change) = Change::of(altered, rehearsed) else { continue };
             let is_event = change.kind == "Event" && change.api_version == "v1";
             if !source.has_namespace(&change.namespace) {
-                elsewhere
-                    .extend(change.namespace.as_str().filter(|_| !is_event).map(str::to_owned));
+                let is_lock =
+                    change.kind == "Lease" && change.api_version == "coordination.k8s.io/v1";
+                let namespace = change.namespace.as_str().filter(|_| !is_event && !is_lock);
+                elsewhere.extend(namespace.map(str::to_owned));
                 continue;
             }
             for (harm, what) in harm::of(altered) {
@@ -119,9 +121,9 @@ impl Report {
             format!("these couldn't be copied ({reason}): {}", names.join(", "))
         }));
         if !elsewhere.is_empty() {
-            unknowns.push(format!(
-                "it also wrote in namespaces that weren't copied: {}",
-                Vec::from_iter(elsewhere).join(", ")
+            troubles.push(format!(
+                "the operator writes in namespaces that weren't copied: add `-n {}`",
+                Vec::from_iter(elsewhere).join(",")
             ));
         }
         let verdict = match () {

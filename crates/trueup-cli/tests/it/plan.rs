@@ -1,9 +1,9 @@
 //! `trueup plan`, as a user runs it.
 
-use std::{fs, path::Path, process::Command};
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use trueup_testkit::{Match, PodState, Process, Verb, eventually};
+use trueup_testkit::{ControlPlane, PodState, Process, eventually};
 use trueup_tests::{Rig, root};
 
 use crate::{finish, operate_in, trueup, until_printed};
@@ -53,13 +53,23 @@ fn workload(kind: &str, name: &str) -> Value {
 
 #[tokio::test]
 async fn a_settled_operator_plans_nothing_and_an_edit_shows_what_it_would_do() {
-    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let [policy, log] = ["policy", "log"].map(|name| folder.path().join(name));
+    let rules = json!([{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]);
+    let audited = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules});
+    fs::write(&policy, audited.to_string()).unwrap();
+    let plane = ControlPlane::builder()
+        .crds(trueup_controllers::crds())
+        .api_server_flag(format!("--audit-policy-file={}", policy.display()))
+        .api_server_flag(format!("--audit-log-path={}", log.display()));
+    let rig = Rig::on(plane.start().await.unwrap()).await;
     let (_nodes, operator) = (rig.nodes(PodState::Ready).await, operate_in(&rig, "podset").await);
     rig.create(root("PodSet", "web", json!({"replicas": 2}))).await;
     rig.until_status("PodSet", "web", json!({"readyReplicas": 2})).await;
     drop(operator);
 
-    let source = rig.plane.proxy().await.unwrap();
+    rig.grant(true, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await;
+    let source = rig.plane.service_account(&rig.namespace, "operator").await.unwrap();
     let settled =
         plan(command(source.kubeconfig(), &["-n", &rig.namespace, "--status"], &RUN), 0).await;
     assert!(settled.ends_with("No changes.\n") && !settled.contains("update"), "{settled}");
@@ -73,7 +83,12 @@ async fn a_settled_operator_plans_nothing_and_an_edit_shows_what_it_would_do() {
     let changes = Value::from_iter(changes.map(|it| json!([it["action"], it["kind"]])));
     assert_eq!(grown["verdict"], "changes");
     assert_eq!(changes, json!([["create", "Pod"], ["update", "PodSet"]]));
-    assert_eq!(source.count(Match::any().when(|it| !matches!(it.verb, Verb::Get | Verb::List))), 0);
+    let verb = |line| serde_json::from_str::<Value>(line).unwrap()["verb"].to_string();
+    let log = fs::read_to_string(log).unwrap();
+    assert_eq!(
+        BTreeSet::from_iter(log.lines().map(verb)),
+        [r#""get""#.into(), r#""list""#.into()].into()
+    );
 }
 
 #[tokio::test]
@@ -92,17 +107,23 @@ async fn every_sort_of_harm_comes_first_and_no_secret_is_shown() {
         json!({"kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": PASSWORD}}),
         json!({"kind": "Secret", "metadata": {"name": "owned", "ownerReferences": owners}}),
         json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim}),
+        json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "kept"}, "spec": claim}),
         json!({"kind": "Service", "metadata": {"name": "db"}, "spec": {"selector": {"app": "a"}, "ports": [{"port": 1}]}}),
         json!({"kind": "ConfigMap", "metadata": {"name": "remade"}}),
     ] {
         rig.create(object).await;
     }
+    let never = "--schedule=0 0 29 2 *";
+    rig.kubectl(&["-n", &rig.namespace, "create", "cronjob", "backup", "--image=x", never]).await;
     let lines = format!(
         r#"k patch sts labelled -p '{{"spec":{{"template":{{"metadata":{{"labels":{{"version":"2"}}}}}}}}}}'
         k patch deploy selected -p '{{"spec":{{"selector":{{"matchLabels":{{"new":"yes"}}}},"template":{{"metadata":{{"labels":{{"new":"yes"}}}}}}}}}}'
         k scale deploy bounced --replicas=0; k scale deploy bounced --replicas=2
         k get sts renamed -o yaml | sed 's/name: renamed/name: new-name/' | k create -f -; k delete sts renamed
         k set image pod/single main=other
+        k patch sts labelled -p '{{"spec":{{"persistentVolumeClaimRetentionPolicy":{{"whenScaled":"Delete"}}}}}}'
+        k patch pvc kept -p '{{"metadata":{{"ownerReferences":[{{"apiVersion":"v1","kind":"Service","name":"db","uid":"'$(k get svc db -o jsonpath={{.metadata.uid}})'"}}]}}}}'
+        k patch cronjob backup -p '{{"spec":{{"suspend":true}}}}'
         k patch secret db -p '{{"stringData":{{"password":"{PASSWORD} battery"}}}}'
         k delete pvc data --wait=false; k delete cm owner remade
         k create cm remade --from-literal="leak={PASSWORD}" --from-literal="escape=$(printf '\033[2J')"
@@ -121,7 +142,9 @@ async fn every_sort_of_harm_comes_first_and_no_secret_is_shown() {
     let expected = [
         "What hurts:",
         "PersistentVolumeClaim data is deleted",
+        "PersistentVolumeClaim kept is now deleted when its new owner is",
         "Secret owned is deleted",
+        "StatefulSet labelled no longer retains its data, for spec.persistentVolumeClaimRetentionPolicy.whenScaled",
         "StatefulSet renamed is deleted",
         "ConfigMap owner is deleted",
         "ConfigMap remade is deleted and made again",
@@ -129,6 +152,7 @@ async fn every_sort_of_harm_comes_first_and_no_secret_is_shown() {
         "Pod single restarts, for spec.containers[name=main].image",
         "StatefulSet labelled restarts its pods, for spec.template.metadata.labels.version",
         "Deployment bounced is scaled down from 2 to 0",
+        "CronJob backup is suspended",
         "Service db leads to other pods, for spec.selector.app",
         r#"refused: patch deployments selected: Deployment.apps "selected" is invalid: spec.selector"#,
     ];
@@ -208,19 +232,21 @@ async fn an_operator_that_deletes_all_that_it_looks_at_has_looked() {
 }
 
 #[tokio::test]
-async fn an_operator_that_crashes_never_rests_or_never_looks_gets_no_verdict() {
+async fn an_operator_that_crashes_never_rests_strays_or_never_looks_gets_no_verdict() {
     let rig = Rig::new().await;
     rig.create(root("PodSet", "web", json!({"replicas": 0}))).await;
     let restless = script(
         &rig,
         "while k annotate podset web --overwrite at=$(date +%s%N); do sleep 0.3; done",
     );
+    let straying = script(&rig, "k get podsets; k -n default create deployment db --image=x");
     for (operator, complaint) in [
         (
             &["sh", "-c", "echo no licence; exit 7"][..],
             "ended (exit status: 7) before it came to rest",
         ),
         (&["sh", "-c", &restless], "never came to rest"),
+        (&["sh", "-c", &straying], "add `-n default`"),
         (&[&RUN[..], &["--namespace=elsewhere"]].concat(), "never looked at the objects"),
     ] {
         let printed = plan(
