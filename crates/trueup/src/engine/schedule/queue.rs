@@ -170,7 +170,7 @@ impl Queue {
         let (Pacing { concurrency, spare, .. }, working) =
             (self.pacing, self.running - self.stalled);
         let [live, startup] = self.ready.each_ref().map(Turns::first);
-        if !self.window.is_open(now) || working >= concurrency + spare {
+        if !self.window.is_open(now) || working - self.returning.len() >= concurrency + spare {
             None
         } else if working >= concurrency {
             // Others' slow passes must not keep a tenant that has none running from starting one.
@@ -200,11 +200,14 @@ impl Queue {
         self.pass_worker_on(key);
     }
 
-    /// Undoes that. The pass gets the next worker that is free, and this then completes.
+    /// Undoes that. This completes when the pass has a worker. A tenant's only pass goes first.
     pub fn resume(&mut self, key: KeyId) -> oneshot::Receiver<()> {
         let (waiter, has_worker) = oneshot::channel();
         if self.running - self.stalled >= self.pacing.concurrency {
-            self.returning.push_back((key, waiter));
+            match self.slots.get(&key).and_then(|slot| self.busy.get(&slot.tenant)) {
+                Some(1) => self.returning.push_front((key, waiter)),
+                _ => self.returning.push_back((key, waiter)),
+            }
         }
         self.stalled -= 1;
         has_worker

@@ -247,3 +247,21 @@ fn a_quiet_tenant_gets_a_spare_however_often_it_has_had_one() {
         queue.finish(key, DONE, now);
     }
 }
+
+#[test]
+fn passes_that_wait_to_have_a_worker_back_keep_no_quiet_tenant_waiting() {
+    let (mut queue, now) = queue(8);
+    queue.pacing.spare = 2;
+    (0..100).for_each(|key| wake_as_tenant(&mut queue, key, Lane::Live, now));
+    while let Some(Start { key, .. }) = queue.start(now) {
+        queue.stall(key);
+    }
+    let _returning = Vec::from_iter((0..100).map(|key| queue.resume(key)));
+    wake_as_tenant(&mut queue, 10_000, Lane::Live, now);
+    assert_eq!(queue.start(now).map(|start| start.key), Some(10_000));
+
+    queue.stall(10_000);
+    let mut has_worker = queue.resume(10_000);
+    queue.finish(0, DONE, now);
+    assert_eq!(has_worker.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+}
