@@ -52,7 +52,7 @@ async fn two_calls_for_one_kind_never_prune_each_others_children() {
     assert_eq!(rig.names("ConfigMap").await, ["b"]);
 
     let undeclared = pass.cx.apply::<Secret>(None::<Secret>).await.unwrap_err().to_string();
-    assert!(undeclared.contains("add `.owns(Source::<Secret>::all())`"), "{undeclared}");
+    assert!(undeclared.contains("add `.owns(Source::<Secret>::children())`"), "{undeclared}");
 }
 
 #[tokio::test]

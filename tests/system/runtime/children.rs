@@ -55,7 +55,7 @@ async fn a_child_is_returned_as_stored_and_one_that_is_made_if_absent_never_chan
         (puppet.pass().await, json!({"metadata": {"name": "settings"}, "data": {"key": "second"}}));
     assert_eq!(pass.cx.child::<ConfigMap>(map).await.unwrap().content_hash(), hashes[1][1]);
     let undeclared = pass.cx.child::<ClusterRole>(named("a")).await.unwrap_err().to_string();
-    assert!(undeclared.contains("add `.owns(Source::<ClusterRole>::all())`"), "{undeclared}");
+    assert!(undeclared.contains("add `.owns(Source::<ClusterRole>::children())`"), "{undeclared}");
 }
 
 #[tokio::test]
@@ -216,4 +216,28 @@ async fn a_child_in_another_cluster_is_pruned_and_cleaned_up_like_any_other() {
     home.delete("ServiceAccount", "root").await;
     home.until("ServiceAccount", "root", Value::is_null).await;
     assert!(member.names("ConfigMap").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_member_that_refuses_its_children_stops_no_pass_and_is_searched_before_it_is_read() {
+    let rig = Rig::new().await;
+    let mut puppet =
+        Puppet::start(&rig, |it| it.owns(Source::<Secret>::children().in_members())).await;
+    drop(puppet.pass().await);
+    let member = rig.grant(false, json!([])).await;
+    puppet.operator.handle.add_cluster("edge", member).unwrap();
+    let pass = loop {
+        let pass = puppet.pass().await;
+        if let Err(Error::Unavailable { .. }) = pass.cx.cluster("edge").unwrap().owned::<Secret>() {
+            break pass;
+        }
+    };
+
+    let edge = pass.cx.cluster("edge").unwrap();
+    rig.grant(false, json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]}])).await;
+    let read = async || edge.owned::<Secret>().map(drop);
+    let read = eventually(read, |read| !matches!(read, Err(Error::Unavailable { .. }))).await;
+    assert!(matches!(read, Ok(Err(Error::Rebuilding { .. }))), "{read:?}");
+    drop(pass);
+    assert!(puppet.pass().await.cx.cluster("edge").unwrap().owned::<Secret>().unwrap().is_empty());
 }

@@ -188,3 +188,38 @@ async fn children_and_stores_outside_passes_cannot_be_on_demand() {
         assert!(error.contains(complaint), "{error}");
     }
 }
+
+#[tokio::test]
+async fn two_selectors_that_come_to_the_same_watch_can_end_together() {
+    let (rig, findings) = (Rig::new().await, Findings::default());
+    let look = |cx: &Cx| {
+        let lists =
+            ["b", "a,b"].map(|it| cx.read::<Secret>().list(it.parse::<Selector>().unwrap()));
+        Ok(format!("{} listed", lists.iter().flatten().count()))
+    };
+    let source = Source::<Secret>::on_demand().matching("a".parse().unwrap());
+    let operator = rig.run(findings.controller(look).reads(source)).await;
+    rig.create(root("root")).await;
+    findings.until("2 listed").await;
+    assert_eq!(operator.metric(WATCHES).await, 1.0);
+    rig.delete("ServiceAccount", "root").await;
+    operator.until_metric(WATCHES, |watches| watches == 0.0).await;
+    operator.stop().await;
+}
+
+#[tokio::test]
+async fn asking_whether_a_kind_is_served_takes_one_watch_and_no_right() {
+    let (rig, findings) = (Rig::new().await, Findings::default());
+    let look = |cx: &Cx| Ok(format!("{}: {}", cx.key().name(), cx.read::<Secret>().is_served()?));
+    let controller = findings.controller(look).reads(Source::<Secret>::on_demand().optional());
+    let rule = json!({"apiGroups": [""], "resources": ["serviceaccounts"], "verbs": ["*"]});
+    let _operator =
+        Operator::start(rig.grant(false, json!([rule])).await, rig.settings(), [controller]);
+    for name in ["a", "b"] {
+        rig.create(root(name)).await;
+        findings.until(&format!("{name}: true")).await;
+    }
+    let requests = rig.proxy.requests(Match::any().resource("secrets"));
+    let selectors = requests.iter().map(|request| request.query("fieldSelector"));
+    assert_eq!(std::collections::BTreeSet::from_iter(selectors).len(), 1);
+}

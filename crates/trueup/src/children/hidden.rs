@@ -1,7 +1,10 @@
 //! Finding the children that their source's selector hides: after an upgrade that changed the
 //! selector, or because someone took a label off.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -31,7 +34,7 @@ const PAGE: &str = "500";
 /// By store, what a list beyond its selector has found, after the number of times that the store has
 /// had to catch up: a child may have come and lost its label meanwhile. All of a controller's keys share it.
 #[derive(Default)]
-struct Searches(HashMap<CacheId, (u64, Arc<Search>)>);
+struct Searches(HashMap<CacheId, (u64, Arc<Search>, Weak<Collection>)>);
 
 type Search = OnceCell<Mutex<Found>>;
 
@@ -62,6 +65,18 @@ impl View for Claims {
     const METADATA_ONLY: bool = true;
 }
 
+impl Searches {
+    fn after(&mut self, gaps: u64, store: &StoreView) -> Arc<Search> {
+        if let Some((_, search, _)) = self.0.get(&store.cache).filter(|(then, ..)| *then >= gaps) {
+            return search.clone();
+        }
+        self.0.retain(|_, (.., collection)| collection.strong_count() > 0);
+        let search = Arc::<Search>::default();
+        self.0.insert(store.cache, (gaps, search.clone(), Arc::downgrade(&store.collection)));
+        search
+    }
+}
+
 impl Claims {
     /// The uid or the name of its root, if that may be of this kind.
     fn root(&self, kind: &str) -> Option<&str> {
@@ -74,58 +89,56 @@ impl Claims {
 }
 
 impl AnyContext {
-    /// Gives the root's hidden children in one source the labels that it selects by.
+    /// Gives the root's hidden children in one source the labels that it selects by. A store that
+    /// can't be read is passed over, and stays unreadable for this pass.
     pub(super) async fn reveal(&self, source: &AnySource) -> Result<(), Error> {
-        let (root, hub) = (&self.pass.root, self.pass.hub());
-        let may_be_far = self.may_be_far(source);
         let reader = Reader::<Marks>::new(&self.pass, self.target(), Some(source));
-        let reader = if may_be_far { reader.all_namespaces() } else { reader };
-        for store in reader.stores()? {
-            let (gaps, gone) = hub.with(|engine| {
-                let Some(cache) = engine.caches.get(store.cache) else { return Default::default() };
-                (
-                    cache.lists + cache.proven,
-                    Vec::from_iter(cache.unlabelled.of(&root.uid).cloned()),
-                )
-            });
-            let search = self.pass.declaration.memory.with(|Searches(all)| {
-                let search = all.entry(store.cache).or_default();
-                if search.0 < gaps {
-                    *search = (gaps, Arc::default());
-                }
-                search.1.clone()
-            });
-            let beyond =
-                async || self.search(&store.collection, &self.beyond(source)).await.map(Mutex::new);
-            let found = search.get_or_try_init(beyond).await?;
-            let is_last_chance = may_be_far && root.terminating;
-            if gone.is_empty() && found.lock().is_empty() && !is_last_chance {
-                continue;
+        let stores =
+            if self.may_be_far(source) { reader.all_namespaces() } else { reader }.stores()?;
+        self.pass.unrevealed.lock().extend(stores.iter().map(|store| store.cache));
+        for store in stores {
+            if self.reveal_in(source, &store).await? {
+                self.pass.unrevealed.lock().remove(&store.cache);
             }
-            let roots = [root.uid.to_string(), self.pass.root_name()];
-            let mut keys = Vec::from_iter(
-                roots.iter().filter_map(|root| found.lock().get(root).cloned()).flatten(),
-            );
-            if is_last_chance {
-                // No later pass would find one that has lost its label since that list.
-                let ours = format!("{OWNER_LABEL}={}", roots[0]);
-                keys.extend(self.search(&store.collection, &ours).await?.into_values().flatten());
-            }
-            let each = keys
-                .into_iter()
-                .map(|key| (key, true))
-                .chain(gone.into_iter().map(|key| (key, false)));
-            let relabel = |(key, wholly)| self.relabel(source, &store, key, wholly);
-            Box::pin(
-                stream::iter(Vec::from_iter(each))
-                    .map(relabel)
-                    .buffer_unordered(CREATES)
-                    .try_collect::<()>(),
-            )
-            .await?;
-            roots.iter().for_each(|root| _ = found.lock().remove(root));
         }
         Ok(())
+    }
+
+    /// Returns whether the store could be read.
+    async fn reveal_in(&self, source: &AnySource, store: &StoreView) -> Result<bool, Error> {
+        let root = &self.pass.root;
+        let readable = self.pass.hub().with(|engine| {
+            engine.caches.get(store.cache)?;
+            engine.check_readable(self.pass.id, store.cache, store.column).ok()?;
+            let cache = &engine.caches[store.cache];
+            let gone = Vec::from_iter(cache.unlabelled.of(&root.uid).cloned());
+            Some((cache.lists + cache.proven, gone))
+        });
+        let Some((gaps, gone)) = readable else { return Ok(false) };
+        let search = self.pass.declaration.memory.with(|all: &mut Searches| all.after(gaps, store));
+        let beyond =
+            async || self.search(&store.collection, &self.beyond(source)).await.map(Mutex::new);
+        let found = search.get_or_try_init(beyond).await?;
+        let is_last_chance = root.terminating && self.may_be_far(source);
+        if gone.is_empty() && found.lock().is_empty() && !is_last_chance {
+            return Ok(true);
+        }
+        let roots = [root.uid.to_string(), self.pass.root_name()];
+        let mut keys = Vec::from_iter(
+            roots.iter().filter_map(|root| found.lock().get(root).cloned()).flatten(),
+        );
+        if is_last_chance {
+            // No later pass would find one that has lost its label since that list.
+            let ours = format!("{OWNER_LABEL}={}", roots[0]);
+            keys.extend(self.search(&store.collection, &ours).await?.into_values().flatten());
+        }
+        let each =
+            keys.into_iter().map(|key| (key, true)).chain(gone.into_iter().map(|key| (key, false)));
+        let relabel = |(key, wholly)| self.relabel(source, store, key, wholly);
+        let relabels = stream::iter(Vec::from_iter(each)).map(relabel);
+        Box::pin(relabels.buffer_unordered(CREATES).try_collect::<()>()).await?;
+        roots.iter().for_each(|root| _ = found.lock().remove(root));
+        Ok(true)
     }
 
     /// A selector for all that a source hides. Only the simplest source has one that leaves anything out.

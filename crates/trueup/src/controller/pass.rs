@@ -79,6 +79,7 @@ impl Runner {
             has_set_status: Default::default(),
             has_told_failure: Default::default(),
             has_revealed: Default::default(),
+            unrevealed: Default::default(),
             waits: Default::default(),
             deletions: Default::default(),
             rewrites: Default::default(),

@@ -20,7 +20,7 @@ mod typed;
 mod witness;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize},
@@ -65,7 +65,7 @@ use self::{deletion::Deletions, rewrites::Rewrites};
 use crate::{
     Error, Key, Object, View,
     cluster::{self, Author, Cluster, Writer, collection_path},
-    engine::{Memory, PassId, StoreView},
+    engine::{CacheId, Memory, PassId, StoreView},
     hub::Hub,
     object::{Collection, Record, Uid, bloat, view::short_name},
     sync::Registry,
@@ -90,6 +90,8 @@ pub(crate) struct Pass {
     pub has_told_failure: AtomicBool,
     /// Children that had lost their label before the pass began have it back.
     pub has_revealed: AtomicBool,
+    /// The stores of which that isn't so, since they couldn't be searched.
+    pub unrevealed: Mutex<BTreeSet<CacheId>>,
     /// How many of its reads have waited so long that it gave up its worker.
     pub waits: AtomicUsize,
     pub deletions: Mutex<Deletions>,
@@ -124,6 +126,7 @@ impl Pass {
             has_set_status: AtomicBool::new(false),
             has_told_failure: AtomicBool::new(false),
             has_revealed: AtomicBool::new(false),
+            unrevealed: Mutex::default(),
             waits: AtomicUsize::new(0),
             deletions: Mutex::default(),
             rewrites: Mutex::default(),

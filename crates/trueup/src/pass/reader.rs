@@ -59,7 +59,7 @@ impl<'a, V: View> Reader<'a, V> {
     /// Its CRD's arrival or removal wakes the key.
     pub fn is_served(&self) -> Result<bool, Error> {
         // A source on demand must watch something to find out, and any name will do.
-        let name = Criterion::Name(self.pass.key.name.clone());
+        let name = Criterion::Name("trueup-is-served".into());
         let scope = Scope { criterion: Some(&name), ..self.scope()? };
         self.pass.hub().with(|engine| engine.is_served(self.pass.id, &scope))
     }
@@ -302,14 +302,16 @@ impl<'a, V: View> Reader<'a, V> {
     }
 
     /// A child that has gone out of sight during the pass may still exist. The next pass finds out.
-    fn check_labelled(&self, engine: &Engine, store: &StoreView) -> Result<(), Error> {
-        let is_unsure = store.collection.keeps == Keeps::Children
-            && self.pass.has_revealed.load(Ordering::Relaxed)
+    fn check_labelled(&self, engine: &mut Engine, store: &StoreView) -> Result<(), Error> {
+        let has_lost_one = store.collection.keeps == Keeps::Children
             && engine.caches[store.cache].unlabelled.of(&self.pass.root.uid).next().is_some();
-        match is_unsure {
-            true => Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() }),
-            false => Ok(()),
+        if self.pass.has_revealed.load(Ordering::Relaxed)
+            && (has_lost_one || self.pass.unrevealed.lock().contains(&store.cache))
+        {
+            engine.check_readable(self.pass.id, store.cache, store.column)?;
+            return Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() });
         }
+        Ok(())
     }
 
     fn is_remote(&self) -> bool {

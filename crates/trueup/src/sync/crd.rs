@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     cluster::{
         Cluster,
+        connect::Multiplexed,
         transport::{self, READ_TIMEOUT},
     },
     engine::WATCH_MARGIN,
@@ -68,7 +69,8 @@ async fn watch(
         .append_pair("fieldSelector", &names::field_selector(name))
         .append_pair("timeoutSeconds", &limit.as_secs().to_string())
         .finish();
-    let request = transport::get(&format!("{CRDS}?{query}"), METADATA).ok()?;
+    let mut request = transport::get(&format!("{CRDS}?{query}"), METADATA).ok()?;
+    request.extensions_mut().insert(Multiplexed);
     let (head, mut body) = cluster.transport.open(&request, limit, None).await.ok()?.into_parts();
     while head.status.is_success() && body.frame().await.is_some_and(|frame| frame.is_ok()) {
         hints.notify_one();

@@ -203,6 +203,8 @@ impl Watch {
             _ => tracing::warn!(%source, error = %trouble, "cannot list or watch: retrying"),
         }
         _ = self.cluster.with_store(store, |engine| {
+            engine.caches[self.cache].is_refused =
+                setback == Setback::Refused && trouble.code() == Some(403);
             let stalled = &mut engine.caches[self.cache].stalled;
             *stalled = Some((
                 stalled.take().map_or_else(Instant::now, |(since, _)| since),

@@ -249,8 +249,10 @@ fn declaration(view: &str, cluster: Option<&str>) -> String {
         Some("") => (" at home", ".in_home()"),
         Some(_) => (" in member clusters", ".in_members()"),
     };
-    let (call, view) = view.strip_prefix("owned ").map_or(("reads", view), |view| ("owns", view));
-    let call = format!(".{call}(Source::<{view}>::all(){method})");
+    let call = match view.strip_prefix("owned ") {
+        Some(view) => format!(".owns(Source::<{view}>::children(){method})"),
+        None => format!(".reads(Source::<{view}>::all(){method})"),
+    };
     format!("{place}: add `{call}` to the controller")
 }
 

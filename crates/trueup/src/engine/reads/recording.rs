@@ -118,10 +118,12 @@ impl Engine {
     /// Whether the server has a scope's resource, as a recorded read.
     pub fn is_served(&mut self, pass: PassId, scope: &Scope) -> Result<bool, Error> {
         let mut is_served = true;
-        for StoreView { cache, column, .. } in self.stores(pass, scope)? {
+        for StoreView { cache, column, collection } in self.stores(pass, scope)? {
             self.depend_on(pass, Fact::Served(cache));
             match self.caches[cache].is_absent(self.held.take_of(&self.keys.states[pass.key].key)) {
                 true => is_served = false,
+                // Its rights may be for other names than the one that is watched here.
+                false if collection.is_on_demand() && self.caches[cache].is_refused => {}
                 false => self.check_readable(pass, cache, column)?,
             }
         }
@@ -189,7 +191,13 @@ impl Engine {
         }
     }
 
-    fn check_readable(&mut self, pass: PassId, cache: CacheId, column: usize) -> Result<(), Error> {
+    /// If a column can't be read, the key is woken when it can.
+    pub fn check_readable(
+        &mut self,
+        pass: PassId,
+        cache: CacheId,
+        column: usize,
+    ) -> Result<(), Error> {
         self.caches[cache]
             .check(column, self.held.take_of(&self.keys.states[pass.key].key))
             .inspect_err(|_| self.depend_on(pass, Fact::Readable(cache)))

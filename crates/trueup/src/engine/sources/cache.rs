@@ -32,6 +32,8 @@ pub struct Cache {
     pub unwatched_since: Option<Instant>,
     /// Since when every list and watch has ended badly, and how the last did.
     pub stalled: Option<(Instant, String)>,
+    /// The last of those was refused, by a server that has the resource.
+    pub is_refused: bool,
     /// How many of the columns a list has filled.
     pub filled_columns: usize,
     /// The store has been shown to be current since this take of buckets, and so since all before it.
@@ -105,6 +107,7 @@ impl Cache {
             absorbed: 0,
             unwatched_since: Some(now),
             stalled: None,
+            is_refused: false,
             filled_columns: 0,
             proven: 0,
             proving: 0,

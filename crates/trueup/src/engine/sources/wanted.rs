@@ -170,13 +170,13 @@ impl Engine {
         source: usize,
         is_over: impl Fn(&ClusterId, &Demand, CacheId) -> bool,
     ) {
-        let mut over = Vec::new();
+        // Two demands may come to the same store.
+        let mut over = BTreeSet::new();
         for (cluster, stores) in &mut self.wanted(id, source).clusters {
-            over.extend(
-                stores.demanded.extract_if(.., |demand, cache| is_over(cluster, demand, *cache)),
-            );
+            let ended = stores.demanded.extract_if(.., |demand, it| is_over(cluster, demand, *it));
+            over.extend(ended.map(|(_, cache)| cache));
         }
-        over.into_iter().for_each(|(_, cache)| self.release(cache, id, source));
+        over.into_iter().for_each(|cache| self.release(cache, id, source));
     }
 
     /// Follows a change in a store of namespaces.
