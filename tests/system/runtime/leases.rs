@@ -41,6 +41,7 @@ async fn a_standby_is_ready_without_watching_and_takes_over_at_once_after_a_clea
         ),
         0
     );
+    assert_eq!(standby.metric("trueup_store_staleness_seconds").await, 0.0);
 
     leader.stop().await;
     rig.create(pod_set("web", 1)).await;
@@ -186,6 +187,16 @@ async fn a_new_process_waits_for_a_server_that_is_away_but_not_with_wrong_creden
         operator.until_ready().await;
     }
 
+    for (held, awaited) in [(Match::any(), "the API server"), (Match::get("leases"), "the Lease")] {
+        let silence = rig.proxy.inject(held, Fault::HoldRequest);
+        let operator = candidate(&rig, &rig.proxy, LONG);
+        silence.until_hits(1).await.unwrap();
+        let (status, said) = operator.probe("/readyz").await.unwrap();
+        assert!(status == 503 && said.contains(awaited), "{status}: {said}");
+        operator.stop().await;
+        silence.remove();
+    }
+
     let closed = format!("https://{}", Endpoint::unused().metrics());
     let away = kube::Config::new(closed.parse().unwrap());
     Operator::start(away, rig.settings(), [controller()])
@@ -195,7 +206,11 @@ async fn a_new_process_waits_for_a_server_that_is_away_but_not_with_wrong_creden
     let (mut wrong_token, mut wrong_name) = (rig.plane.config(), rig.plane.config());
     wrong_token.auth_info.token = Some("wrong".into());
     wrong_name.tls_server_name = Some("wrong.example".into());
-    for (config, complaint) in [(wrong_token, "(401)"), (wrong_name, "certificate")] {
+    let mut wrong_path = rig.plane.config();
+    wrong_path.cluster_url = format!("{}wrong", wrong_path.cluster_url).parse().unwrap();
+    for (config, complaint) in
+        [(wrong_token, "(401)"), (wrong_name, "certificate"), (wrong_path, "(404)")]
+    {
         let error = Manager::new(config).unwrap().run().await.unwrap_err();
         assert!(
             matches!(&error, ManagerError::Unreachable { reason, .. } if reason.contains(complaint)),

@@ -170,7 +170,7 @@ async fn a_server_that_outgrows_the_protobuf_table_sends_json_only_to_a_view_tha
         trueup_testkit::eventually(|| async { asked("services") }, |asked| asked.len() > 2);
     assert_eq!(
         services.await.unwrap()[..3],
-        ["list in protobuf, trimmed", "watch in protobuf", "stream in JSON"]
+        ["list in protobuf, trimmed", "watch in protobuf", "stream in JSON, trimmed"]
     );
     rig.until_watching("pods", 2).await;
     assert_eq!(asked("pods"), ["list in protobuf, trimmed", "watch in protobuf"].repeat(2));

@@ -111,6 +111,7 @@ impl Cluster {
         query: &[(&str, &str)],
         shape: &str,
     ) -> Result<Request<Bytes>, Failure> {
+        let is_stream = query.contains(&("sendInitialEvents", "true"));
         let asked = query.iter().find(|(name, _)| *name == "fieldSelector");
         let fields = collection.fields.and(asked.map_or("", |(_, value)| value));
         let query = query.iter().copied().filter(|(name, _)| *name != "fieldSelector");
@@ -123,7 +124,7 @@ impl Cluster {
             view = format!(";as=PartialObjectMetadata{shape};g=meta.k8s.io;v=v1");
         }
         // An event keeps them, so that `why` can say who made a change. A server that can't drop them ignores this.
-        if is_list && !collection.sees_managed_fields() {
+        if (is_list || is_stream) && !collection.sees_managed_fields() {
             view += ";drop=metadata.managedFields";
         }
         let accept = match self.asks_for_protobuf(collection) {
@@ -152,9 +153,10 @@ impl Cluster {
         (1..=trueup_protobuf::KUBERNETES_MINOR).contains(&self.minor.load(Ordering::Relaxed))
     }
 
-    /// From 1.38 on, Kubernetes says that a stream is faster than pages.
+    /// From 1.38 on, Kubernetes says that a stream is faster than pages. Only pages come compressed.
     pub fn prefers_streams(&self) -> bool {
-        self.hub.settings().streaming_lists || self.minor.load(Ordering::Relaxed) >= 38
+        self.hub.settings().streaming_lists
+            || (self.minor.load(Ordering::Relaxed) >= 38 && self.id.member().is_none())
     }
 
     /// Learns the server's version.

@@ -20,6 +20,7 @@ pub async fn greet(Registry { hub, term, home, .. }: &Registry) -> Result<(), Ma
             Ok(StatusCode::UNAUTHORIZED) => {
                 ("it doesn't accept the credentials (401)".into(), false)
             }
+            Ok(StatusCode::NOT_FOUND) => ("it has no /version (404)".into(), false),
             Ok(status) if status.is_server_error() => (format!("it answers {status}"), true),
             Ok(_) => break,
             Err(failure) => (failure.to_string(), is_outage(&failure, transport.is_encrypted)),
@@ -32,7 +33,8 @@ pub async fn greet(Registry { hub, term, home, .. }: &Registry) -> Result<(), Ma
         *term.obstacle.lock() = Some(error.to_string());
         sleep(hub.backoff(failures, FIRST_RETRY, LONGEST_RETRY)).await;
     }
-    *term.obstacle.lock() = None;
+    let has_election = hub.settings().leader_election.is_some();
+    *term.obstacle.lock() = has_election.then(|| "waiting to read the Lease".into());
     Ok(())
 }
 

@@ -53,6 +53,7 @@ pub async fn run(manager: Manager, stop: impl Future<Output = ()>) -> Ending {
     set.launch(&mut tasks.controllers);
     set.begun.cancel();
     stores.open().map_err(ManagerError::Settings)?;
+    *registry.term.obstacle.lock() = Some("waiting for the API server".into());
     let endpoints = Arc::new(Endpoints { controllers: set.clone(), additions });
     for (address, port) in
         [(settings.metrics_address, Port::Metrics), (settings.health_address, Port::Health)]

@@ -94,17 +94,21 @@ fn of_stores(registry: &mut Registry, engine: &Engine) {
     let [objects, protobuf, unconfirmed, reads, watches, up]: [Gauges; 6] = Default::default();
     let [relists, absorbed]: [Counters; 2] = Default::default();
     let staleness = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-    for (_, cache) in engine.caches.iter() {
-        let series = store_labels(cache);
+    for (id, cache) in engine.caches.iter() {
+        let (series, is_watched) = (store_labels(cache), engine.is_watched(id));
         objects.get_or_create(&series).inc_by(cache.store.objects() as i64);
         protobuf.get_or_create(&series).set((cache.is_protobuf == Some(true)).into());
         unconfirmed.get_or_create(&series).inc_by(cache.store.unconfirmed() as i64);
         reads.get_or_create(&series).inc_by(cache.readers.questions() as i64);
-        watches.get_or_create(&series).inc_by(cache.unwatched_since.is_none().into());
+        watches
+            .get_or_create(&series)
+            .inc_by((is_watched && cache.unwatched_since.is_none()).into());
         relists.get_or_create(&series).inc_by(cache.lists.saturating_sub(1));
         absorbed.get_or_create(&series).inc_by(cache.absorbed);
-        // A store whose kind isn't served is empty, and rightly so.
-        let since = cache.unwatched_since.filter(|_| cache.availability != Availability::Absent);
+        // A store whose kind isn't served is empty, and rightly so. Nor does a cold standby need its stores.
+        let since = cache
+            .unwatched_since
+            .filter(|_| is_watched && cache.availability != Availability::Absent);
         let longest = staleness.get_or_create(&series);
         longest.set(longest.get().max(since.map_or(0.0, |since| since.elapsed().as_secs_f64())));
     }

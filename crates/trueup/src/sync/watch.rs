@@ -62,7 +62,9 @@ impl Watch {
         let (cluster, cache, mut epoch) = (self.cluster.clone(), self.cache, None);
         let news = self.news.clone();
         while let Some((store, is_up)) = cluster.hub.with(|engine| {
-            engine.caches.get_mut(cache)?.unwatched_since.get_or_insert_with(Instant::now);
+            // The time that a standby has gone without this task doesn't count.
+            let since = &mut engine.caches.get_mut(cache)?.unwatched_since;
+            *since = since.filter(|_| epoch.is_some()).or(Some(Instant::now()));
             Some((StoreHandle::new(engine, cache)?, engine.link(&cluster.id) == Some(&Link::Up)))
         }) {
             if epoch.replace(store.epoch) != Some(store.epoch) {
