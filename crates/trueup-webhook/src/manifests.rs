@@ -101,13 +101,13 @@ impl Manifests<'_> {
         // kustomize changes no flag, so the pod tells its own namespace and what its names have become.
         let mut flags = vec![
             format!("--webhook-bind-address=:{PORT}"),
-            format!("--webhook-service=$(POD_NAMESPACE)/{service}"),
-            format!("--webhook-renamed={}=$(POD_ACCOUNT)", self.installation.name),
+            format!("--webhook-service=$(TRUEUP_POD_NAMESPACE)/{service}"),
+            format!("--webhook-renamed={}=$(TRUEUP_POD_ACCOUNT)", self.installation.name),
         ];
         let field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
         let env = [
-            field("POD_NAMESPACE", "metadata.namespace"),
-            field("POD_ACCOUNT", "spec.serviceAccountName"),
+            field("TRUEUP_POD_NAMESPACE", "metadata.namespace"),
+            field("TRUEUP_POD_ACCOUNT", "spec.serviceAccountName"),
         ];
         extend(&mut pod["containers"][0]["env"], env);
         if self.webhooks.uses_cert_manager {

@@ -102,3 +102,14 @@ async fn exercise(rig: &Rig) {
         rig.try_create(root("PodSet", "bad", json!({"replicas": -1})), false).await.unwrap_err();
     assert!(error.contains("spec.replicas"), "{error}");
 }
+
+#[test]
+fn a_namespace_that_is_named_is_left_out_even_if_it_is_the_usual_one() {
+    let has_namespace = |args: &[&str]| {
+        let printed = trueup("unused", &["manifests"]).args(args).output().unwrap().stdout;
+        let printed = String::from_utf8(printed).unwrap();
+        assert!(printed.contains(concat!("trueup:", env!("CARGO_PKG_VERSION"))), "{printed}");
+        printed.contains("\nkind: Namespace")
+    };
+    assert!(has_namespace(&[]) && !has_namespace(&["--install-namespace", "trueup-system"]));
+}

@@ -229,6 +229,7 @@ impl InstallArgs {
     pub fn installation(self, name: &str) -> Installation {
         let mut installation = Installation::new(name);
         installation.image = self.image.unwrap_or(installation.image);
+        installation.is_namespace_given = self.install_namespace.is_some();
         installation.namespace = self.install_namespace.unwrap_or(installation.namespace);
         installation.namespaces = self.namespaces;
         installation.namespace_selector = self.namespace_selector;

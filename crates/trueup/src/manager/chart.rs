@@ -12,6 +12,8 @@ use crate::ManagerError;
 
 const RELEASE: &str = "helm-release-namespace";
 const WATCHED: &str = "helm-watched-namespace";
+/// Helm reads `{}` as a list of one empty name, and `{1}` as one of a number.
+const NAMESPACES: &str = "($.Values.watchNamespaces | toStrings | compact | uniq)";
 /// Before a value's name: it stands for that value, or as an item, for all the items of that value.
 const VALUE: &str = "helm-value-";
 const HEADER: &str =
@@ -50,7 +52,7 @@ impl Installation {
         version: &str,
         objects: impl Fn(&Self) -> Result<Vec<Value>, E>,
     ) -> Result<(), ManagerError> {
-        if self.namespace != Self::new(&self.name).namespace {
+        if !self.makes_namespace() {
             return Err(ManagerError::Settings(
                 "a chart is installed in the namespace that Helm is given".into(),
             ));
@@ -84,7 +86,7 @@ impl Installation {
             "imagePullSecrets": [], "nodeSelector": {}, "tolerations": [], "affinity": {}, "priorityClassName": "",
         });
         let chart = json!({"apiVersion": "v2", "name": self.name, "version": version, "appVersion": version, "kubeVersion": ">=1.31.0-0"});
-        let only_if = |condition, objects| {
+        let only_if = |condition: String, objects| {
             Ok::<_, String>(format!(
                 "{{{{- if {condition} }}}}\n{}{{{{- end }}}}\n",
                 templates(objects)?
@@ -95,8 +97,8 @@ impl Installation {
             ("values.yaml", format!("{HEADER}{}", to_yaml(&values)?)),
             ("values.schema.json", format!("{:#}\n", schema(&values))),
             ("templates/crds.yaml", templates(crds)?),
-            ("templates/all-namespaces.yaml", only_if("not .Values.watchNamespaces", everywhere)?),
-            ("templates/some-namespaces.yaml", only_if(".Values.watchNamespaces", confined)?),
+            ("templates/all-namespaces.yaml", only_if(format!("not {NAMESPACES}"), everywhere)?),
+            ("templates/some-namespaces.yaml", only_if(NAMESPACES.into(), confined)?),
         ])
     }
 }
@@ -122,11 +124,12 @@ fn templates(objects: Vec<Value>) -> Result<String, String> {
 }
 
 fn template(mut object: Value) -> Result<String, String> {
-    let is_watched = object["metadata"]["namespace"] == WATCHED;
-    if is_watched {
-        // The release's namespace may be watched too, and has a Role and a binding of the plain name.
-        let name =
-            json!(format!("{}-watch", object["metadata"]["name"].as_str().unwrap_or_default()));
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or(RELEASE);
+    let is_watched = namespace == WATCHED;
+    if namespace != RELEASE {
+        // It may turn out to be the release's namespace, which has a Role and a binding of the plain name.
+        let plain = object["metadata"]["name"].as_str().unwrap_or_default();
+        let name = json!(format!("{plain}-{}", if is_watched { "watch" } else { "fixed" }));
         object.pointer_mut("/roleRef/name").into_iter().for_each(|role| role.clone_from(&name));
         object["metadata"]["name"] = name;
     } else if object["kind"] == "CustomResourceDefinition" {
@@ -139,7 +142,7 @@ fn template(mut object: Value) -> Result<String, String> {
     let yaml = String::from_iter(yaml.lines().map(|line| action(line) + "\n"));
     Ok(match is_watched {
         true => {
-            format!("{{{{- range uniq .Values.watchNamespaces }}}}\n---\n{yaml}{{{{- end }}}}\n")
+            format!("{{{{- range {NAMESPACES} }}}}\n---\n{yaml}{{{{- end }}}}\n")
         }
         false => format!("---\n{yaml}"),
     })
@@ -166,11 +169,11 @@ fn action(line: &str) -> String {
     let value = match last.strip_prefix(VALUE) {
         Some(name) => format!("$.Values.{name}"),
         None if last == RELEASE => "$.Release.Namespace".into(),
-        None if last == WATCHED && is_item => "$.Values.watchNamespaces".into(),
+        None if last == WATCHED && is_item => NAMESPACES.into(),
         None if last == WATCHED => ".".into(),
         None => {
             let line = line.replace(RELEASE, "{{ $.Release.Namespace }}");
-            return line.replace(WATCHED, r#"{{ join "," $.Values.watchNamespaces }}"#);
+            return line.replace(WATCHED, &format!(r#"{{{{ join "," {NAMESPACES} }}}}"#));
         }
     };
     match is_item && last != RELEASE {
@@ -188,4 +191,25 @@ fn write(folder: &Path, files: &[(&str, String)]) -> std::io::Result<()> {
     }
     fs::create_dir_all(folder.join("templates"))?;
     files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn roles_keep_apart_if_their_namespaces_turn_out_to_be_one() {
+        let name_in = |namespace| {
+            let role = json!({"kind": "Role", "metadata": {"name": "it", "namespace": namespace}});
+            template(role)
+                .unwrap()
+                .lines()
+                .find(|line| line.contains("name: it"))
+                .unwrap()
+                .to_owned()
+        };
+        assert_eq!(BTreeSet::from([RELEASE, WATCHED, "default"].map(name_in)).len(), 3);
+    }
 }

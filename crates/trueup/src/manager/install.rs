@@ -58,6 +58,8 @@ pub struct Installation {
     /// More rules for the ClusterRole, for what no controller declares.
     pub rules: Vec<PolicyRule>,
     stores: Vec<AnySource>,
+    /// Someone has named the namespace, if only by its default name.
+    pub(super) is_namespace_given: bool,
 }
 
 impl Installation {
@@ -85,6 +87,7 @@ impl Installation {
             shard_by: None,
             rules: Vec::new(),
             stores: Vec::new(),
+            is_namespace_given: false,
         }
     }
 
@@ -113,7 +116,7 @@ impl Installation {
                 .filter_map(|version| version.pointer_mut("/schema/openAPIV3Schema"))
                 .for_each(bound);
         }
-        if self.namespace == Self::new(&self.name).namespace {
+        if self.makes_namespace() {
             objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}));
         }
         let account = self.metadata(Some(&self.namespace));
@@ -126,6 +129,10 @@ impl Installation {
         }
         objects.push(self.deployment());
         Ok(objects)
+    }
+
+    pub(super) fn makes_namespace(&self) -> bool {
+        !self.is_namespace_given && self.namespace == Self::new(&self.name).namespace
     }
 
     /// The [`objects`](Self::objects) as YAML, for `kubectl apply`.
