@@ -97,18 +97,14 @@ pub(crate) fn watched<K: Resource + 'static>(
 }
 
 pub(crate) fn events<K: Resource + DeserializeOwned>(
-    mut watched: Watched,
+    watched: Watched,
     client: Client,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
     let subscribe = async move {
         let host = host(&client).await;
         host.until_running().await;
-        if watched.resource.kind == watched.resource.plural
-            && let Some(kind) = kind_of(&client, &watched.resource).await
-        {
-            watched.resource.kind = kind;
-        }
-        watched.source().and_then(|source| host.feed(source)).map_err(|error| host.fail(error)).ok()
+        let source = discovered(watched, &client).await.source();
+        source.and_then(|source| host.feed(source)).map_err(|error| host.fail(error)).ok()
     };
     let follow =
         |feed| stream::unfold(feed, async |mut feed: Feed| Some((feed.next().await, feed)));
@@ -122,13 +118,21 @@ pub(crate) async fn host(client: &Client) -> Host {
     )
 }
 
-/// Without it, the watch still works, in JSON.
-async fn kind_of(client: &Client, resource: &ApiResource) -> Option<String> {
-    let served = match resource.group.is_empty() {
-        true => client.list_core_api_resources(&resource.api_version).await,
-        false => client.list_api_group_resources(&resource.api_version).await,
-    };
-    served.ok()?.resources.into_iter().find(|it| it.name == resource.plural).map(|it| it.kind)
+/// Asks the server for a dynamic kind's name and scope. If it can't say, the watch is in JSON, and keeps
+/// to the manager's namespaces.
+pub(crate) async fn discovered(mut watched: Watched, client: &Client) -> Watched {
+    let Watched { resource, is_namespaced, .. } = &mut watched;
+    if is_namespaced.is_none() || resource.kind == resource.plural {
+        let served = match resource.group.is_empty() {
+            true => client.list_core_api_resources(&resource.api_version).await,
+            false => client.list_api_group_resources(&resource.api_version).await,
+        };
+        let mut served = served.into_iter().flat_map(|list| list.resources);
+        let found = served.find(|it| it.name == resource.plural);
+        is_namespaced.get_or_insert(found.as_ref().is_none_or(|it| it.namespaced));
+        found.into_iter().for_each(|it| resource.kind = it.kind);
+    }
+    watched
 }
 
 fn event<K: Resource + DeserializeOwned>(relayed: Relayed) -> Result<Event<K>> {

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use kube::{
     Client,
+    api::ObjectMeta,
     client::Body,
     core::{ApiResource, DynamicObject, discovery::Scope},
 };
@@ -16,6 +17,7 @@ use tokio::{
     task,
     time::{Instant, timeout},
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use crate::engine::Relayed;
 use crate::{
@@ -24,7 +26,10 @@ use crate::{
     engine::{Cause, ControllerId},
     hub::Hub,
     manager::AskForHandle,
-    object::source::{AnySource, Namespaces},
+    object::{
+        Version,
+        source::{AnySource, Namespaces, Purpose},
+    },
     pass::Current,
     types::fields::Fields,
 };
@@ -61,19 +66,20 @@ pub struct Outcome {
 pub struct Guest {
     running: Running,
     trigger: Trigger,
-    _guards: [tokio_util::sync::DropGuard; 2],
+    _guards: [DropGuard; 2],
 }
 
 /// `R` is the type of the user's reconciler. `reconcile` must do nothing until its future is polled.
 pub fn controller<R>(
     roots: Source<DynamicObject>,
+    stopping: CancellationToken,
     reconcile: impl Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync + 'static,
 ) -> Controller {
     let conclude = |Outcome { failure, requeue }| {
         let then = requeue.map_or(Action::await_change(), Action::requeue);
         failure.map_or(Ok(then), |message| Err(Handled { message, then }))
     };
-    Controller::guest::<R>(roots, move |key| reconcile(key).map(conclude).boxed())
+    Controller::guest::<R>(roots, stopping, move |key| reconcile(key).map(conclude).boxed())
 }
 
 /// Completes at the next SIGTERM or Ctrl-C.
@@ -142,8 +148,9 @@ impl Host {
         Ok(Feed { news: hub.work_of(id), hub, id })
     }
 
-    /// A source that has all that the feeds of a resource have: those that this task reads, if any.
-    pub fn fed(&self, resource: &ApiResource) -> Option<Source<DynamicObject>> {
+    /// A source that has all that the feeds of a resource have. If this task reads some, and any that it
+    /// reads `are_roots`, it has only what those have.
+    pub fn fed(&self, resource: &ApiResource, are_roots: bool) -> Option<Source<DynamicObject>> {
         let join = |mut all: AnySource, one: AnySource| {
             all.namespaces = match (all.namespaces, one.namespaces) {
                 (Namespaces::Named(all), Namespaces::Named(one)) => Namespaces::Named(&all | &one),
@@ -157,23 +164,30 @@ impl Host {
         let joined = self.0.registry.hub.with(|engine| {
             let feeds = engine.relays().filter(|(_, source, _)| source.is_of(resource));
             let (own, others): (Vec<_>, _) =
-                feeds.partition(|(.., reader)| *reader == task::try_id());
+                feeds.partition(|(.., reader)| are_roots && *reader == task::try_id());
             let feeds = if own.is_empty() { others } else { own };
             feeds.into_iter().map(|(_, source, _)| source.clone()).reduce(join)
         });
         Some(Source::of(AnySource { resource: resource.clone(), ..joined? }))
     }
 
-    /// A second guest of one kind gets a number, unless its name will be on children.
+    /// A second guest of one kind gets a number, unless the name of either will be on objects.
     pub async fn start(&self, mut controller: Controller) -> Result<Guest, ManagerError> {
-        let stem = controller.name.clone();
-        for number in 2.. {
-            if !self.0.has(&controller.name) || !controller.reads.is_empty() {
-                break;
+        let is_on_objects = !controller.effects.is_empty()
+            || controller.reads.iter().any(|source| source.purpose != Purpose::Reads);
+        let (trigger, stem) = (controller.trigger(), controller.name.clone());
+        let running = {
+            let mut guests = self.0.guests.lock();
+            for number in 2.. {
+                let is_theirs = guests.get(&controller.name) == Some(&true);
+                if !self.0.has(&controller.name) || is_on_objects || is_theirs {
+                    break;
+                }
+                controller.name = format!("{stem}-{number}");
             }
-            controller.name = format!("{stem}-{number}");
-        }
-        let (trigger, running) = (controller.trigger(), self.0.add(controller)?);
+            guests.insert(controller.name.clone(), is_on_objects);
+            self.0.add(controller)?
+        };
         let (launched, _guards) = (
             running.launched.clone(),
             [&running.stop, &running.abandon].map(|it| it.clone().drop_guard()),
@@ -205,11 +219,19 @@ impl Drop for Feed {
 }
 
 impl Guest {
-    /// Asks for a pass, because the object that is described has changed, if one is.
-    pub fn tell(&self, key: Key, uid: &str, changed: Option<Arc<str>>) {
+    /// Asks for a pass, because the object that is described has changed, if one is. `seen` is the root
+    /// in the guest's own store. Returns whether there may be such a root.
+    pub fn tell(&self, key: Key, seen: Option<&ObjectMeta>, changed: Option<Arc<str>>) -> bool {
         let cause =
             changed.map_or(Cause::Trigger, |object| Cause::Notice { object, reason: "changed" });
-        self.trigger.with(|engine, id| engine.tell(id, key, uid.into(), cause, Instant::now()));
+        let seen = seen.map(|root| {
+            let version = Version::parse(root.resource_version.as_deref().unwrap_or_default());
+            (root.uid.as_deref().unwrap_or_default().into(), version.unwrap_or(u128::MAX.into()))
+        });
+        let mut may_exist = false;
+        self.trigger
+            .with(|engine, id| may_exist = engine.tell(id, key, seen, cause, Instant::now()));
+        may_exist
     }
 
     /// Starts no more passes, and waits for those that are running.

@@ -3,8 +3,14 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, ServiceAccount};
-use kube::{Api, ResourceExt, api::Patch};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod, Secret, ServiceAccount},
+    rbac::v1::ClusterRole,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch},
+};
 use serde_json::{from_value, json};
 use tokio::sync::mpsc;
 use trueup::{Manager, ShardBy};
@@ -18,6 +24,10 @@ use crate::{LAG, pod_set};
 #[expect(dead_code, reason = "the test is the program's main")]
 #[path = "../../../examples/kube_rs_podset.rs"]
 mod example;
+
+async fn idle<K>(_: Arc<K>, _: Arc<()>) -> Result<Action, Infallible> {
+    Ok(Action::await_change())
+}
 
 #[test]
 fn the_example_is_the_peers_pod_set_but_for_ten_lines() {
@@ -77,6 +87,28 @@ async fn a_store_shows_each_write_when_it_returns_however_far_the_watch_lags() {
     }
     maps.delete("a", &Default::default()).await.unwrap();
     assert!(store.is_empty());
+}
+
+#[tokio::test]
+async fn a_store_that_another_branch_of_the_writers_task_feeds_shows_each_write_too() {
+    let rig = Rig::new().await;
+    let (client, _operator) = connect(&rig);
+    let (maps, (store, writer)) =
+        (Api::<ConfigMap>::namespaced(client, &rig.namespace), reflector::store());
+    let feed = watcher(maps.clone(), Default::default()).reflect(writer).for_each(async |_| {});
+    let work = async {
+        store.wait_until_ready().await.unwrap();
+        for count in 1..=20 {
+            let map = from_value(json!({"metadata": {"name": count.to_string()}})).unwrap();
+            maps.create(&Default::default(), &map).await.unwrap();
+            assert_eq!(store.len(), count);
+        }
+    };
+    tokio::select! {
+        biased;
+        () = work => {}
+        () = feed => unreachable!(),
+    }
 }
 
 #[tokio::test]
@@ -193,7 +225,6 @@ async fn a_controller_that_cannot_start_stops_the_manager_and_another_client_pan
     let run = |client, labels| {
         let controller =
             Controller::<Pod>::new(Api::all(client), watcher::Config::default().labels(labels));
-        let idle = async |_, _| Ok::<_, Infallible>(Action::await_change());
         controller.run(idle, |_, _, _| unreachable!(), Arc::new(())).for_each(async |_| {})
     };
     let manager = Manager::new(rig.proxy.config()).unwrap();
@@ -203,4 +234,64 @@ async fn a_controller_that_cannot_start_stops_the_manager_and_another_client_pan
 
     let panic = tokio::spawn(run(rig.proxy.client(), "")).await.unwrap_err().to_string();
     assert!(panic.contains("Manager::client()"), "{panic}");
+}
+
+#[tokio::test]
+async fn a_shutdown_during_the_first_lists_waits_for_none_and_starts_nothing() {
+    let rig = Rig::new().await;
+    let (client, operator) = connect(&rig);
+    rig.create(json!({"kind": "ServiceAccount", "metadata": {"name": "a"}})).await;
+    let _held = rig.proxy.inject(Match::list("secrets"), Fault::HoldRequest);
+    let (stop, stopped) = tokio::sync::oneshot::channel();
+    let results = Controller::<ServiceAccount>::new(Api::all(client.clone()), Default::default())
+        .owns(Api::<Secret>::all(client), Default::default())
+        .graceful_shutdown_on(async { stopped.await.unwrap() })
+        .run(idle, |_, _, _| unreachable!(), Arc::new(()));
+    let results = tokio::spawn(results.count());
+    operator.until_metric("controller_runtime_active_workers", |workers| workers > 0.0).await;
+    stop.send(()).unwrap();
+    let ended = tokio::time::timeout(Duration::from_secs(20), results).await;
+    assert_eq!(ended.unwrap().unwrap(), 0);
+}
+
+#[tokio::test]
+async fn the_managers_namespaces_narrow_a_dynamic_kind_too_unless_it_has_none() {
+    let (rig, other) = (Rig::new().await, Rig::new().await);
+    let (client, _operator) = connect(&rig);
+    let marked = json!({"name": rig.namespace, "labels": {"of": rig.namespace}});
+    for rig in [&other, &rig] {
+        rig.create(json!({"kind": "ConfigMap", "metadata": marked})).await;
+    }
+    rig.create(json!({"kind": "ClusterRole", "metadata": marked})).await;
+    for kind in [ApiResource::erase::<ConfigMap>(&()), ApiResource::erase::<ClusterRole>(&())] {
+        let api = Api::<DynamicObject>::all_with(client.clone(), &kind);
+        let config = watcher::Config::default().labels(&format!("of={}", rig.namespace));
+        let controller = Controller::new_with(api, config, kind);
+        let store = controller.store();
+        let mut results = controller.run(idle, |_, _, _| unreachable!(), Arc::new(())).boxed();
+        let (root, _) = results.next().await.unwrap().unwrap();
+        assert!(store.len() == 1 && root.namespace.is_none_or(|it| it == rig.namespace));
+    }
+}
+
+#[tokio::test]
+async fn two_controllers_of_a_kind_need_names_only_if_one_marks_children_whichever_starts_first() {
+    for marks in [[false, false], [true, false], [false, true]] {
+        let rig = Rig::new().await;
+        rig.create(json!({"kind": "ServiceAccount", "metadata": {"name": "a"}})).await;
+        let manager = Manager::new(rig.proxy.config()).unwrap().settings(rig.settings());
+        let [mut first, mut second] = marks.map(|marks| {
+            Controller::<ServiceAccount>::new(Api::all(manager.client()), Default::default())
+                .declare(move |it| match marks {
+                    true => it.applies::<Secret>(),
+                    false => it.reads(trueup::Source::<Secret>::on_demand()),
+                })
+                .run(idle, |_, _, _| unreachable!(), Arc::new(()))
+                .boxed()
+        });
+        let ended =
+            manager.run_until(async { _ = (first.next().await, second.next().await) }).await;
+        let is_refused = ended.is_err_and(|error| error.to_string().contains("rename one"));
+        assert_eq!(is_refused, marks.contains(&true), "{marks:?}");
+    }
 }

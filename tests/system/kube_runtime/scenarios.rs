@@ -435,3 +435,52 @@ async fn nothing_starts_while_the_results_are_not_polled() {
     assert_eq!(begun.available_permits(), 1);
     assert_eq!(results.take(2).count().await, 2);
 }
+
+#[tokio::test]
+async fn a_root_that_first_shows_in_a_later_list_is_reconciled() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    add_root(&rig, "a").await;
+    let mut log = Log::of(Controller::<Root>::new(api(&rig, &client), labelled()));
+    log.expect(&["a"]).await;
+    rig.until_watching("serviceaccounts", 1).await;
+    let gone = rig.proxy.inject(Match::any().resource("serviceaccounts"), Fault::Status(404));
+    rig.proxy.cut_watches("serviceaccounts");
+    gone.until_hits(4).await.unwrap();
+    add_root(&rig, "new").await;
+    gone.remove();
+    while let Some(line) = log.next().await.filter(|line| line != "new") {
+        assert!(line == "a" || line.starts_with("queue: "), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_narrow_watch_of_its_own_kind_hides_no_root_of_a_shared_stream() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    let (roots, writer) = reflector::store_shared(8);
+    let controller = for_shared_stream(&client, writer.subscribe().unwrap(), roots)
+        .watches(api::<Root>(&rig, &client), Config::default().fields("metadata.name=settings"), |_| None);
+    let mut log = Log::of(controller);
+    rig.until_watching("serviceaccounts", 1).await;
+    tokio::spawn(watcher(api::<Root>(&rig, &client), labelled()).reflect_shared(writer).for_each(async |_| {}));
+    add_root(&rig, "a").await;
+    log.expect(&["a"]).await;
+}
+
+#[tokio::test]
+async fn results_that_are_read_slowly_do_not_pile_up() {
+    let rig = Rig::new().await;
+    let (client, _runtime) = connect(&rig);
+    for name in 0..10 {
+        add_root(&rig, &name.to_string()).await;
+    }
+    let reconcile = async |_, begun: Arc<Semaphore>| {
+        begun.add_permits(1);
+        Ok::<_, Infallible>(Action::requeue(Duration::ZERO))
+    };
+    let begun = Arc::new(Semaphore::new(0));
+    let results = Controller::<Root>::new(api(&rig, &client), labelled()).run(reconcile, |_, _, _| unreachable!(), begun.clone());
+    results.take(30).for_each(|_| tokio::time::sleep(Duration::from_millis(10))).await;
+    assert!(begun.available_permits() <= 50, "{begun:?}");
+}

@@ -64,6 +64,8 @@ pub struct Controller<K: Resource<DynamicType: Eq + Hash> + 'static> {
     roots: Option<Watched>,
     /// What else it watches, with `None` for a stream.
     others: Vec<Option<Watched>>,
+    /// With the one that has its roots.
+    streams_of_own_kind: usize,
     declarations: Vec<Box<dyn Fn(trueup::Controller) -> trueup::Controller + Send + Sync>>,
     config: Config,
     graceful_shutdowns: Vec<BoxFuture<'static, ()>>,
@@ -218,8 +220,8 @@ where
                 || ManagerError::Settings("a stream doesn't say which rights it needs".into());
             watched.as_ref().ok_or_else(unknown)?.source()
         };
-        let mut controller =
-            guest::controller::<K>(source(&self.roots)?, |_| std::future::pending().boxed());
+        let idle = |_| std::future::pending().boxed();
+        let mut controller = guest::controller::<K>(source(&self.roots)?, Default::default(), idle);
         for other in &self.others {
             controller = controller.reads(source(other)?);
         }
@@ -236,6 +238,7 @@ where
             triggers,
             roots,
             others,
+            streams_of_own_kind: 0,
             declarations,
             config,
             graceful_shutdowns,

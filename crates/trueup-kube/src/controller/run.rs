@@ -7,6 +7,7 @@ use std::{
     hash::Hash,
     pin::pin,
     sync::Arc,
+    task::Poll,
 };
 
 use futures::{
@@ -18,7 +19,7 @@ use kube::{
     Resource,
     core::ApiResource,
     runtime::{
-        reflector::{ObjectRef, Store},
+        reflector::ObjectRef,
         scheduler::{ScheduleRequest, debounced_scheduler},
     },
 };
@@ -29,19 +30,15 @@ use tokio::{
     task::JoinError,
     time::Instant,
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use trueup::{
     Key, ManagerError,
     guest::{self, Guest, Outcome},
     text::describe,
 };
 
-use super::{
-    Action, Controller, Error,
-    action::delay_of,
-    triggers::{Request, key_of},
-};
-use crate::watcher::{self, host};
+use super::{Action, Controller, Error, action::delay_of, triggers::Request};
+use crate::watcher::{self, discovered, host};
 
 type Reconciled<K, E> = Result<(ObjectRef<K>, Action), Error<E, watcher::Error>>;
 
@@ -78,20 +75,26 @@ where
             self.store(),
             sender.clone(),
         );
-        let (shared, dyntype, debounce) =
-            (Arc::new(shared), self.dyntype.clone(), self.config.debounce);
+        let stopping = CancellationToken::new();
+        let (stopped, shared, dyntype, debounce) =
+            (stopping.clone(), Arc::new(shared), self.dyntype.clone(), self.config.debounce);
         let reconcile = move |key: Key| {
             let (shared, mut root) =
                 (shared.clone(), ObjectRef::new_with(key.name(), dyntype.clone()));
             root.namespace = key.namespace().map(Into::into);
-            let (dyntype, asker) = (dyntype.clone(), asker.clone());
+            let (dyntype, asker, stopped) = (dyntype.clone(), asker.clone(), stopped.clone());
             Box::pin(async move {
                 let (turn, is_polled) = oneshot::channel();
                 _ = asker.send(turn);
                 let (reconciler, error_policy, context, store, sender) = &*shared;
-                let Some(object) = is_polled.await.ok().and_then(|()| find(store, &root, sender))
-                else {
-                    return Outcome { failure: None, requeue: None };
+                let nothing = Outcome { failure: None, requeue: None };
+                let has_turn = stopped.run_until_cancelled(is_polled).await == Some(Ok(()));
+                if !has_turn || stopped.is_cancelled() {
+                    return nothing;
+                }
+                let Some(object) = store.get(&root) else {
+                    _ = sender.send(missing(&root));
+                    return nothing;
                 };
                 let root = ObjectRef::from_obj_with(&*object, dyntype);
                 let reconciling = reconciler.lock()(object.clone(), context.clone());
@@ -115,20 +118,25 @@ where
         };
         // A task of its own, so that stores are fed however slowly the results are read.
         let driver = async {
-            AbortOnDropHandle::new(tokio::spawn(self.drive::<R, _>(reconcile, sender))).await
+            AbortOnDropHandle::new(tokio::spawn(self.drive::<R, _>(reconcile, sender, stopping)))
+                .await
         };
         let mut driver = Box::pin(driver).fuse();
         stream::poll_fn(move |cx| {
-            if let std::task::Poll::Ready(ended) = driver.poll_unpin(cx) {
+            if let Poll::Ready(ended) = driver.poll_unpin(cx) {
                 results.close();
                 if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
                     std::panic::resume_unwind(panic);
                 }
             }
-            while let std::task::Poll::Ready(Some(turn)) = asked.poll_recv(cx) {
+            // Nothing starts while results wait, so they can't pile up.
+            let next = results.poll_recv(cx);
+            while next.is_pending()
+                && let Poll::Ready(Some(turn)) = asked.poll_recv(cx)
+            {
                 _ = turn.send(());
             }
-            results.poll_recv(cx)
+            next
         })
     }
 
@@ -136,6 +144,7 @@ where
         self,
         reconcile: impl Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync + 'static,
         results: mpsc::UnboundedSender<Reconciled<K, E>>,
+        stopping: CancellationToken,
     ) {
         let Self {
             client,
@@ -143,6 +152,7 @@ where
             store,
             triggers,
             roots,
+            streams_of_own_kind,
             declarations,
             config,
             graceful_shutdowns,
@@ -170,23 +180,28 @@ where
                 ))
             };
             let started = async {
-                let roots = roots
-                    .map_or_else(|| host.fed(&resource).ok_or_else(unfed), |it| it.source())?;
+                let roots = match roots {
+                    Some(roots) => discovered(roots, &client).await.source()?,
+                    None => host.fed(&resource, streams_of_own_kind == 1).ok_or_else(unfed)?,
+                };
                 let concurrency =
                     if config.concurrency == 0 { u16::MAX } else { config.concurrency };
-                let controller =
-                    guest::controller::<R>(roots, reconcile).concurrency(concurrency.into());
+                let controller = guest::controller::<R>(roots, stopping.clone(), reconcile)
+                    .concurrency(concurrency.into());
                 host.start(declarations.iter().fold(controller, |it, add| add(it))).await
             };
             started.await.map_err(|error| host.fail(error)).ok()
         };
+        // A store shows nothing of a list before its end, and a pass waits for that.
         let tell = |guest: &Guest, Request { root, changed }| {
-            if let Some(root) = find(&store, &root, &results) {
-                guest.tell(key_of(&*root), root.meta().uid.as_deref().unwrap_or_default(), changed);
+            let key = Key::namespaced(root.namespace.as_deref().unwrap_or_default(), &root.name);
+            let seen = store.get(&root);
+            if !guest.tell(key, seen.as_deref().map(K::meta), changed) && seen.is_none() {
+                _ = results.send(missing(&root));
             }
         };
         tokio::select! {
-            () = serve(requests, start, tell, first_of(graceful_shutdowns)) => {}
+            () = serve(requests, start, tell, first_of(graceful_shutdowns), &stopping) => {}
             () = first_of(forced_shutdowns) => {}
         }
     }
@@ -198,6 +213,7 @@ async fn serve<T: Eq + Hash>(
     start: impl Future<Output = Option<Guest>>,
     tell: impl Fn(&Guest, T),
     shutdown: impl Future<Output = ()>,
+    stopping: &CancellationToken,
 ) {
     let (mut requests, mut early, mut shutdown) = (requests.fuse(), HashSet::new(), pin!(shutdown));
     let guest = tokio::select! {
@@ -214,6 +230,7 @@ async fn serve<T: Eq + Hash>(
         .map(|request| tell(&guest, request))
         .collect::<()>()
         .await;
+    stopping.cancel();
     // The last reconciles still need their stores.
     tokio::select! {
         () = guest.stop() => {}
@@ -221,16 +238,8 @@ async fn serve<T: Eq + Hash>(
     }
 }
 
-fn find<K, E>(
-    store: &Store<K>,
-    root: &ObjectRef<K>,
-    results: &mpsc::UnboundedSender<Reconciled<K, E>>,
-) -> Option<Arc<K>>
-where
-    K: Resource<DynamicType: Eq + Hash + Clone> + Clone,
-{
-    let missing = || _ = results.send(Err(Error::ObjectNotFound(root.clone().erase().into())));
-    store.get(root).ok_or_else(missing).ok()
+fn missing<K: Resource<DynamicType: Clone>, E>(root: &ObjectRef<K>) -> Reconciled<K, E> {
+    Err(Error::ObjectNotFound(root.clone().erase().into()))
 }
 
 async fn first_of(mut futures: Vec<BoxFuture<'static, ()>>) {

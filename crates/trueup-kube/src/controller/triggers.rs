@@ -202,6 +202,7 @@ where
         mapper: impl Fn(T) -> I + Send + 'static,
     ) -> Self {
         let kind = O::kind(dyntype).into_owned();
+        self.streams_of_own_kind += usize::from(kind == K::kind(&self.dyntype));
         let requests = move |object: T| {
             let changed = Some(Arc::from(format!("{kind} {}", key_of(object.borrow()))));
             let requests = mapper(object)
@@ -219,7 +220,7 @@ where
     }
 }
 
-pub fn key_of(object: &impl Resource) -> trueup::Key {
+fn key_of(object: &impl Resource) -> trueup::Key {
     let [namespace, name] = [&object.meta().namespace, &object.meta().name]
         .map(|text| text.as_deref().unwrap_or_default());
     trueup::Key::namespaced(namespace, name)

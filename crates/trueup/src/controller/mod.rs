@@ -45,7 +45,7 @@ pub struct Controller {
     pub(crate) roots: AnySource,
     pub(crate) reads: Vec<AnySource>,
     pub(crate) writes: Vec<Right>,
-    effects: Vec<Arc<dyn AnyEffect>>,
+    pub(crate) effects: Vec<Arc<dyn AnyEffect>>,
     limits: Limits,
     pub(crate) steps: Steps,
     trigger: Trigger,

@@ -1,6 +1,7 @@
 //! The controllers of one manager, which may start and stop while it runs.
 
 use std::{
+    collections::HashMap,
     fmt,
     sync::{Arc, Weak},
 };
@@ -19,6 +20,8 @@ pub(crate) struct Controllers {
     pub program: Mutex<Option<String>>,
     /// Why a guest can't run. The manager stops with it.
     pub failure: Mutex<Option<ManagerError>>,
+    /// The names that guests have had, each with whether it is on objects.
+    pub guests: Mutex<HashMap<String, bool>>,
     /// Says that one is waiting to be launched, or has failed.
     pub added: Notify,
     /// Says that the manager has begun to run.
@@ -85,12 +88,13 @@ impl fmt::Debug for Running {
 
 impl Controllers {
     pub fn new(registry: Registry) -> Self {
-        let (metrics, program, failure, added, begun, stopping, state) = Default::default();
+        let (metrics, program, failure, guests, added, begun, stopping, state) = Default::default();
         Self {
             registry: Arc::new(registry),
             metrics,
             program,
             failure,
+            guests,
             added,
             begun,
             stopping,

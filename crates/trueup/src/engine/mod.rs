@@ -73,7 +73,7 @@ use self::{
 };
 use crate::{
     Key,
-    object::{Place, Raw, Uid},
+    object::{Place, Raw, Uid, Version},
     types::cluster::ClusterId,
 };
 
@@ -152,20 +152,32 @@ impl Engine {
         }
     }
 
-    /// Wakes a guest's key, now or when the engine comes to have it.
+    /// Wakes a guest's key, now or when the engine comes to have it. `seen` is the root as the guest's own
+    /// store has it, which may be behind or ahead. Returns whether there may be such a root.
     pub fn tell(
         &mut self,
         controller: ControllerId,
         key: Key,
-        root: Uid,
+        seen: Option<(Uid, Version)>,
         cause: Cause,
         now: Instant,
-    ) {
+    ) -> bool {
+        let Some(state) = self.keys.controllers.get_mut(controller) else { return false };
+        let roots = &state.sources[0];
+        let stores = roots.clusters.values().flat_map(|it| it.of(key.namespace(), &roots.source));
+        let store = stores.flatten().map(|(cache, _)| &self.caches[*cache].store).next();
+        let is_ahead = |(_, version): &(Uid, Version)| {
+            store.is_none_or(|it| it.watched() < *version || it.collection.shard_key.is_some())
+        };
+        let stored = || Some(store?.get(&key.namespace, &key.name)?.uid.clone());
+        let Some(root) = seen.filter(is_ahead).map(|(uid, _)| uid).or_else(stored) else {
+            return false;
+        };
+        state.told.as_mut().map(|told| told.insert(key.clone(), root));
         if let Some(id) = self.keys.find(controller, "", &key) {
             self.keys.wake(id, cause, now);
         }
-        let told = self.keys.controllers.get_mut(controller).and_then(|it| it.told.as_mut());
-        told.map(|told| told.insert(key, root));
+        true
     }
 
     pub fn trigger_all(&mut self, controller: ControllerId, now: Instant) {

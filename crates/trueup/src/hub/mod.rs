@@ -94,7 +94,17 @@ impl Hub {
             )
         });
         let wait = |mut behind: Behind| async move {
-            while timeout(LONGEST_PAUSE, &mut behind.caught_up).await.is_err() {
+            let Some(mut caught_up) = behind.caught_up.take() else {
+                // The reader is the caller, or another branch of its task. Two yields give each branch a turn.
+                loop {
+                    task::yield_now().await;
+                    task::yield_now().await;
+                    if !self.with(|engine| engine.is_catching_up(&mut behind)) {
+                        return;
+                    }
+                }
+            };
+            while timeout(LONGEST_PAUSE, &mut caught_up).await.is_err() {
                 if let Some(kind) =
                     self.with(|engine| engine.give_up_if_slow(&mut behind, Instant::now()))
                 {

@@ -195,7 +195,7 @@ impl Engine {
             told.remove(&old.key());
         }
         let is_wanted =
-            told.as_ref().zip(new).is_none_or(|(told, new)| told.contains_key(&new.key()));
+            told.as_ref().zip(new).is_none_or(|(told, new)| told.get(&new.key()) == Some(&new.uid));
         let change = change(collection, user.column, delta, raw);
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             self.root_deleted(user.controller, &change.collection.cluster.name, &old.key());

@@ -64,7 +64,7 @@ pub struct Relay {
     handled: u64,
     /// Each sender is dropped once that many have been dealt with.
     waiters: VecDeque<(u64, oneshot::Sender<()>)>,
-    /// The task that last read. It can't read while it waits.
+    /// The task that last read.
     reader: Option<task::Id>,
     /// It isn't waited for until it has caught up.
     is_slow: bool,
@@ -74,7 +74,9 @@ pub struct Relay {
 pub struct Behind {
     relay: ControllerId,
     handled: u64,
-    pub caught_up: oneshot::Receiver<()>,
+    due: u64,
+    /// `None` if the reader is on the waiter's own task.
+    pub caught_up: Option<oneshot::Receiver<()>>,
 }
 
 impl Engine {
@@ -131,11 +133,20 @@ impl Engine {
         self.relay_list(id);
         let relay = self.relays.get_mut(&id)?;
         let due = relay.given + relay.queue.len() as u64;
-        (relay.handled < due && relay.reader != waiter && !relay.is_slow).then(|| {
-            let (sender, caught_up) = oneshot::channel();
-            relay.waiters.push_back((due, sender));
-            Behind { relay: id, handled: relay.handled, caught_up }
+        (relay.handled < due && !relay.is_slow).then(|| {
+            let caught_up = (relay.reader != waiter).then(|| {
+                let (sender, caught_up) = oneshot::channel();
+                relay.waiters.push_back((due, sender));
+                caught_up
+            });
+            Behind { relay: id, handled: relay.handled, due, caught_up }
         })
+    }
+
+    /// Whether a reader has got further since the last call, and has further to go.
+    pub fn is_catching_up(&self, behind: &mut Behind) -> bool {
+        let handled = self.relays.get(&behind.relay).map_or(behind.due, |relay| relay.handled);
+        std::mem::replace(&mut behind.handled, handled) < handled && handled < behind.due
     }
 
     /// Ends all waits for a reader that has dealt with little since the last call, and says what it reads.

@@ -36,6 +36,24 @@ fn the_store_and_the_wake_ups_agree_with_the_model() {
     }
 }
 
+#[test]
+fn a_guest_is_remembered_only_of_roots_that_may_exist() {
+    let (mut engine, now) = (Engine::new(Rng::with_seed(0)), Instant::now());
+    let pacing = Pacing { is_guest: true, ..Pacing::default() };
+    let guest = engine.add_controller(vec![Source::<Size>::all().any], pacing, now);
+    engine.end_list(ROOTS, version(5), now);
+    for (name, seen, may_exist) in
+        [("gone", Some(5), false), ("none", None, false), ("new", Some(6), true)]
+    {
+        let seen = seen.map(|seen| (name.into(), version(seen)));
+        assert_eq!(
+            engine.tell(guest, Key::namespaced("ns", name), seen, Cause::Trigger, now),
+            may_exist
+        );
+    }
+    assert_eq!(engine.keys.controllers[guest].told.as_ref().unwrap().len(), 1);
+}
+
 struct World {
     engine: Engine,
     server: Server,
