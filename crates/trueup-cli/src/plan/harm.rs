@@ -42,6 +42,12 @@ pub fn of(Altered { before, between, after, has_new_schema, .. }: &Altered) -> V
     let is_going = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
     let deleted = if HOLD_DATA.contains(&kind) { Harm::DataDeleted } else { Harm::Deleted };
     match after {
+        None if is_going(before) && kind.starts_with("PersistentVolume") => {
+            vec![(deleted, "was held back from deletion, and now goes".into())]
+        }
+        Some(after) if kind == "Job" && after["metadata"]["uid"] != *uid => {
+            vec![(Harm::Replaced, "is deleted and made again, so it runs again".into())]
+        }
         _ if is_going(before) || is_spent(kind, before) => Vec::new(),
         Some(after) if after["metadata"]["uid"] != *uid => {
             let harm = if matches!(kind, "PersistentVolumeClaim" | "Secret") {
@@ -100,8 +106,8 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
         (!paths.is_empty()).then(|| paths.join(", "))
     };
     let by_kind = match kind {
-        "DaemonSet" | "Deployment" | "StatefulSet" => {
-            changed("spec.template", |_| true).map(|fields| {
+        "DaemonSet" | "Deployment" | "StatefulSet" => changed("spec.template", |_| true)
+            .map(|fields| {
                 let when = if new["spec"]["updateStrategy"]["type"] == "OnDelete" {
                     " when they are deleted"
                 } else {
@@ -109,7 +115,7 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
                 };
                 (Harm::Restarts, format!("restarts its pods{when}, for {fields}"))
             })
-        }
+            .or_else(|| released(old, new)),
         "Pod" => changed("spec", |it| it.path.ends_with(".image"))
             .map(|fields| (Harm::Restarts, format!("restarts, for {fields}"))),
         "Secret" => changed("data", |it| it.old.is_some())
@@ -117,17 +123,10 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
         "Service" => changed("spec.selector", |_| true)
             .map(|fields| (Harm::Rerouted, format!("leads to other pods, for {fields}")))
             .or_else(|| {
-                let ports = |it: &Value| {
-                    Vec::from_iter(
-                        it["spec"]["ports"]
-                            .as_array()
-                            .into_iter()
-                            .flatten()
-                            .map(|port| port["port"].clone()),
-                    )
-                };
-                let closed = ports(old).into_iter().find(|port| !ports(new).contains(port))?;
-                Some((Harm::Rerouted, format!("no longer has the port {closed}")))
+                let kept = entrances(new);
+                let closed =
+                    entrances(old).into_iter().find(|entrance| !kept.contains(entrance))?;
+                Some((Harm::Rerouted, format!("no longer has {closed}")))
             }),
         "PersistentVolumeClaim" => {
             let is_owned = |it: &Value| it["metadata"]["ownerReferences"][0].is_object();
@@ -150,4 +149,32 @@ fn of_edit(kind: &str, old: &Value, new: &Value) -> Vec<(Harm, String)> {
         .filter(|(old, new)| new < old)
         .map(|(old, new)| (Harm::ScaledDown, format!("is scaled down from {old} to {new}")));
     [by_kind, unretained, scaled_down].into_iter().flatten().collect()
+}
+
+/// A rollout that was held back goes on.
+fn released(old: &Value, new: &Value) -> Option<(Harm, String)> {
+    let count = |fields: [&str; 2]| fields.iter().find_map(|field| old["status"][field].as_u64());
+    let is_pending = count(["updatedReplicas", "updatedNumberScheduled"]).unwrap_or(0)
+        < count(["replicas", "currentNumberScheduled"]).unwrap_or(0);
+    // How many pods it keeps from being updated.
+    let held = |workload: &Value| {
+        let (spec, strategy) = (&workload["spec"], &workload["spec"]["updateStrategy"]);
+        match spec["paused"] == true || strategy["type"] == "OnDelete" {
+            true => u64::MAX,
+            false => strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0),
+        }
+    };
+    (is_pending && held(new) < held(old))
+        .then(|| (Harm::Restarts, "restarts its pods, for a rollout that was held back".into()))
+}
+
+/// The ways in which a Service is reached, in words.
+fn entrances(service: &Value) -> Vec<String> {
+    let ports = service["spec"]["ports"].as_array().into_iter().flatten();
+    let ports = ports.flat_map(|port| {
+        [("port", "port"), ("nodePort", "node port")]
+            .map(|(field, name)| Some(format!("the {name} {}", port.get(field)?)))
+    });
+    let balancer = (service["spec"]["type"] == "LoadBalancer").then(|| "a load balancer".into());
+    [balancer].into_iter().chain(ports).flatten().collect()
 }

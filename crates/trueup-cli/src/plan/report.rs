@@ -85,12 +85,16 @@ impl Report {
                 continue;
             }
             for (harm, what) in harm::of(altered) {
-                harms.push(Harmed { harm, message: format!("{} {what}", change.object()) });
+                harms.push(Harmed {
+                    harm,
+                    message: format!("{} {}", change.object(), rehearsed.hide(&what)),
+                });
             }
             let is_status = |field: &Field| field.path.split(['.', '[']).next() == Some("status");
             matters |=
                 !is_event && (change.action != "update" || !change.fields.iter().all(is_status));
             change.fields.retain(|field| with_status || !is_status(field));
+            change.fields.iter_mut().for_each(|field| field.path = rehearsed.hide(&field.path));
             if (with_events || !is_event)
                 && (change.action != "update" || !change.fields.is_empty())
             {
@@ -105,7 +109,8 @@ impl Report {
         );
         harms.sort_by_key(|harmed| harmed.harm);
 
-        let (mut troubles, mut unknowns) = (rehearsed.troubles.clone(), rehearsed.notes.clone());
+        let mut troubles = rehearsed.troubles.clone();
+        let mut unknowns = Vec::from_iter(rehearsed.notes.iter().map(|note| rehearsed.hide(note)));
         let mut unread = BTreeMap::<_, Vec<_>>::new();
         for (resource, reason) in &source.unread {
             unread.entry(reason).or_default().push(&**resource);
@@ -197,9 +202,10 @@ fn hidden(value: &Value, rehearsed: &Rehearsed) -> Value {
     match value {
         Value::String(text) => rehearsed.hide(text).into(),
         Value::Array(items) => items.iter().map(|item| hidden(item, rehearsed)).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, value)| (name, hidden(value, rehearsed))).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (rehearsed.hide(name), hidden(value, rehearsed)))
+            .collect(),
         other => other.clone(),
     }
 }
@@ -242,7 +248,7 @@ impl fmt::Display for Report {
             Verdict::Changes => {
                 writeln!(
                     f,
-                    "Changes: {}. Nothing that exists is deleted or restarted.",
+                    "Changes: {}. Nothing that is in use is deleted or restarted.",
                     counts.join(", ")
                 )
             }

@@ -176,10 +176,10 @@ async fn what_edits_do_and_what_is_undone_are_shown_too() {
         let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
         json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec})
     };
-    let object = |version: &str, kind: &str, name: &str, mut body: Value| {
-        (body["apiVersion"], body["kind"]) = (version.into(), kind.into());
-        body["metadata"] = json!({"name": name, "namespace": rig.namespace});
-        body
+    let object = |version, kind, name, rest| {
+        let mut object = object(version, kind, name, rest);
+        object["metadata"]["namespace"] = rig.namespace.clone().into();
+        object
     };
     let secret = |password: &str| {
         object("v1", "Secret", "db", json!({"stringData": {"password": password}}))
@@ -220,6 +220,106 @@ async fn what_edits_do_and_what_is_undone_are_shown_too() {
         status == Some(2) && printed.contains("nothing in the namespace \"mistyped\""),
         "{printed}"
     );
+}
+
+/// The plan of a script for a dump of these objects, each of which is in a subfolder of its own.
+async fn plan_of_dump(objects: Value, lines: &str, status: i32) -> String {
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    for (number, mut object) in objects.as_array().unwrap().iter().cloned().enumerate() {
+        object["metadata"]["uid"] = format!("uid-{number}").into();
+        if object["kind"] != "CustomResourceDefinition" {
+            object["metadata"]["namespace"] = rig.namespace.clone().into();
+        }
+        let subfolder = folder.path().join(number.to_string());
+        fs::create_dir(&subfolder).unwrap();
+        fs::write(subfolder.join("object.json"), object.to_string()).unwrap();
+    }
+    let (options, operator) = (["--from", folder.path().to_str().unwrap()], script(&rig, lines));
+    let printed = plan(command(Path::new(""), &options, &["sh", "-c", &operator]), status).await;
+    printed.replace(&format!("{}/", rig.namespace), "")
+}
+
+fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+    (rest["apiVersion"], rest["kind"]) = (api_version.into(), kind.into());
+    rest["metadata"]["name"] = name.into();
+    rest
+}
+
+#[tokio::test]
+async fn harms_that_change_no_template_and_delete_nothing_alive_are_shown_too() {
+    let held = |kind, name, field: &str, value| {
+        let mut held = object("apps/v1", kind, name, workload(kind, name));
+        (held["spec"][field], held["status"]) = (value, json!({"replicas": 2}));
+        held
+    };
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "x"}]});
+    let (long_ago, port) = ("2020-01-01T00:00:00Z", json!({"port": 1, "nodePort": 30001}));
+    let going = json!({"deletionTimestamp": long_ago, "finalizers": ["example.com/keep"]});
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    let crd = json!({
+        "group": "example.com", "scope": "Namespaced", "names": {"kind": "IPAddress", "plural": "ipaddresses"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    let objects = json!([
+        held(
+            "StatefulSet",
+            "partitioned",
+            "updateStrategy",
+            json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 2}})
+        ),
+        held("Deployment", "paused", "paused", json!(true)),
+        object(
+            "batch/v1",
+            "Job",
+            "init",
+            json!({"spec": {"template": {"spec": pod}}, "status": {"completionTime": long_ago}})
+        ),
+        object("v1", "PersistentVolumeClaim", "data", json!({"metadata": going, "spec": claim})),
+        object(
+            "v1",
+            "Service",
+            "db",
+            json!({"spec": {
+                "type": "LoadBalancer", "ports": [port], "clusterIP": "fd12::1", "clusterIPs": ["fd12::1"], "ipFamilies": ["IPv6"],
+            }})
+        ),
+        object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            "ipaddresses.example.com",
+            json!({"spec": crd})
+        ),
+        object("example.com/v1", "IPAddress", "taken", json!({})),
+        object("v1", "Secret", "db", json!({"data": {"user": "c3ZjdXNlcjc3"}})),
+    ]);
+    let lines = r#"k patch sts partitioned -p '{"spec":{"updateStrategy":{"rollingUpdate":{"partition":0}}}}'
+        k rollout resume deploy paused; k delete job init; k create job init --image=y
+        k patch pvc data --type=merge -p '{"metadata":{"finalizers":null}}'
+        k patch svc db -p '{"spec":{"type":"NodePort"}}'; k delete ipaddresses.example.com taken
+        k create cm rights --from-literal=svcuser77=rw"#;
+    let printed = plan_of_dump(objects, lines, 3).await;
+    let expected = [
+        "What hurts:",
+        "PersistentVolumeClaim data was held back from deletion, and now goes",
+        "IPAddress taken is deleted",
+        "Job init is deleted and made again, so it runs again",
+        "Deployment paused restarts its pods, for a rollout that was held back",
+        "StatefulSet partitioned restarts its pods, for a rollout that was held back",
+        "Service db no longer has a load balancer",
+        "",
+    ];
+    assert_eq!(Vec::from_iter(printed.lines().take(8).map(str::trim)), expected, "{printed}");
+    assert!(printed.contains("+ data.(hidden)") && !printed.contains("svcuser77"), "{printed}");
+}
+
+#[tokio::test]
+async fn objects_that_are_left_out_for_want_of_their_crd_leave_no_verdict() {
+    let objects = [("example.com/v1", "Widget"), ("v1", "ConfigMap")]
+        .map(|(version, kind)| object(version, kind, "a", json!({})));
+    let printed = plan_of_dump(json!(objects), "k get widgets; k get cm", 2).await;
+    assert!(printed.contains("example.com were left out: give their CRDs with -f"), "{printed}");
 }
 
 #[tokio::test]

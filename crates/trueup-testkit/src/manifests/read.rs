@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
     thread,
 };
 
@@ -53,7 +53,7 @@ impl Manifests {
     }
 
     /// As [`read`](Self::read), for what `kubectl get -o yaml` has written. The objects keep their uids,
-    /// generations and managed fields, and there may be twenty times as many.
+    /// generations and managed fields, and there may be twenty times as many. Subfolders are read too.
     pub fn read_dump(path: impl AsRef<Path>) -> Result<Self> {
         Self::read_as(path.as_ref(), true)
     }
@@ -72,14 +72,7 @@ impl Manifests {
             }
             return Ok(built);
         }
-        let mut files = vec![path.to_owned()];
-        if path.is_dir() {
-            let entries = fs::read_dir(path)
-                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-            files = entries.map_err(|error| Error::input(&name, error))?;
-            files.retain(|file| is_manifest(file));
-            files.sort();
-        }
+        let files = files_in(path, is_dump).map_err(|error| Error::input(&name, error))?;
         let mut manifests = Batch { is_dump, ..Batch::new(&name) };
         for file in files {
             let text = read_up_to(&file, MAX_BYTES * manifests.scale() as u64)?;
@@ -235,10 +228,25 @@ impl Manifest {
     }
 }
 
-fn is_manifest(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let wanted = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
-    wanted && !name.starts_with('.') && !file.is_dir()
+/// A file itself, or a folder's manifests in order of name.
+fn files_in(path: &Path, recurses: bool) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
+        let is_wanted = match path.is_dir() {
+            true => recurses && !path.is_symlink(),
+            false => [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension)),
+        };
+        if is_wanted && !name.starts_with('.') {
+            files.extend(files_in(&path, recurses)?);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
@@ -293,6 +301,10 @@ fn yaml_documents(file: &str, text: &str, scale: usize) -> Result<Vec<(u64, Valu
     let documents: Vec<Spanned<Value>> =
         serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
+            if matches!(error.without_snippet(), serde_saphyr::Error::NonFiniteFloat { .. }) {
+                let reason = "a value looks like a number that is too large; put it in quotes";
+                return Error::input(format_args!("{file}:{line}"), reason);
+            }
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             // What the parser quotes may be a Secret's value.
             let unquoted = message.split('`').next().unwrap_or_default();

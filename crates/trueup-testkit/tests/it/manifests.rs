@@ -113,6 +113,7 @@ fn a_broken_manifest_is_refused_with_its_file_and_line() {
         (format!("{A}---\nkind: Pod\n"), "m.yaml:6: the object has no apiVersion"),
         (format!("{A} data: x\n"), "m.yaml:5: "),
         (format!("{A}kind: Secret\n"), "m.yaml:5: duplicate"),
+        (format!("{A}hash: 1234e567\n"), "m.yaml:5: a value looks like a number that is too large"),
         (A.replace("name: a", "name: 7"), "m.yaml:1: metadata.name must be a string"),
         (A.replace("name: a", "name: a/../b"), "m.yaml:1: \"a/../b\" is not a valid metadata.name"),
         ("just words".into(), "m.yaml:1: expected a Kubernetes object"),

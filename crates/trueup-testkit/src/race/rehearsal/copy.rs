@@ -38,6 +38,7 @@ const LEFT_OUT: [&str; 8] = [
     "PriorityLevelConfiguration",
     "ServiceCIDR",
 ];
+const IPV4_RANGE: &str = "10.96.0.0/16";
 const AT_ONCE: usize = 8;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +55,8 @@ pub struct Local {
     /// The resources whose versions only a webhook can convert, each with the one that the copy holds.
     converted: BTreeMap<String, String>,
     pub custom: BTreeSet<String>,
+    /// The groups of the objects that the server has no API for.
+    unserved: BTreeSet<String>,
     /// Those of the source and of the edits.
     pub secrets: Secrets,
     /// What is yet to be applied.
@@ -68,8 +71,10 @@ impl Local {
         edits: Vec<Manifests>,
         namespace: &str,
     ) -> Result<(ControlPlane, Self)> {
-        let (mut plane, mut local) =
-            (ControlPlane::builder().api_server_flag(WITHOUT).start().await?, Self::default());
+        let plane = ControlPlane::builder()
+            .api_server_flag(WITHOUT)
+            .api_server_flag(service_ranges(&objects));
+        let (mut plane, mut local) = (plane.start().await?, Self::default());
         let edits = Vec::from_iter(edits.into_iter().flat_map(|edits| edits.0.objects));
         local.secrets = Secrets::new(objects.iter().chain(edits.iter().map(|it| &it.object)), []);
         let mut applier = local.applier(&plane);
@@ -151,7 +156,7 @@ impl Local {
                     (resource.api_version, resource.version) =
                         (format!("{}/{version}", resource.group), version.clone());
                 }
-                let is_kept = !LEFT_OUT.contains(&&*resource.kind)
+                let is_kept = !is_left_out(&resource.group, &resource.kind)
                     || resource.api_version == "v1" && resource.kind == "Event";
                 (is_kept && can.supports_operation(verbs::LIST)).then_some(resource)
             });
@@ -184,17 +189,24 @@ impl Local {
         wrong.collect()
     }
 
+    /// Says so for each group whose objects are left out, if the operator may have wanted them. With no
+    /// CRD at all, one that goes by discovery may never have asked.
+    pub fn missed(&self, calls: &[Request]) -> impl Iterator<Item = String> {
+        let is_wanted = move |group: &&String| {
+            calls.iter().any(|call| call.group == **group)
+                || (self.custom.is_empty() && !is_built_in(group) && *group != "metrics.k8s.io")
+        };
+        let missed = self.unserved.iter().filter(is_wanted);
+        missed.map(|group| format!("the objects of {group} were left out: give their CRDs with -f"))
+    }
+
     fn chosen(&mut self, mut objects: Vec<Value>) -> Vec<Value> {
         let is_servers = |it: &Value| {
-            it["metadata"]["namespace"] == "default" && it["metadata"]["name"] == "kubernetes"
+            is_built_in(group_of(it))
+                && it["metadata"]["namespace"] == "default"
+                && it["metadata"]["name"] == "kubernetes"
         };
-        let is_core = |it: &Value| {
-            text(&it["apiVersion"]).split_once('/').is_none_or(|(group, _)| is_built_in(group))
-        };
-        objects.retain(|it| {
-            !(is_core(it)
-                && (LEFT_OUT.contains(&text(&it["kind"])) || is_servers(it) || is_lock(it)))
-        });
+        objects.retain(|it| is_shown(it) && !is_servers(it));
 
         let webhooks =
             objects.iter().filter(|it| text(&it["kind"]).ends_with("WebhookConfiguration"));
@@ -255,7 +267,10 @@ impl Local {
                     stored.push((resource, manifest.object))
                 }
                 Ok(_) => written.push(manifest),
-                Err(kube::Error::Discovery(_)) => _ = unserved.insert(name),
+                Err(kube::Error::Discovery(_)) => {
+                    unserved.insert(name);
+                    self.unserved.insert(group_of(&manifest.object).into());
+                }
                 Err(error) => return Err(error).during("ask for the local server's kinds"),
             }
         }
@@ -310,7 +325,27 @@ impl Local {
 
 /// Whether an object is of a sort that the copy has, and a plan shows.
 pub fn is_shown(object: &Value) -> bool {
-    !LEFT_OUT.contains(&text(&object["kind"])) && !is_lock(object)
+    !is_left_out(group_of(object), text(&object["kind"])) && !is_lock(object)
+}
+
+fn is_left_out(group: &str, kind: &str) -> bool {
+    is_built_in(group) && LEFT_OUT.contains(&kind)
+}
+
+fn group_of(object: &Value) -> &str {
+    text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group)
+}
+
+/// A range for each family of addresses that the Services have, since the server refuses any other.
+fn service_ranges(objects: &[Value]) -> String {
+    let mut ranges = Vec::new();
+    let services = objects.iter().filter(|it| it["kind"] == "Service");
+    for family in services.filter_map(|it| it["spec"]["ipFamilies"].as_array()).flatten() {
+        let range = if family == "IPv6" { "fd00:10:96::/112" } else { IPV4_RANGE };
+        ranges.extend((!ranges.contains(&range)).then_some(range));
+    }
+    ranges.extend(ranges.is_empty().then_some(IPV4_RANGE));
+    format!("--service-cluster-ip-range={}", ranges.join(","))
 }
 
 impl Id {

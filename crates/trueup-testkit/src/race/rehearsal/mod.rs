@@ -121,7 +121,7 @@ impl Rehearsal {
 
         let (client, mut after) = (cluster.client.clone(), local.list(&cluster.plane).await?);
         let secrets = Secrets::new(after.values(), &secrets).join(local.secrets.clone());
-        troubles.extend(local.misconverted(&calls));
+        troubles.extend(local.misconverted(&calls).into_iter().chain(local.missed(&calls)));
         let mut between = BTreeMap::<Id, Vec<Value>>::new();
         for change in &history {
             between
