@@ -127,6 +127,7 @@ impl Write<'_> {
         let (new, old, metadata) = (new?, old?, &self.object()["metadata"]);
         let [raw_new, raw_old] = [&new, &old].map(|object| to_raw_value(object.as_ref()?).ok());
         let asked = Asked {
+            resource: None,
             uid: String::new(),
             kind: GroupVersionKind::gvk(&resource.group, &resource.version, &resource.kind),
             operation: self.operation(),

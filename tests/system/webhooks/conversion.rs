@@ -222,6 +222,104 @@ mod unknown {
             44
         );
     }
+
+    #[test]
+    fn an_edit_of_a_field_that_the_types_lack_wins_over_what_was_kept() {
+        let webhooks = Webhooks::new().convert::<v1::Site, v2::Site>();
+        let spec = json!({"paths": [], "port": 1, "tier": "old"});
+        let mut site = json!({"apiVersion": "unknown.trueup.dev/v1", "kind": "Site", "metadata": {"name": "a"}, "spec": spec});
+        let mut last = "old";
+        for (version, tier) in [("v2", "new"), ("v1", "third"), ("v2", "fourth")] {
+            site = convert(&webhooks, site, &format!("unknown.trueup.dev/{version}")).unwrap();
+            assert_eq!(site["spec"]["tier"], last);
+            (site["spec"]["tier"], last) = (tier.into(), tier);
+        }
+    }
+}
+
+mod scaled {
+    use super::*;
+
+    sites!("scaled.trueup.dev");
+
+    #[tokio::test]
+    async fn a_validator_sees_the_scale_of_a_version_that_keeps_the_number_elsewhere() {
+        let low = |review: Review<v2::Site>| match review.new.spec.listen {
+            ..=1000 => trueup_webhook::allow(),
+            _ => deny("spec.listen", "at most 1000"),
+        };
+        let mut crd = json!(v1::Site::crd());
+        crd["spec"]["versions"][0]["subresources"]["scale"] =
+            json!({"specReplicasPath": ".spec.port", "statusReplicasPath": ".status.visits"});
+        let install = |all: &mut trueup::Installation| {
+            all.crds.push(serde_json::from_value(crd.clone()).unwrap())
+        };
+        let installed = Installed::with(move || converting().validate(low), &[], install).await;
+        let (_replica, first) = (installed.run().await, api::<v1::Site>(&installed));
+        until_ok(async || first.create(&Default::default(), &site("a")).await).await;
+        let scale = async |port: u16| {
+            let patch = Patch::Merge(json!({"spec": {"replicas": port}}));
+            first
+                .patch_scale("a", &Default::default(), &patch)
+                .await
+                .map(drop)
+                .map_err(|it| it.to_string())
+        };
+        let is_denied = |scaled: &Result<(), String>| {
+            scaled.as_ref().is_err_and(|why| why.contains("at most 1000"))
+        };
+        _ = trueup_testkit::eventually(|| scale(1001), is_denied).await.unwrap();
+        scale(1000).await.unwrap();
+    }
+}
+
+mod deep {
+    use super::*;
+
+    sites!("deep.trueup.dev");
+
+    #[tokio::test]
+    async fn an_object_that_is_too_deep_to_decode_harms_no_other_and_loses_nothing() {
+        let mut crd = json!(v1::Site::crd());
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+            ["free"] = json!({"x-kubernetes-preserve-unknown-fields": true});
+        let install = |all: &mut trueup::Installation| {
+            all.crds.push(serde_json::from_value(crd.clone()).unwrap())
+        };
+        let installed = Installed::with(converting, &[], install).await;
+        let (_replica, second) =
+            (installed.run().await, api::<kube::core::DeserializeGuard<v2::Site>>(&installed));
+        until_ok(async || {
+            api::<v1::Site>(&installed).create(&Default::default(), &site("good")).await
+        })
+        .await;
+
+        let sites = kube::core::Request::new(api::<v1::Site>(&installed).resource_url());
+        for levels in [125, 130] {
+            let (name, free) = (levels.to_string(), "[".repeat(levels) + &"]".repeat(levels));
+            let body = json!(site(&name))
+                .to_string()
+                .replace(r#""port":80"#, &format!(r#""port":80,"free":{free}"#));
+            installed
+                .client
+                .request_text(sites.create(&Default::default(), body.into()).unwrap())
+                .await
+                .unwrap();
+            let status = Patch::Merge(json!({"status": {"visits": 1}}));
+            until_ok(async || second.patch_status(&name, &Default::default(), &status).await).await;
+            let stored = installed
+                .client
+                .request_text(sites.get(&name, &Default::default()).unwrap())
+                .await
+                .unwrap();
+            assert!(
+                stored.contains(&format!(r#""free":{free},"#)) && !stored.contains("unconverted"),
+                "{stored}"
+            );
+        }
+        let listed = second.list(&Default::default()).await.unwrap().items;
+        assert_eq!(Vec::from_iter(listed.iter().map(|site| site.0.is_ok())), [false, false, true]);
+    }
 }
 
 mod migration {

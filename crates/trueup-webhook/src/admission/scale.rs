@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client,
-    api::{DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use serde::Deserialize;
 use serde_json::{
@@ -21,7 +21,7 @@ use super::{
     verdict::{Verdict, allow},
     wire::{Asked, Outcome},
 };
-use crate::stores::Stores;
+use crate::{Webhooks, stores::Stores};
 
 /// The built-in kinds that have that subresource.
 const SCALABLE: [&str; 4] = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"];
@@ -41,10 +41,11 @@ impl Admitter {
     pub(crate) fn judge_scale(
         &self,
         asked: Asked<'_>,
+        webhooks: &Webhooks,
         stores: &Arc<Stores>,
         client: &Client,
     ) -> Outcome {
-        let [new, old] = match Handle::current().block_on(scaled(self, &asked, client)) {
+        let [new, old] = match Handle::current().block_on(scaled(self, &asked, webhooks, client)) {
             Ok(Some(objects)) => objects.map(|object| to_raw_value(&object).ok()),
             Ok(None) => return allow().into(),
             Err(why) => return Verdict::failure(500, why).into(),
@@ -65,12 +66,17 @@ impl Admitter {
 async fn scaled(
     admitter: &Admitter,
     asked: &Asked<'_>,
+    webhooks: &Webhooks,
     client: &Client,
 ) -> Result<Option<[Value; 2]>, String> {
     let failed = |error: &dyn std::error::Error| {
         format!("cannot read what is being scaled: {}", describe(error))
     };
-    let resource = &admitter.resource;
+    // Each version has its own place for the number, so the edit is made in the one that was scaled.
+    let ApiResource { group, version, api_version, kind, plural } = &admitter.resource;
+    let version = asked.resource.as_ref().map_or(version, |scaled| &scaled.version);
+    let resource =
+        &ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
     let objects = match &*asked.namespace {
         "" => Api::<DynamicObject>::all_with(client.clone(), resource),
         namespace => Api::namespaced_with(client.clone(), namespace, resource),
@@ -95,7 +101,7 @@ async fn scaled(
         let name = format!("{}.{}", resource.plural, resource.group);
         let crd = Api::<CustomResourceDefinition>::all(client.clone()).get(&name).await;
         let mut versions = crd.map_err(|error| failed(&error))?.spec.versions;
-        versions.sort_by_key(|version| version.name != resource.version);
+        versions.retain(|version| version.name == resource.version);
         let scale = versions.into_iter().find_map(|version| version.subresources?.scale);
         path = scale.map_or(path, |scale| scale.spec_replicas_path);
     }
@@ -105,5 +111,12 @@ async fn scaled(
     let change =
         path.trim_start_matches('.').rsplit('.').fold(replicas, |value, key| json!({key: value}));
     json_patch::merge(&mut new, &change);
-    Ok(Some([new, old]))
+    let for_hook = |mut object: Value| match webhooks.conversion(&object) {
+        Ok(conversion) => conversion.convert(&object, api_version),
+        Err(_) => {
+            object["apiVersion"] = json!(api_version);
+            Ok(object)
+        }
+    };
+    Ok(Some([for_hook(new)?, for_hook(old)?]))
 }

@@ -25,6 +25,7 @@ pub const MIGRATOR: &str = "trueup-migrate";
 pub struct Asked<'a> {
     pub uid: String,
     pub kind: GroupVersionKind,
+    pub resource: Option<Versioned>,
     pub operation: Operation,
     #[serde(default)]
     pub name: String,
@@ -38,6 +39,11 @@ pub struct Asked<'a> {
     pub object: Option<&'a RawValue>,
     #[serde(borrow)]
     pub old_object: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub version: String,
 }
 
 #[derive(Deserialize)]

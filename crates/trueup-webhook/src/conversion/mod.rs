@@ -1,5 +1,6 @@
 //! Converting a custom resource among its versions, by way of one of them: the hub.
 
+pub mod deep;
 mod kept;
 mod luggage;
 pub mod schema;
@@ -133,9 +134,13 @@ impl Conversion {
         let mut hops = hops
             .into_iter()
             .filter(|(a, b, ..)| a.type_id != b.type_id && from.type_id != to.type_id);
-        let converted = hops.try_fold(object.clone(), |object, (from, to, there, back)| {
-            hop(object, from, to, there, back)
-        });
+        let converted =
+            hops.try_fold(object.clone(), |object, (from, to, there, back)| {
+                match object.get(deep::TOO_DEEP) {
+                    Some(_) => Err("it is nested too deeply".into()),
+                    None => hop(object, from, to, there, back),
+                }
+            });
         let place =
             ["namespace", "name"].map(|key| object["metadata"][key].as_str()).into_iter().flatten();
         let place = Vec::from_iter(place).join("/");
@@ -209,6 +214,7 @@ fn hop(
         (luggage::take::<Losses>(&mut object, KEPT).unwrap_or_default(), Unknown::default());
     let [mut typed, mut converted] = there(&object, &mut unknown)?;
     schema::drop_nulls(&to.schema, &mut converted);
+    unknown.yield_to(&converted);
     let go_back = |converted: &Value| {
         let [_, mut back] = back(converted, &mut Unknown::default()).ok()?;
         back["metadata"].take();

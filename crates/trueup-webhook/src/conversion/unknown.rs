@@ -14,17 +14,25 @@ impl Unknown {
         serde_ignored::deserialize(object, |path| self.0.extend(keys(&path)))
     }
 
-    /// Copies each to the same path, if that is free. The server drops those that don't belong there.
+    /// Forgets those whose path the conversion has filled.
+    pub fn yield_to(&mut self, converted: &Value) {
+        self.0.retain(|path| at(converted, path).is_none());
+    }
+
+    /// Copies each to the same path, over any older value that was kept. The server drops those that don't belong there.
     pub fn carry(&self, from: &Value, to: &mut Value) {
         for path in &self.0 {
             let Some((key, parents)) = path.split_last() else { continue };
-            let value = path.iter().try_fold(from, |value, key| value.get(key));
             let parent = parents.iter().try_fold(&mut *to, |value, key| value.get_mut(key));
-            if let Some((Value::Object(parent), value)) = parent.zip(value) {
-                parent.entry(key).or_insert_with(|| value.clone());
+            if let Some((Value::Object(parent), value)) = parent.zip(at(from, path)) {
+                parent.insert(key.clone(), value.clone());
             }
         }
     }
+}
+
+fn at<'a>(object: &'a Value, path: &[String]) -> Option<&'a Value> {
+    path.iter().try_fold(object, |value, key| value.get(key))
 }
 
 fn keys(path: &Path<'_>) -> Option<Vec<String>> {

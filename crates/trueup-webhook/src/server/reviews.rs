@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use trueup::text::printable;
@@ -12,6 +13,7 @@ use super::body::{MIB, Refusal};
 use crate::{
     Verdict, Webhooks,
     admission::{Admitter, Asked, Subject},
+    conversion::deep,
     stores::Stores,
 };
 
@@ -19,6 +21,9 @@ const ADMISSION: [&str; 2] = ["admission.k8s.io/v1", "AdmissionReview"];
 const CONVERSION: [&str; 2] = ["apiextensions.k8s.io/v1", "ConversionReview"];
 /// More than the API server takes in a request. Decoded, an object can be sixteen times its size.
 pub const LONGEST_OBJECT: usize = 4 * MIB;
+/// Larger objects are converted one at a time: free-form JSON, such as a kept field, can decode to a
+/// hundred times its size.
+const LONGEST_AMONG_OTHERS: usize = 64 << 10;
 
 /// One request.
 pub struct Call {
@@ -54,7 +59,7 @@ impl Call {
         let asked: Asked<'_> = open(ADMISSION, body)?;
         let subject = self.subject.get_or_init(|| asked.subject());
         let outcome = match asked.kind.kind == "Scale" && admitter.is_for_scale() {
-            true => admitter.judge_scale(asked, &self.stores, &self.client),
+            true => admitter.judge_scale(asked, &self.webhooks, &self.stores, &self.client),
             false => admitter.judge(&asked, &self.stores),
         };
         Ok(enclose(ADMISSION, admitter.response(subject, outcome)))
@@ -93,19 +98,23 @@ impl Call {
                 json!(uid)
             );
         for (position, object) in objects.into_iter().enumerate() {
-            let object =
-                serde_json::from_slice::<Value>(&trim_managed_fields(object.get().as_bytes()))
-                    .map_err(|error| format!("cannot read an object: {error}"));
-            match object.and_then(|object| {
-                self.webhooks.conversion(&object)?.convert_somehow(object, &api_version)
-            }) {
+            match self.convert_one(object.get(), &api_version) {
                 Ok(converted) => {
-                    response.extend([if position == 0 { "" } else { "," }, &converted.to_string()])
+                    response.extend([if position == 0 { "" } else { "," }, &converted])
                 }
                 Err(why) => return self.failure(StatusCode::BAD_REQUEST, why),
             }
         }
         Ok(response + "]}}")
+    }
+
+    fn convert_one(&self, json: &str, api_version: &str) -> Result<String, String> {
+        static LARGE: Mutex<()> = Mutex::new(());
+        let _turn = (json.len() > LONGEST_AMONG_OTHERS).then(|| LARGE.lock());
+        let object = deep::decode(&String::from_utf8_lossy(&trim_managed_fields(json.as_bytes())))
+            .map_err(|error| format!("cannot read an object: {error}"))?;
+        let converted = self.webhooks.conversion(&object)?.convert_somehow(object, api_version)?;
+        deep::encode(converted).map_err(|error| error.to_string())
     }
 }
 
