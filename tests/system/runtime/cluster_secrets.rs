@@ -155,6 +155,8 @@ async fn only_the_operators_namespace_or_those_that_were_named_can_add_a_member(
     for (named, trusted) in [(vec![], &home), (vec![tenant.namespace.clone()], &tenant)] {
         let (mut settings, findings) = (home.settings(), Findings::default());
         settings.namespaces.push(tenant.namespace.clone());
+        settings.leader_election = tenant.candidate_settings().leader_election;
+        settings.leader_election.as_mut().unwrap().name = trusted.namespace.clone();
         settings.cluster_secrets.insert(ClusterSecrets::new(LABEL.parse().unwrap())).namespaces =
             named;
         let _operator = Operator::start(at_home(&home), settings, [findings.controller(members)]);

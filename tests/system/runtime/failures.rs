@@ -213,11 +213,20 @@ async fn ready_outlasts_one_error_and_not_many_and_anothers_condition_stays() {
 
 #[tokio::test]
 async fn a_permanent_error_is_counted_and_waited_on_however_it_is_returned() {
-    for concludes in [false, true] {
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(Error);
+
+    for way in ["plain", "concluded", "anyhow", "transparent"] {
         let rig = website::rig().await;
         let reconcile = move |_, cx: Context<Website>| async move {
-            let failed = Err(Error::permanent("Hopeless", "as asked"));
-            if concludes { cx.conclude(failed, json!({}), []).await } else { failed }
+            let error = Error::permanent("Hopeless", "as asked");
+            Err::<_, Box<dyn std::error::Error + Send + Sync>>(match way {
+                "plain" => error.into(),
+                "concluded" => return Ok(cx.conclude(Err(error), json!({}), []).await?),
+                "anyhow" => anyhow::Error::from(error).into(),
+                _ => Transparent(error).into(),
+            })
         };
         let operator = rig.run(Controller::new(reconcile)).await;
         rig.create(website("web", 1)).await;
@@ -274,4 +283,45 @@ async fn a_root_is_reconciled_without_managed_fields_that_would_cost_a_hundred_t
     )
     .await;
     findings.until("[411, 8]").await;
+}
+
+#[tokio::test]
+async fn managed_fields_that_do_not_decode_keep_no_object_from_being_read() {
+    let (rig, findings) = (Rig::new().await, Findings::default());
+    let deep = (0..130).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    for (name, field, value) in
+        [("deep", "fieldsV1", deep), ("late", "time", json!("9999-12-31T23:59:59Z"))]
+    {
+        let mut entry = json!({"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"f:data": {}}});
+        entry[field] = value;
+        rig.create(json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "b"}}))
+            .await;
+        let patch = json!({"metadata": {"managedFields": [entry]}}).to_string();
+        let said = rig
+            .kubectl(&["-n", &rig.namespace, "patch", "cm", name, "--type=merge", "-p", &patch])
+            .await;
+        assert_eq!(said.0, Some(0), "{said:?}");
+    }
+    let look =
+        |cx: &Cx| Ok(super::names(cx.read::<ConfigMap>().list(trueup::Selector::default())?));
+    let _operator =
+        rig.run(findings.controller(look).reads(trueup::Source::<ConfigMap>::all())).await;
+    rig.create(root("root")).await;
+    findings.until(r#"["deep", "late"]"#).await;
+}
+
+#[tokio::test]
+async fn ready_is_withdrawn_again_after_a_failure_that_vouched_for_it() {
+    let rig = website::rig().await;
+    let reconcile = async |site: Arc<Website>, cx: Context<Website>| {
+        let failed = Err(Error::transient("Down", "as asked"));
+        let ready = cx.condition("Ready", true, "Serving", "");
+        if site.spec.replicas == 0 { failed } else { cx.conclude(failed, json!({}), [ready]).await }
+    };
+    let _operator = rig.run(Controller::new(reconcile)).await;
+    rig.create(website("web", 1)).await;
+    for (replicas, ready) in [(1, "True"), (0, "Unknown")].repeat(2) {
+        set_replicas(&rig, replicas).await;
+        rig.until("Website", "web", |site| condition(site, "Ready")["status"] == ready).await;
+    }
 }

@@ -107,7 +107,8 @@ async fn a_member_that_the_standby_had_yet_to_hear_of_is_never_left_out() {
     let (rig, findings) = (Rig::new().await, Findings::default());
     let (leader, second) = (leader(&rig).await, rig.plane.proxy().await.unwrap());
     let mut settings = warm(&rig);
-    settings.cluster_secrets = Some(ClusterSecrets::new("member".parse().unwrap()));
+    settings.cluster_secrets.insert(ClusterSecrets::new("member".parse().unwrap())).namespaces =
+        vec![rig.namespace.clone()];
     let lister = findings.controller(|cx| Ok(format!("{:?}", cx.clusters()?)));
     let standby = Operator::start(second.config(), settings, [lister]);
     standby.until_ready().await;

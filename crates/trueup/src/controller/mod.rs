@@ -16,8 +16,6 @@ use std::{any::TypeId, fmt, sync::Arc};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Resource, core::ApiResource};
 
-#[cfg(feature = "internals")]
-pub use self::steps::ours;
 pub(crate) use self::{
     failure::Handled,
     metrics::{Counters, Labels, labels},

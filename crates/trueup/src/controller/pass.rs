@@ -14,7 +14,7 @@ use tracing::{Instrument, field::Empty};
 use super::{
     failure::{Handled, PassFailure},
     metrics::PassMetrics,
-    steps::{Steps, ours},
+    steps::Steps,
 };
 use crate::{
     Action, Error,
@@ -165,15 +165,10 @@ impl Runner {
             };
             let result = result.ok_or(PassFailure::Abandoned)?;
             result.map_err(|_| PassFailure::Timeout(self.timeout))?.map_err(|error| {
-                PassFailure::Error {
-                    reason: ours(&*error).map_or("Failed", Error::reason),
-                    message: describe(&*error),
-                    then: (error.downcast_ref().map(|Handled { then, .. }| *then)).or(ours(
-                        &*error,
-                    )
-                    .filter(|it| !it.is_transient())
-                    .map(|_| Action::FAILED)),
-                }
+                let (reason, is_transient) = Error::class_of(&*error).unwrap_or(("Failed", true));
+                let then = error.downcast_ref().map(|Handled { then, .. }| *then);
+                let then = then.or((!is_transient).then_some(Action::FAILED));
+                PassFailure::Error { reason, message: describe(&*error), then }
             })
         };
         match AssertUnwindSafe(reconcile).catch_unwind().await {

@@ -1,6 +1,6 @@
 //! The two steps of a pass that know the root's type.
 
-use std::{any::TypeId, error::Error as StdError, sync::Arc};
+use std::{any::TypeId, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::Resource;
@@ -8,7 +8,7 @@ use kube::Resource;
 use crate::{
     Action, Context, Error, View,
     pass::{Failure, Pass, report},
-    types::error::BoxError,
+    types::error::{BoxError, TERMINATING},
 };
 
 pub struct Steps {
@@ -42,10 +42,8 @@ impl Steps {
                     return Ok(action);
                 }
                 let outcome = reconciler(cx.root().clone(), cx.clone()).await.map_err(Into::into);
-                if outcome
-                    .as_ref()
-                    .is_err_and(|error| matches!(ours(&**error), Some(Error::Terminating)))
-                {
+                let class = outcome.as_ref().err().and_then(|error| Error::class_of(&**error));
+                if let Some((TERMINATING, _)) = class {
                     return Ok(Action::await_change());
                 }
                 let ended = cx.end(outcome.as_ref().ok().copied()).await;
@@ -67,10 +65,4 @@ impl Steps {
         let is_paused = self.pause.as_ref().map_or(Ok(false), |(_, rule)| rule(pass.clone()));
         (self.reconcile)(pass, is_paused)
     }
-}
-
-/// A reconciler's own error type may wrap ours.
-pub fn ours<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Error> {
-    std::iter::successors(Some(error), |&error| error.source())
-        .find_map(|error| error.downcast_ref())
 }

@@ -5,10 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use futures::FutureExt;
 use parking_lot::Mutex;
 
-use crate::{
-    Action, Controller, Error, Key, controller::ours, pass::Pass, text::describe,
-    types::error::LISTING,
-};
+use crate::{Action, Controller, Error, Key, pass::Pass, text::describe, types::error::LISTING};
 
 impl Action {
     /// As `trueup why` has it.
@@ -48,7 +45,7 @@ impl Controller {
                         tell(Ok(pass.hub().with(|engine| engine.with_wake_up(pass.id, *action))))
                     }
                     // A source wasn't listed yet, so the pass is to be made again.
-                    Err(error) if ours(&**error).map(Error::reason) == Some(LISTING) => {
+                    Err(error) if Error::class_of(&**error) == Some((LISTING, true)) => {
                         *ended.lock() = Some(tell);
                     }
                     Err(error) => tell(Err(describe(&**error))),

@@ -27,7 +27,7 @@ pub struct Rules {
 }
 
 /// The rules that `controllers` need under `settings`. With leader election or shards, the settings
-/// must name the Lease's namespace.
+/// must name the Lease's namespace. That is taken to be the operator's own, if cluster Secrets name none.
 pub fn rules(controllers: &[Controller], settings: &Settings) -> Result<Rules, ManagerError> {
     rules_with_stores(controllers, &[], settings)
 }

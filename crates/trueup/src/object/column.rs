@@ -14,7 +14,7 @@ use serde::{
     Deserialize, Deserializer, Serialize,
     de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor},
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 use smol_str::SmolStr;
 use trueup_protobuf::{Schema, Sight};
 
@@ -128,10 +128,26 @@ impl<B: AsRef<[u8]>> Raw<B> {
         found.ok_or_else(|| ended.err().map(|error| error.to_string()).unwrap_or_default())
     }
 
-    /// Why this isn't a `T`, by field. A position would differ after any change to the object.
-    fn misfit<T: DeserializeOwned>(&self) -> Option<String> {
-        let object = self.decode::<Value>().ok()?;
-        serde_path_to_error::deserialize::<_, T>(object).err().map(|error| error.to_string())
+    pub fn without_managed_fields(&self) -> Option<Value> {
+        #[derive(Deserialize)]
+        struct Whole {
+            metadata: Unmanaged,
+            #[serde(flatten)]
+            rest: Map<String, Value>,
+        }
+
+        let Whole { metadata, mut rest } = self.decode().ok()?;
+        rest.insert("metadata".into(), metadata.rest.into());
+        Some(rest.into())
+    }
+
+    /// Anyone who writes the object can plant managed fields that don't decode, so it is tried without them
+    /// too. An error then names the field: a position would differ after any change to the object.
+    fn decode_somehow<T: DeserializeOwned>(&self) -> Result<T, String> {
+        self.decode().or_else(|reason| {
+            let object = self.without_managed_fields().ok_or(reason)?;
+            serde_path_to_error::deserialize(object).map_err(|error| error.to_string())
+        })
     }
 
     /// Nothing of the object but who owns which field.
@@ -159,6 +175,15 @@ impl<B: AsRef<[u8]>> Raw<B> {
 
         Version::parse(&self.metadata::<Metadata>()?.resource_version)
     }
+}
+
+/// An object's metadata without the managed fields, which are most of it.
+#[derive(Deserialize)]
+pub struct Unmanaged {
+    #[serde(rename = "managedFields")]
+    _managers: Option<IgnoredAny>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
 }
 
 impl<V> Default for Plain<V> {
@@ -199,8 +224,7 @@ impl<V: View> Column for Plain<V> {
 
     fn fill(&self, raw: &Raw<&[u8]>) -> Cell {
         match std::panic::catch_unwind(AssertUnwindSafe(|| {
-            let view = raw.decode().map_err(|reason| raw.misfit::<V>().unwrap_or(reason));
-            view.map(|view| self.share(view))
+            raw.decode_somehow().map(|view| self.share(view))
         })) {
             Ok(Ok(view)) => view,
             Ok(Err(reason)) => Arc::new(Undecodable(reason)),

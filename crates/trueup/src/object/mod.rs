@@ -24,7 +24,7 @@ pub mod view;
 
 pub use self::{
     collection::{Collection, Place},
-    column::{Column, Plain, Raw},
+    column::{Column, Plain, Raw, Unmanaged},
     labels::{Labels, Text},
     notes::{Notable, Notes},
     read::Object,

@@ -309,7 +309,7 @@ impl<'a, V: View> Reader<'a, V> {
             && (has_lost_one || self.pass.unrevealed.lock().contains(&store.cache))
         {
             engine.check_readable(self.pass.id, store.cache, store.column)?;
-            return Err(Error::Rebuilding { kind: store.collection.resource.kind.clone() });
+            return Err(Error::rebuilding(&store.collection.resource.kind));
         }
         Ok(())
     }

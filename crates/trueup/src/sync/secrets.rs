@@ -83,10 +83,7 @@ pub fn source_of(
 impl Follower {
     /// From now until the Secrets have been read, no pass is told which members there are.
     pub fn new(registry: Arc<Registry>, secrets: &ClusterSecrets) -> Self {
-        let settings = registry.hub.settings();
-        let own =
-            settings.leader_election.as_ref().and_then(|election| election.namespace.as_deref());
-        let source = source_of(secrets, own.unwrap_or(registry.home.transport.default_namespace()));
+        let source = source_of(secrets, registry.home.transport.default_namespace());
         let id = registry.hub.with(|engine| {
             engine.prove_members(None, Instant::now());
             engine.add_follower(source, Following::AsLeader, Instant::now())

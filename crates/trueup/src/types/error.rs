@@ -13,6 +13,7 @@ pub(crate) const LISTING: &str = "Listing";
 pub(crate) const TERMINATING: &str = "Terminating";
 /// The reason of an effect whose outcome only a person can find out.
 pub(crate) const UNSETTLED: &str = "EffectUnsettled";
+const BLOCKED: &str = "ChildBlocked";
 
 /// Why a read or a write in a pass failed.
 ///
@@ -71,6 +72,8 @@ pub enum Error {
     Rebuilding {
         /// The source's kind.
         kind: String,
+        #[doc(hidden)]
+        source: BoxError,
     },
     /// A source or a member cluster can't be used now: its kind isn't served, its watch is refused,
     /// or the cluster is down or gone. Its return wakes the key.
@@ -126,6 +129,8 @@ pub enum Error {
         name: String,
         /// What stands in the way.
         reason: String,
+        #[doc(hidden)]
+        source: BoxError,
     },
     /// A pass applied one set twice, so each call would delete the other's children. Retrying can't help.
     #[error("a set of {kind} is applied twice in one pass: give each call its own `set`")]
@@ -156,18 +161,34 @@ pub enum Error {
     Request(#[source] Box<kube::Error>),
 }
 
+/// An error's source that says how to treat it. `anyhow` and `#[error(transparent)]` hide the error that
+/// they wrap, and show only its source.
+#[derive(Debug, thiserror::Error)]
+#[error("{source}")]
+struct Class {
+    reason: &'static str,
+    transient: bool,
+    source: BoxError,
+}
+
+impl Class {
+    fn of(reason: &'static str, transient: bool, error: impl Into<BoxError>) -> BoxError {
+        Box::new(Self { reason, transient, source: error.into() })
+    }
+}
+
 impl Error {
     /// A failure of the reconciler's own that a retry may mend, such as an outside API's, for
     /// [`Context::conclude`](crate::AnyContext::conclude). `reason` is one word in upper camel case,
     /// and `error` is any error or a message.
     pub fn transient(reason: &'static str, error: impl Into<BoxError>) -> Self {
-        Self::Custom { reason, transient: true, source: error.into() }
+        Self::Custom { reason, transient: true, source: Class::of(reason, true, error) }
     }
 
     /// As [`transient`](Self::transient), for a failure that lasts until something that the pass
     /// read has changed, such as a missing ConfigMap.
     pub fn permanent(reason: &'static str, error: impl Into<BoxError>) -> Self {
-        Self::Custom { reason, transient: false, source: error.into() }
+        Self::Custom { reason, transient: false, source: Class::of(reason, false, error) }
     }
 
     /// The HTTP status with which the server refused the request, if it did.
@@ -206,7 +227,7 @@ impl Error {
             Self::Custom { reason, .. } => reason,
             Self::Refused(_) => "Refused",
             Self::InDoubt { .. } => "InDoubt",
-            Self::Child { .. } => "ChildBlocked",
+            Self::Child { .. } => BLOCKED,
             Self::Unreadable { .. } => "Unreadable",
             Self::Unavailable { .. } => "Unavailable",
             Self::Rebuilding { .. } => LISTING,
@@ -217,7 +238,25 @@ impl Error {
     }
 
     pub(crate) fn child(kind: &str, name: &str, reason: &str) -> Self {
-        Self::Child { kind: kind.into(), name: name.into(), reason: reason.into() }
+        let source = Class::of(BLOCKED, false, reason);
+        Self::Child { kind: kind.into(), name: name.into(), reason: reason.into(), source }
+    }
+
+    pub(crate) fn rebuilding(kind: &str) -> Self {
+        Self::Rebuilding { kind: kind.into(), source: Class::of(LISTING, true, "being listed") }
+    }
+
+    /// The reason of the error of ours that a reconciler's own error is or wraps, and whether it is transient.
+    pub(crate) fn class_of(error: &(dyn StdError + 'static)) -> Option<(&'static str, bool)> {
+        let class = |error: &(dyn StdError + 'static)| {
+            let plain = error.downcast_ref().map(|it: &Self| (it.reason(), it.is_transient()));
+            // With no field, this one has no place for a class.
+            let is_terminating = || error.to_string() == Self::Terminating.to_string();
+            plain
+                .or_else(|| error.downcast_ref().map(|it: &Class| (it.reason, it.transient)))
+                .or_else(|| is_terminating().then_some((TERMINATING, false)))
+        };
+        std::iter::successors(Some(error), |&error| error.source()).find_map(class)
     }
 
     pub(crate) fn cluster_unavailable(name: &str, reason: &str) -> Self {

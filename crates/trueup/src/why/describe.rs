@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{Cause, FieldChange, diff, drift::drift};
 use crate::{
     engine::{self, Change},
     object::{
-        Raw, Record,
+        Raw, Record, Unmanaged,
         managers::{Manager, managers},
     },
 };
@@ -138,34 +138,14 @@ fn views(change: &Change, records: [&Record; 2]) -> [Option<Value>; 2] {
             Some(Value::from_iter([("metadata", metadata.rest.into()), ("status", status)]))
         });
     }
-    [old, new].map(|raw| {
-        let Whole { metadata, mut rest } = raw.decode().ok()?;
-        rest.insert("metadata".into(), metadata.rest.into());
-        Some(rest.into())
-    })
+    [old, new].map(|raw| raw.without_managed_fields())
 }
 
 #[derive(Deserialize)]
 struct WithoutSpec {
-    metadata: Metadata,
+    metadata: Unmanaged,
     #[serde(default)]
     status: Value,
-}
-
-#[derive(Deserialize)]
-struct Whole {
-    metadata: Metadata,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
-
-/// Without the managed fields, which are most of it.
-#[derive(Deserialize)]
-struct Metadata {
-    #[serde(rename = "managedFields")]
-    _managers: Option<IgnoredAny>,
-    #[serde(flatten)]
-    rest: Map<String, Value>,
 }
 
 /// All that a reader can see of a record, laid out like the object. Labels and owners are

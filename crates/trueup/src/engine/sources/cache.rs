@@ -157,7 +157,7 @@ impl Cache {
             Availability::Current if self.is_full(column, take) => return Ok(()),
             Availability::Absent if self.is_absent(take) => NOT_SERVED,
             Availability::Failing(reason) => reason,
-            _ => return Err(Error::Rebuilding { kind: collection.resource.kind.clone() }),
+            _ => return Err(Error::rebuilding(&collection.resource.kind)),
         };
         Err(Error::Unavailable { what: collection.to_string(), reason: reason.into() })
     }

@@ -127,7 +127,7 @@ impl Engine {
             return Ok(());
         }
         self.depend_on(pass, Fact::MembersProven);
-        Err(Error::Rebuilding { kind: "Secret".into() })
+        Err(Error::rebuilding("Secret"))
     }
 
     fn announce_member(&mut self, cluster: &ClusterId, reason: &'static str, now: Instant) {

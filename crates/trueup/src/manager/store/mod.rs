@@ -105,7 +105,7 @@ impl<V: View> Store<V> {
                 reason: ManagerError::Stopped.to_string(),
             });
         }
-        let follower = *follower.get().ok_or_else(|| Error::Rebuilding { kind: kind() })?;
+        let follower = *follower.get().ok_or_else(|| Error::rebuilding(&kind()))?;
         let (namespace, mut found) = (self.namespace.as_deref(), Vec::new());
         let question = |store: &StoreView| {
             let (namespace, criterion) = (namespace.map(Into::into), criterion.clone());

@@ -30,6 +30,11 @@ pub struct Failing {
 }
 
 impl Failing {
+    /// A pass has vouched for the status, so later failures start afresh.
+    pub(super) fn restart(&mut self) {
+        (self.since, self.has_withdrawn) = (None, false);
+    }
+
     fn elapsed(&mut self) -> Duration {
         self.since.get_or_insert_with(Instant::now).elapsed()
     }

@@ -123,6 +123,9 @@ impl AnyContext {
         let own = OwnStatus { pass, generation, failure, parts, concludes };
         let written = self.amend_status(|root| own.onto(root)).await;
         pass.has_set_status.store(is_final && written.is_ok(), Ordering::Relaxed);
+        if is_final && written.is_ok() {
+            pass.memory.peek(Failing::restart);
+        }
         pass.has_told_failure.store(error.is_some() && written.is_ok(), Ordering::Relaxed);
         if let Some((reason, message)) = own.failure.as_ref().filter(|_| error.is_some()) {
             self.warning(reason, message).await;
