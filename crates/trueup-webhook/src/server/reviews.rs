@@ -1,13 +1,15 @@
 //! From a review's bytes to its answer's. All of it runs on a thread that may block.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    panic::resume_unwind,
+    sync::{Arc, LazyLock, OnceLock},
+};
 
 use http::StatusCode;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use trueup::text::printable;
-use trueup::trim_managed_fields;
+use tokio::runtime::{Builder, Handle, Runtime};
+use trueup::{text::printable, trim_managed_fields};
 
 use super::body::{MIB, Refusal};
 use crate::{
@@ -23,7 +25,7 @@ const CONVERSION: [&str; 2] = ["apiextensions.k8s.io/v1", "ConversionReview"];
 pub const LONGEST_OBJECT: usize = 4 * MIB;
 /// Larger objects are converted one at a time: free-form JSON, such as a kept field, can decode to a
 /// hundred times its size.
-const LONGEST_AMONG_OTHERS: usize = 64 << 10;
+const LONGEST_AMONG_OTHERS: usize = 16 << 10;
 
 /// One request.
 pub struct Call {
@@ -109,13 +111,26 @@ impl Call {
     }
 
     fn convert_one(&self, json: &str, api_version: &str) -> Result<String, String> {
-        static LARGE: Mutex<()> = Mutex::new(());
-        let _turn = (json.len() > LONGEST_AMONG_OTHERS).then(|| LARGE.lock());
-        let object = deep::decode(&String::from_utf8_lossy(&trim_managed_fields(json.as_bytes())))
-            .map_err(|error| format!("cannot read an object: {error}"))?;
-        let converted = self.webhooks.conversion(&object)?.convert_somehow(object, api_version)?;
-        deep::encode(converted).map_err(|error| error.to_string())
+        // One thread, since an allocator keeps what each thread has freed.
+        static LARGE: LazyLock<Runtime> = LazyLock::new(|| {
+            let runtime = Builder::new_current_thread().max_blocking_threads(1).build();
+            runtime.expect("a runtime with no drivers needs nothing")
+        });
+        if json.len() <= LONGEST_AMONG_OTHERS {
+            return converted(&self.webhooks, json, api_version);
+        }
+        let (webhooks, json, version) =
+            (self.webhooks.clone(), json.to_owned(), api_version.to_owned());
+        let task = LARGE.spawn_blocking(move || converted(&webhooks, &json, &version));
+        Handle::current().block_on(task).unwrap_or_else(|error| resume_unwind(error.into_panic()))
     }
+}
+
+fn converted(webhooks: &Webhooks, json: &str, api_version: &str) -> Result<String, String> {
+    let object = deep::decode(&String::from_utf8_lossy(&trim_managed_fields(json.as_bytes())))
+        .map_err(|error| format!("cannot read an object: {error}"))?;
+    let converted = webhooks.conversion(&object)?.convert_somehow(object, api_version)?;
+    deep::encode(converted).map_err(|error| error.to_string())
 }
 
 fn open<'a, R: Deserialize<'a>>(
