@@ -21,7 +21,10 @@ use super::{
     verdict::{Verdict, allow},
     wire::{Asked, Outcome},
 };
-use crate::{Webhooks, stores::Stores};
+use crate::stores::Stores;
+
+/// Gives an object in another `apiVersion`.
+type Convert<'a> = &'a dyn Fn(Value, &str) -> Result<Value, String>;
 
 /// The built-in kinds that have that subresource.
 const SCALABLE: [&str; 4] = ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"];
@@ -41,11 +44,11 @@ impl Admitter {
     pub(crate) fn judge_scale(
         &self,
         asked: Asked<'_>,
-        webhooks: &Webhooks,
+        convert: Convert<'_>,
         stores: &Arc<Stores>,
         client: &Client,
     ) -> Outcome {
-        let [new, old] = match Handle::current().block_on(scaled(self, &asked, webhooks, client)) {
+        let [new, old] = match Handle::current().block_on(scaled(self, &asked, convert, client)) {
             Ok(Some(objects)) => objects.map(|object| to_raw_value(&object).ok()),
             Ok(None) => return allow().into(),
             Err(why) => return Verdict::failure(500, why).into(),
@@ -66,7 +69,7 @@ impl Admitter {
 async fn scaled(
     admitter: &Admitter,
     asked: &Asked<'_>,
-    webhooks: &Webhooks,
+    convert: Convert<'_>,
     client: &Client,
 ) -> Result<Option<[Value; 2]>, String> {
     let failed = |error: &dyn std::error::Error| {
@@ -111,12 +114,5 @@ async fn scaled(
     let change =
         path.trim_start_matches('.').rsplit('.').fold(replicas, |value, key| json!({key: value}));
     json_patch::merge(&mut new, &change);
-    let for_hook = |mut object: Value| match webhooks.conversion(&object) {
-        Ok(conversion) => conversion.convert(&object, api_version),
-        Err(_) => {
-            object["apiVersion"] = json!(api_version);
-            Ok(object)
-        }
-    };
-    Ok(Some([for_hook(new)?, for_hook(old)?]))
+    Ok(Some([convert(new, api_version)?, convert(old, api_version)?]))
 }

@@ -60,8 +60,17 @@ impl Call {
         let Some(admitter) = self.admitter() else { return self.convert(open(CONVERSION, body)?) };
         let asked: Asked<'_> = open(ADMISSION, body)?;
         let subject = self.subject.get_or_init(|| asked.subject());
+        // Versions that have no conversion are alike.
+        let convert = |mut object: Value, api_version: &str| match self.webhooks.conversion(&object)
+        {
+            Ok(conversion) => conversion.convert(&object, api_version),
+            Err(_) => {
+                object["apiVersion"] = api_version.into();
+                Ok(object)
+            }
+        };
         let outcome = match asked.kind.kind == "Scale" && admitter.is_for_scale() {
-            true => admitter.judge_scale(asked, &self.webhooks, &self.stores, &self.client),
+            true => admitter.judge_scale(asked, &convert, &self.stores, &self.client),
             false => admitter.judge(&asked, &self.stores),
         };
         Ok(enclose(ADMISSION, admitter.response(subject, outcome)))
