@@ -43,7 +43,15 @@ async fn a_standby_is_ready_without_watching_and_takes_over_at_once_after_a_clea
     );
     assert_eq!(standby.metric("trueup_store_staleness_seconds").await, 0.0);
 
+    // As when its last renewal lands after the release has read the Lease.
+    let is_release = |request: &trueup_testkit::Request| {
+        let lease = serde_json::from_slice::<Value>(&request.body).unwrap();
+        lease["spec"]["holderIdentity"].as_str().is_none_or(str::is_empty)
+    };
+    let conflict = Match::writes().resource("leases").when(is_release).first(1);
+    let conflict = rig.proxy.inject(conflict, Fault::Status(409));
     leader.stop().await;
+    assert_eq!(conflict.hits(), 1);
     rig.create(pod_set("web", 1)).await;
     rig.until_status("PodSet", "web", json!({"replicas": 1})).await;
     let lease = rig.get("Lease", "leader").await;

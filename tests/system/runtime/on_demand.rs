@@ -201,7 +201,7 @@ async fn two_selectors_that_come_to_the_same_watch_can_end_together() {
     let operator = rig.run(findings.controller(look).reads(source)).await;
     rig.create(root("root")).await;
     findings.until("2 listed").await;
-    assert_eq!(operator.metric(WATCHES).await, 1.0);
+    operator.until_metric(WATCHES, |watches| watches == 1.0).await;
     rig.delete("ServiceAccount", "root").await;
     operator.until_metric(WATCHES, |watches| watches == 0.0).await;
     operator.stop().await;

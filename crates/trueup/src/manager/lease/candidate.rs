@@ -64,10 +64,15 @@ impl Role for Candidate {
     }
 
     async fn release(&mut self) -> Result<(), Trouble> {
-        let lease = self.seat.read().await?.unwrap_or_default();
-        match lease.spec.as_ref().and_then(|spec| self.election.resign(spec)) {
-            Some(spec) => self.seat.write(lease, spec).await.map(drop),
-            None => Ok(()),
+        loop {
+            let lease = self.seat.read().await?.unwrap_or_default();
+            let resigned = lease.spec.as_ref().and_then(|spec| self.election.resign(spec));
+            let Some(spec) = resigned else { return Ok(()) };
+            match self.seat.write(lease, spec).await {
+                // The last renewal may have been on its way still.
+                Err(trouble) if trouble.code() == Some(409) => {}
+                written => return written.map(drop),
+            }
         }
     }
 }
